@@ -1,0 +1,110 @@
+"""Readers for the file formats that data sets are published in."""
+
+from __future__ import annotations
+
+import gzip
+import math
+import pickle
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import scipy.io
+
+from ood_lib.errors import InputError
+
+Part = tuple[np.ndarray, np.ndarray]  # images, labels
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    if not path.is_file():
+        raise InputError(f"The data file {path} is missing. Restore it, or check the path.")
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:  # each format's library has its own kinds
+        raise InputError(
+            f"The data file {path} ({path.stat().st_size:,} bytes) is truncated or damaged: "
+            f"{error}. Delete it and fetch it again."
+        ) from error
+
+
+def read_idx(path: Path) -> np.ndarray:
+    """MNIST's format, plain or gzipped."""
+    zipped = path.with_name(f"{path.name}.gz")
+    path = zipped if zipped.exists() and not path.exists() else path
+    with _reading(path):
+        content = path.read_bytes()
+        if content[:2] == b"\x1f\x8b":
+            content = gzip.decompress(content)
+        if content[:3] != b"\0\0\x08":
+            raise ValueError("not an IDX file of bytes")
+        shape = np.frombuffer(content, ">u4", content[3], offset=4).tolist()
+        values = np.frombuffer(content, np.uint8, offset=4 + 4 * len(shape))
+        if len(values) != math.prod(shape):
+            raise ValueError(f"{len(values):,} of {math.prod(shape):,} values")
+        return values.reshape(shape)
+
+
+class _ArraysOnly(pickle.Unpickler):
+    """CIFAR is published as pickles. This rebuilds their arrays and refuses all other code."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        allowed = {
+            ("numpy", "ndarray"): np.ndarray,
+            ("numpy", "dtype"): np.dtype,
+            ("numpy.core.multiarray", "_reconstruct"): np.empty(0).__reduce__()[0],
+        }
+        key = (module.replace("._core", ".core"), name)
+        if key not in allowed:
+            raise pickle.UnpicklingError(f"it asks to run {module}.{name}")
+        return allowed[key]
+
+
+def _unpickle(path: Path) -> dict[str, Any]:
+    with path.open("rb") as file:
+        return _ArraysOnly(file, encoding="latin1").load()
+
+
+def read_cifar(paths: list[Path], label_key: str) -> Part:
+    images, labels = [], []
+    for path in paths:
+        with _reading(path):
+            batch = _unpickle(path)
+            images.append(batch["data"].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1))
+            labels += batch[label_key]
+    return np.concatenate(images), np.array(labels)
+
+
+def read_cifar_names(path: Path, key: str) -> list[str]:
+    with _reading(path):
+        return list(_unpickle(path)[key])
+
+
+def read_svhn(path: Path) -> Part:
+    with _reading(path):
+        content = scipy.io.loadmat(path)
+        # The digit 0 is stored as 10.
+        return content["X"].transpose(3, 0, 1, 2), content["y"].ravel().astype(np.int64) % 10
+
+
+def read_npz(path: Path) -> dict[str, np.ndarray]:
+    """Keys in lower case. Object arrays, which need unpickling, are refused."""
+    with _reading(path), path.open("rb") as file:
+        if file.read(2) != b"PK":
+            raise ValueError("not a zip archive of arrays, as numpy.savez writes")
+        file.seek(0)
+        try:
+            with np.load(file, allow_pickle=False) as archive:
+                return {key.lower(): archive[key] for key in archive.files}
+        except ValueError as error:
+            if "allow_pickle" not in str(error):
+                raise
+            raise InputError(
+                f"{path} holds Python objects, which are not safe to load. Save plain arrays: "
+                "labels.astype(str), and images of one size."
+            ) from error

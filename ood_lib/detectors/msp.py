@@ -1,0 +1,19 @@
+"""Maximum softmax probability."""
+
+from __future__ import annotations
+
+import numpy as np
+import torch
+
+from ood_lib.detectors.classifiers import ClassifierDetector
+from ood_lib.detectors.ensemble import uncertainty
+from ood_lib.models.inference import probabilities
+
+
+class MSP(ClassifierDetector):
+    """The score is 1 - max softmax(f(x)) of one classifier (Hendrycks and Gimpel, 2017)."""
+
+    name = "msp"
+
+    def _score(self, inputs: torch.Tensor) -> np.ndarray:
+        return uncertainty(probabilities(self.networks_, inputs), "max-probability")

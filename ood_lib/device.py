@@ -1,0 +1,71 @@
+"""Choose the device, and the number format that is fastest on it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
+
+import torch
+
+from ood_lib.errors import InputError, check_choice
+
+
+def choose_device(name: str | None = None) -> torch.device:
+    """The argument wins, then OOD_LIB_DEVICE, then the first of CUDA, MPS and CPU present."""
+    present = {
+        "cuda": torch.cuda.is_available(),
+        "mps": torch.backends.mps.is_available(),
+        "cpu": True,
+    }
+    chosen = str(name or os.environ.get("OOD_LIB_DEVICE") or "auto")
+    if chosen == "auto":
+        chosen = next(kind for kind, found in present.items() if found)
+    kind, colon, index = chosen.partition(":")
+    check_choice("device", kind, present)
+    count = torch.cuda.device_count() if kind == "cuda" else 1
+    if not present[kind] or (colon and not (index.isdecimal() and int(index) < count)):
+        raise InputError(f"The device {chosen!r} is not available here. Use 'cpu' or 'auto'.")
+    return torch.device(chosen)
+
+
+def uses_bfloat16(device: torch.device) -> bool:
+    """True where bfloat16 is native. Emulated, it is several times slower than float32."""
+    precision = os.environ.get("OOD_LIB_PRECISION") or "auto"
+    check_choice("OOD_LIB_PRECISION", precision, ["auto", "float32", "bfloat16"])
+    if precision != "auto":
+        return precision == "bfloat16"
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    probe = getattr(torch.cpu, "_is_avx512_bf16_supported", None)
+    return device.type == "cpu" and probe is not None and bool(probe())
+
+
+def precision_name(device: torch.device) -> str:
+    return "bfloat16" if uses_bfloat16(device) else "float32"
+
+
+def autocast(device: torch.device, enabled: bool = True) -> AbstractContextManager[Any]:
+    if enabled and uses_bfloat16(device):
+        return torch.autocast(device.type, torch.bfloat16)
+    return nullcontext()
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
+    """Seed torch for a block, and hand the caller's random state back afterwards."""
+    gpus = [device] if device is not None and device.type == "cuda" else []
+    was_deterministic = torch.backends.cudnn.deterministic
+    with torch.random.fork_rng(devices=gpus):
+        torch.default_generator.manual_seed(seed)
+        for gpu in gpus:
+            with torch.cuda.device(gpu):
+                torch.cuda.manual_seed(seed)
+        if device is not None and device.type == "mps":
+            torch.mps.manual_seed(seed)
+        torch.backends.cudnn.deterministic = True
+        try:
+            yield
+        finally:
+            torch.backends.cudnn.deterministic = was_deterministic

@@ -1,0 +1,100 @@
+"""Stream images through a backbone, a few at a time, skipping those already cached."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from ood_lib.data.decode import UnreadableImageError, check_regular_file, open_picture, resized
+from ood_lib.device import precision_name
+from ood_lib.models.backbones import Backbone
+from ood_lib.models.feature_cache import Entry, FeatureCache
+from ood_lib.progress import progress_bar
+from ood_lib.storage import digest
+
+# Files, or uint8 arrays of shape (height, width, channels).
+Pictures = Sequence[Path] | Sequence[np.ndarray] | np.ndarray
+MAX_FILE_BYTES = 2**30
+IMAGES_PER_COMMIT = 128
+
+
+@dataclass(frozen=True)
+class Features:
+    """One row of ``vectors`` for each position in ``readable``."""
+
+    vectors: np.ndarray
+    fingerprints: np.ndarray
+    readable: np.ndarray
+    problems: dict[int, str]
+
+
+def extract_features(pictures: Pictures, backbone: Backbone, device: torch.device) -> Features:
+    keys: dict[int, str] = {}
+    problems: dict[int, str] = {}
+    for position in range(len(pictures)):
+        try:
+            keys[position] = _content_key(pictures[position])
+        except UnreadableImageError as error:
+            problems[position] = str(error)
+
+    cache = FeatureCache(f"{backbone.full_name}-{precision_name(device)}")
+    entries = cache.get(keys.values())
+    missing = list({key: at for at, key in keys.items() if key not in entries}.items())
+    reasons: dict[str, str] = {}
+    with progress_bar(backbone.full_name, len(missing), "image") as bar:
+        for start in range(0, len(missing), IMAGES_PER_COMMIT):
+            chunk, pixels = missing[start : start + IMAGES_PER_COMMIT], {}
+            for key, position in chunk:
+                try:
+                    image = open_picture(pictures[position], backbone.size)
+                    pixels[key] = resized(image, backbone.size, backbone.size)
+                except UnreadableImageError as error:
+                    reasons[key] = str(error)
+            fresh = _encode(pixels, backbone, device)
+            cache.put(fresh)
+            entries |= fresh
+            bar.update(len(chunk))
+
+    problems |= {position: reasons[key] for position, key in keys.items() if key in reasons}
+    found = {position: entries[key] for position, key in keys.items() if key in entries}
+    return Features(
+        vectors=np.array([entry.vector for entry in found.values()], np.float32),
+        fingerprints=np.array([entry.fingerprint for entry in found.values()], str),
+        readable=np.array(list(found), np.int64),
+        problems=dict(sorted(problems.items())),
+    )
+
+
+def _encode(
+    pixels: dict[str, np.ndarray], backbone: Backbone, device: torch.device
+) -> dict[str, Entry]:
+    images = list(pixels.values())
+    # Small batches stay in a CPU's cache, and measure faster than large ones.
+    step = 8 if device.type == "cpu" else IMAGES_PER_COMMIT
+    vectors = [
+        vector
+        for start in range(0, len(images), step)
+        for vector in backbone.encode(np.stack(images[start : start + step]), device)
+    ]
+    return {
+        key: Entry(digest(image), vector)
+        for key, image, vector in zip(pixels, images, vectors, strict=True)
+    }
+
+
+def _content_key(picture: Path | np.ndarray) -> str:
+    if isinstance(picture, np.ndarray):
+        return digest(picture)
+    try:
+        check_regular_file(picture)
+        if picture.stat().st_size > MAX_FILE_BYTES:
+            raise UnreadableImageError("larger than 1 GiB; scale it down")
+        with picture.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        raise UnreadableImageError(f"cannot be read ({error.strerror})") from error

@@ -1,0 +1,70 @@
+"""Networks that take their training steps together: (members, batch, ...) in, logits out."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import torch
+from torch import nn
+
+from ood_lib.device import autocast
+from ood_lib.models.networks import MLP, Network
+
+
+class Group(nn.Module):
+    def write_back(self) -> None:
+        """Bring the members' own modules up to date with the trained weights."""
+
+
+class Single(Group):
+    """A convolutional network fills the processor alone, so stacking gains nothing."""
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        # A user's module may rely on float32 and on the default memory layout.
+        is_ours = isinstance(self.network, Network)
+        with autocast(inputs.device, enabled=is_ours):
+            return self.network(inputs[0] if is_ours else inputs[0].contiguous()).float()[None]
+
+
+class StackedMLPs(Group):
+    """MLPs of one shape, with one batched matrix product for each layer."""
+
+    def __init__(self, networks: Sequence[MLP]) -> None:
+        super().__init__()
+        self.standardize = networks[0].standardize
+        by_member = [[m for m in net.modules() if isinstance(m, nn.Linear)] for net in networks]
+        self.layers = list(zip(*by_member, strict=True))
+        self.weights = nn.ParameterList(
+            torch.stack([linear.weight.detach().T for linear in layer]) for layer in self.layers
+        )
+        self.biases = nn.ParameterList(
+            torch.stack([linear.bias.detach()[None] for linear in layer]) for layer in self.layers
+        )
+
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        hidden = self.standardize(inputs).flatten(2)
+        for depth, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
+            hidden = torch.baddbmm(bias, hidden.relu_() if depth else hidden, weight)
+        return hidden
+
+    @torch.no_grad()
+    def write_back(self) -> None:
+        for layer, weight, bias in zip(self.layers, self.weights, self.biases, strict=True):
+            for member, linear in enumerate(layer):
+                linear.weight.copy_(weight[member].T)
+                linear.bias.copy_(bias[member, 0])
+
+
+def can_stack(networks: Sequence[nn.Module]) -> bool:
+    return all(isinstance(network, MLP) for network in networks)
+
+
+def group_of(networks: Sequence[nn.Module]) -> Group:
+    if can_stack(networks):
+        return StackedMLPs([network for network in networks if isinstance(network, MLP)])
+    (network,) = networks
+    return Single(network)

@@ -1,0 +1,127 @@
+"""Where files go, and how they are written without loss."""
+
+from __future__ import annotations
+
+import errno
+import hashlib
+import json
+import os
+import uuid
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import platformdirs
+import safetensors
+import safetensors.numpy
+
+from ood_lib.errors import InputError
+
+PathLike = str | os.PathLike[str]
+Arrays = dict[str, np.ndarray]
+
+
+def cache_dir() -> Path:
+    folder = os.environ.get("OOD_LIB_CACHE") or platformdirs.user_cache_dir("ood_lib")
+    return Path(folder).expanduser()
+
+
+def data_dir() -> Path:
+    folder = os.environ.get("OOD_LIB_DATA") or platformdirs.user_data_dir("ood_lib")
+    return Path(folder).expanduser()
+
+
+def digest(*parts: Any) -> str:
+    """Hash arrays by content, and anything else by its JSON form."""
+    hasher = hashlib.sha256()
+    for part in parts:
+        if isinstance(part, np.ndarray):
+            hasher.update(f"{part.dtype}{part.shape}".encode())
+            hasher.update(np.ascontiguousarray(part).reshape(-1).view(np.uint8).data)
+        else:
+            hasher.update(to_json(part, sort_keys=True).encode())
+    return hasher.hexdigest()[:32]
+
+
+def to_json(value: Any, **options: Any) -> str:
+    def plain(item: Any) -> Any:
+        return item.tolist() if isinstance(item, np.generic | np.ndarray) else os.fspath(item)
+
+    return json.dumps(value, default=plain, **options)
+
+
+def _cannot_write(path: Path, error: OSError) -> InputError:
+    fix = "Free some space" if error.errno == errno.ENOSPC else "Choose a place you can write to"
+    return InputError(f"Cannot write {path}: {error.strerror}. {fix}.")
+
+
+def make_folder(path: PathLike) -> Path:
+    """Create a folder, so that a wrong destination fails before the work and not after it."""
+    folder = Path(path)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        if not os.access(folder, os.W_OK):
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
+    except OSError as error:
+        raise _cannot_write(folder, error) from error
+    return folder
+
+
+def write_atomically(path: PathLike, content: str | bytes) -> None:
+    """A reader sees the old file or the whole new one, never a part."""
+    target = Path(path)
+    partial = make_folder(target.parent) / f".{uuid.uuid4().hex}.partial"
+    # A file name that is not valid Unicode must not cost the user the whole result.
+    data = content.encode("utf-8", "backslashreplace") if isinstance(content, str) else content
+    try:
+        with partial.open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(target)
+    except OSError as error:
+        raise _cannot_write(target, error) from error
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _checksum(header: dict[str, Any], arrays: Arrays) -> str:
+    return digest(header, sorted(arrays), *(arrays[name] for name in sorted(arrays)))
+
+
+def write_bundle(
+    path: PathLike, kind: str, version: int, header: dict[str, Any], arrays: Arrays
+) -> None:
+    """Store arrays and a JSON header as one safetensors file, which holds no code."""
+    arrays = {name: np.array(array, order="C") for name, array in arrays.items()}
+    metadata = {
+        "format": f"ood_lib {kind}",
+        "version": str(version),
+        "header": to_json(header),
+        "checksum": _checksum(header, arrays),
+    }
+    write_atomically(path, safetensors.numpy.save(arrays, metadata))
+
+
+def read_bundle(path: PathLike, kind: str, version: int) -> tuple[dict[str, Any], Arrays]:
+    if not Path(path).is_file():
+        raise InputError(f"There is no file {path}. Give the path of a saved {kind}.")
+    damaged = InputError(f"{path} is damaged or is not a saved {kind}. Save or copy it again.")
+    try:
+        with safetensors.safe_open(os.fspath(path), "np") as file:
+            metadata = file.metadata() or {}
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        header, stored_version = json.loads(metadata["header"]), int(metadata["version"])
+        stored_format, checksum = metadata["format"], metadata["checksum"]
+    except (safetensors.SafetensorError, OSError, KeyError, ValueError, TypeError) as error:
+        raise damaged from error
+    if stored_format != f"ood_lib {kind}":
+        raise InputError(f"{path} holds an {stored_format}, but a {kind} is needed here.")
+    if stored_version > version:
+        raise InputError(
+            f"{path} has format version {stored_version}, and this release reads up to "
+            f"{version}. Upgrade ood_lib."
+        )
+    if checksum != _checksum(header, arrays):
+        raise damaged
+    return header, arrays
