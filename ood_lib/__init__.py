@@ -1,3 +1,47 @@
-"""Out-of-distribution detection in images."""
+"""Out-of-distribution detection in images.
+
+The names in ``__all__``, and ``ood_lib.metrics``, are the public interface. They load on first
+use, so that importing the package does not import torch.
+"""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ood_lib import metrics as metrics
+    from ood_lib.data.settings import load_setting as load_setting
+    from ood_lib.detectors.ensemble import Ensemble as Ensemble
+    from ood_lib.detectors.knn import KNN as KNN
+    from ood_lib.detectors.mahalanobis import Mahalanobis as Mahalanobis
+    from ood_lib.detectors.msp import MSP as MSP
+    from ood_lib.detectors.registry import load as load
+    from ood_lib.detectors.reto import RETO as RETO
+    from ood_lib.errors import InputError as InputError
 
 __version__ = "0.1.0"
+
+_HOMES = {
+    "RETO": "detectors.reto",
+    "Ensemble": "detectors.ensemble",
+    "MSP": "detectors.msp",
+    "KNN": "detectors.knn",
+    "Mahalanobis": "detectors.mahalanobis",
+    "load": "detectors.registry",
+    "load_setting": "data.settings",
+    "InputError": "errors",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name == "metrics":
+        return importlib.import_module("ood_lib.metrics")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'ood_lib' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"ood_lib.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "metrics"]

@@ -45,3 +45,8 @@ def check_positive(name: str, value: object) -> None:
 def check_share(name: str, value: object) -> None:
     if not isinstance(value, Real) or not 0 < float(value) < 1:
         raise InputError(f"{name} must be between 0 and 1 (0.1 means 10%), not {value!r}.")
+
+
+def one_line_warning(message: Warning | str, *_: object, **__: object) -> str:
+    """For ``warnings.formatwarning``: the message without the source line that raised it."""
+    return f"warning: {message}\n"

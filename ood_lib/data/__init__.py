@@ -1,0 +1,1 @@
+"""Sources, ID/OOD settings, image folders and augmentation."""

@@ -33,3 +33,5 @@ def make_detector(name: str, **settings: Any) -> Detector:
     for setting in settings:
         check_choice(f"{name} setting", setting, known)
     return DETECTORS[name](**settings)
+
+load = Detector.load

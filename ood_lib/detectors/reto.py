@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 from ood_lib.detectors.classifiers import ClassifierDetector
-from ood_lib.errors import InputError, check_choice, check_count
+from ood_lib.errors import InputError, check_choice, check_count, check_positive
 from ood_lib.models.inference import probabilities
 from ood_lib.storage import Arrays
 from ood_lib.training.loop import member_seed
@@ -37,10 +37,10 @@ class RETO(ClassifierDetector):
     out-of-distribution detection" (Tifrea et al., 2020).
 
     ``members`` is at most the number of classes; None takes 5 or that number. With
-    ``init="pretrained"`` one classifier is trained for ``pretrain_epochs`` first, and ``epochs``
-    and ``learning_rate`` are those of the fine-tuning. ``stop_on`` picks each member's epoch by
-    validation "loss" or "accuracy", or takes the "last". ``track`` keeps ``trajectory_``, the
-    softmax outputs on the batch as (epochs, members, batch, classes).
+    ``init="pretrained"`` one classifier is trained first (``pretrain_epochs``, ``pretrain_rate``),
+    and ``epochs`` and ``learning_rate`` are those of the fine-tuning. ``stop_on`` picks each
+    member's epoch by validation "loss" or "accuracy", or takes the "last". ``track`` keeps
+    ``trajectory_``, the softmax outputs on the batch as (epochs, members, batch, classes).
     """
 
     name = "reto"
@@ -56,6 +56,7 @@ class RETO(ClassifierDetector):
         epochs: int | None = None,
         learning_rate: float | None = None,
         pretrain_epochs: int | None = None,
+        pretrain_rate: float | None = None,
         batch_size: int | None = None,
         augment: bool | None = None,
         validation_share: float = 0.2,
@@ -77,6 +78,7 @@ class RETO(ClassifierDetector):
         self.init = init
         self.stop_on = stop_on
         self.pretrain_epochs = pretrain_epochs
+        self.pretrain_rate = pretrain_rate
         self.track = track
 
     def _check_settings(self) -> None:
@@ -88,24 +90,25 @@ class RETO(ClassifierDetector):
         if self.pretrain_epochs is not None:
             fewest = 0 if isinstance(self.model, nn.Module) else 1
             check_count("pretrain_epochs", self.pretrain_epochs, fewest)
+        if self.pretrain_rate is not None:
+            check_positive("pretrain_rate", self.pretrain_rate)
 
     def _fewest_epochs(self) -> int:
         return 1
 
-    def _choose_made_up_targets(self) -> np.ndarray:
-        classes = len(self.classes_)
+    def _member_count(self, classes: int) -> int:
         members = self.members or min(DEFAULT_MEMBERS, classes)
         if members > classes:
             raise InputError(
                 f"Each of the {members} members needs its own label, but there are {classes} "
                 f"classes. Set members to {classes} or fewer."
             )
-        return np.random.default_rng(self.seed).permutation(classes)[:members]
+        return members
 
     def _fit(self, inputs: torch.Tensor, targets: np.ndarray, batch: torch.Tensor) -> None:
-        made_up = self._choose_made_up_targets()
-        members, recipe = len(made_up), self._model_recipe()
-        labelled = self._labelled_task(inputs, targets, 1, self.pretrain_epochs)
+        members, recipe = self._member_count(len(self.classes_)), self._model_recipe()
+        made_up = np.random.default_rng(self.seed).permutation(len(self.classes_))[:members]
+        labelled = self._labelled_task(inputs, targets, 1, self.pretrain_epochs, self.pretrain_rate)
         if self.init == "pretrained":
             self._train_classifiers(labelled)
             recipe = recipe.for_fine_tuning()

@@ -1,0 +1,1 @@
+"""The papers' networks, and frozen pretrained backbones."""

@@ -1,0 +1,1 @@
+"""Runs, result tables, published figures and papermill."""

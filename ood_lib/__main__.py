@@ -1,0 +1,5 @@
+import sys
+
+from ood_lib.cli import main
+
+sys.exit(main())

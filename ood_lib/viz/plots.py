@@ -1,0 +1,116 @@
+"""The notebooks' figures."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import seaborn as sns
+from matplotlib.figure import Figure
+
+from ood_lib.metrics import auroc, roc
+from ood_lib.viz.style import KNOWN, NEUTRAL, PALETTE, UNKNOWN, colour_of, panels
+
+GALLERY_COLUMNS = 12
+
+
+def _image_rows(rows: Mapping[str, np.ndarray], images: np.ndarray, is_ood: np.ndarray) -> Figure:
+    figure, (unused,) = panels(1, 1, (GALLERY_COLUMNS * 0.9, len(rows) * 1.35))
+    unused.remove()
+    strips = figure.subfigures(len(rows), squeeze=False)[:, 0]
+    for strip, (title, indices) in zip(strips, rows.items(), strict=True):
+        strip.suptitle(title, x=0.005, ha="left", fontsize=11)
+        for position, index in enumerate(indices[:GALLERY_COLUMNS], start=1):
+            axes = strip.add_subplot(1, GALLERY_COLUMNS, position, xticks=[], yticks=[])
+            image, colour = images[index], UNKNOWN if is_ood[index] else KNOWN
+            axes.imshow(image if image.shape[2] > 2 else image[..., 0], "gray", vmin=0, vmax=255)
+            axes.set_xlabel("unknown" if is_ood[index] else "known", color=colour, fontsize=9)
+            axes.spines[:].set(color=colour, linewidth=2.5)
+    return figure
+
+
+def samples(images: np.ndarray, is_ood: np.ndarray) -> Figure:
+    rows = {
+        "Batch images of the training classes": np.flatnonzero(~is_ood),
+        "Batch images of classes never trained on": np.flatnonzero(is_ood),
+    }
+    return _image_rows(rows, images, is_ood)
+
+
+def gallery(images: np.ndarray, scores: np.ndarray, is_ood: np.ndarray) -> Figure:
+    order = np.argsort(-scores, kind="stable")
+    rows = {
+        "Most suspicious": order,
+        "Least suspicious": order[::-1],
+        "Worst false alarms: the known images with the highest scores": order[~is_ood[order]],
+        "Worst misses: the unknown images with the lowest scores": order[is_ood[order]][::-1],
+    }
+    return _image_rows(rows, images, is_ood)
+
+
+def score_histograms(scores: Mapping[str, np.ndarray], is_ood: np.ndarray) -> Figure:
+    figure, all_axes = panels(len(scores), 4 if len(scores) > 6 else 3, (3.3, 2.5))
+    for axes, (detector, values) in zip(all_axes, scores.items(), strict=False):
+        # A few huge distances would squeeze all other images into one bar.
+        shown = np.minimum(values, np.quantile(values, 0.99))
+        bins = np.histogram_bin_edges(shown, 30)
+        for name, rows, colour in (("known", ~is_ood, KNOWN), ("unknown", is_ood, UNKNOWN)):
+            axes.hist(shown[rows], bins, color=colour, alpha=0.6, label=name)
+        axes.set(xlabel="OOD score", ylabel="images")
+        axes.set_title(f"{detector}\nAUROC {auroc(is_ood, values):.3f}", fontsize=10)
+    all_axes[0].legend(frameon=False)
+    return figure
+
+
+def roc_curves(scores: Mapping[str, np.ndarray], is_ood: np.ndarray) -> Figure:
+    figure, (axes,) = panels(1, 1, (8, 4.4))
+    for detector, values in sorted(scores.items(), key=lambda item: -auroc(is_ood, item[1])):
+        label = f"{detector} ({auroc(is_ood, values):.3f})"
+        axes.plot(*roc(is_ood, values), color=colour_of(detector), label=label)
+    axes.plot([0, 1], [0, 1], ":", color=NEUTRAL, label="chance (0.500)")
+    axes.set(xlabel="share of known images flagged", ylabel="share of unknown images flagged")
+    figure.legend(title="detector (AUROC)", frameon=False, loc="outside right center")
+    return figure
+
+
+def _band(axes: Any, table: pd.DataFrame, x: str, y: str, **style: Any) -> None:
+    sns.lineplot(table, x=x, y=y, errorbar="sd", ax=axes, **style)
+
+
+def learning_curves(curves: pd.DataFrame) -> Figure:
+    """Bands are one standard deviation over members and seeds."""
+    figure, (accuracy, loss, detection) = panels(3, 3, (3.9, 4))
+    lines = {
+        "train_accuracy": ("training set, true label", NEUTRAL),
+        "validation_accuracy": ("validation set, true label", PALETTE[2]),
+        "test_ood": ("test OOD, made-up label", UNKNOWN),
+        "test_id": ("test ID, made-up label", KNOWN),
+    }
+    for column, (label, colour) in lines.items():
+        _band(accuracy, curves, "epoch", column, color=colour, label=label, legend=False)
+    _band(loss, curves, "epoch", "validation_loss", color=PALETTE[2])
+    _band(detection, curves[curves["member"] == 0], "epoch", "auroc", color=colour_of("reto"))
+    stops = curves.loc[curves["chosen"], "epoch"]
+    for axes, name in ((accuracy, "accuracy"), (loss, "validation loss"), (detection, "AUROC")):
+        axes.axvspan(stops.min(), stops.max(), color="black", alpha=0.07, linewidth=0)
+        axes.axvline(stops.median(), color="black", ls="--", label="stopping point (median, range)")
+        axes.set(ylabel=name)
+    figure.legend(
+        *accuracy.get_legend_handles_labels(), frameon=False, loc="outside lower center", ncols=3
+    )
+    return figure
+
+
+def ensemble_sizes(sizes: pd.DataFrame) -> Figure:
+    """Bars are one standard deviation over seeds."""
+    figure, all_axes = panels(2, 2, (4.8, 3.5))
+    names = {"auroc": "AUROC", "fpr_at_95_tpr": "FPR at 95% TPR (lower is better)"}
+    for axes, (metric, name) in zip(all_axes, names.items(), strict=True):
+        for detector, rows in sizes.groupby("detector", sort=False):
+            style = {"color": colour_of(detector), "marker": "o", "err_style": "bars"}
+            _band(axes, rows, "members", metric, label=detector, **style)
+        axes.set(ylabel=name, xticks=sorted(sizes["members"].unique()))
+        axes.legend(frameon=False)
+    return figure
