@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import unicodedata
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 
 from ood_lib.errors import InputError
@@ -66,7 +67,8 @@ def list_files(path: PathLike, skip: Path | None = None) -> Listing:
 def class_labels(names: list[str]) -> list[str]:
     """Each file's top subfolder, below any folder that wraps them all; '' for a loose file."""
     folders = [name.split("/")[:-1] for name in names]
-    depth = len(os.path.commonprefix(folders))
+    levels = zip(*folders, strict=False)
+    depth = len(list(takewhile(lambda level: len(set(level)) == 1, levels)))
     if all(len(parts) == depth for parts in folders):
         depth = max(depth - 1, 0)
     # macOS spells accents as two code points.

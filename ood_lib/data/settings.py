@@ -132,7 +132,10 @@ def load_setting(
     one_source = source_identity(id_name) == source_identity(ood_name)
     id_source = load_source(id_name)
     ood_source = id_source if one_source else load_source(ood_name)
-    known, unknown = _select_classes(id_source, id_classes), _select_classes(ood_source, ood_classes)
+    known, unknown = (
+        _select_classes(id_source, id_classes),
+        _select_classes(ood_source, ood_classes),
+    )
     if one_source and (shared := sorted(set(known) & set(unknown))):
         raise InputError(
             f"The ID and OOD classes overlap: {', '.join(map(str, shared))} in both {id_data} "
@@ -153,8 +156,12 @@ def load_setting(
     counts = _test_counts(len(sides[0][0]), len(sides[1][0]), test_size, ood_ratio)
     picks = [random.permutation(len(side[0]))[:n] for side, n in zip(sides, counts, strict=True)]
     shape = train[0].shape[1:]
-    test_images = np.concatenate([conform(s[0][p], shape) for s, p in zip(sides, picks, strict=True)])
-    test_labels = np.concatenate([s[1][p].astype(object) for s, p in zip(sides, picks, strict=True)])
+    test_images = np.concatenate(
+        [conform(s[0][p], shape) for s, p in zip(sides, picks, strict=True)]
+    )
+    test_labels = np.concatenate(
+        [s[1][p].astype(object) for s, p in zip(sides, picks, strict=True)]
+    )
     order = random.permutation(len(test_images))
 
     # Against the whole test split, so that the batch drawn does not change the training set.

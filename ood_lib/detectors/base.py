@@ -15,11 +15,18 @@ from ood_lib.data.arrays import as_array, as_labels, encode_labels, unpack_datas
 from ood_lib.detectors.inputs import InputFormat
 from ood_lib.device import choose_device
 from ood_lib.errors import InputError, check_choice, check_seed
-from ood_lib.models.backbones import BACKBONES, is_backbone
+from ood_lib.models.backbones import BACKBONES, find_backbone, is_backbone
 from ood_lib.models.networks import NETWORKS
 from ood_lib.storage import Arrays, PathLike, read_bundle, write_bundle
 
 FORMAT_VERSION = 1
+
+
+def check_model(model: Any) -> None:
+    if is_backbone(model):
+        find_backbone(model)
+    elif not isinstance(model, nn.Module):
+        check_choice("model", model, [*NETWORKS, *BACKBONES])
 
 
 class DetectorNotFittedError(InputError, NotFittedError):
@@ -103,16 +110,17 @@ class Detector(BaseEstimator, ABC):
     def _check_settings(self) -> None:
         check_seed(self.seed)
         self._device()
-        optional = self.model is None and not self.needs_model
-        if not (optional or isinstance(self.model, nn.Module) or is_backbone(self.model)):
-            check_choice("model", self.model, [*NETWORKS, *BACKBONES])
+        if self.needs_model or self.model is not None:
+            check_model(self.model)
 
     def _device(self) -> torch.device:
         return choose_device(self.device)
 
     def _fitted_format(self) -> InputFormat:
         if not hasattr(self, "format_"):
-            raise DetectorNotFittedError(f"This {self.name} detector is not fitted. Call fit first.")
+            raise DetectorNotFittedError(
+                f"This {self.name} detector is not fitted. Call fit first."
+            )
         return self.format_
 
     def _inputs(self, images: Any) -> torch.Tensor:

@@ -34,4 +34,5 @@ def make_detector(name: str, **settings: Any) -> Detector:
         check_choice(f"{name} setting", setting, known)
     return DETECTORS[name](**settings)
 
+
 load = Detector.load

@@ -31,7 +31,9 @@ def logits(network: nn.Module, inputs: torch.Tensor) -> torch.Tensor:
 
 def probabilities(networks: Sequence[nn.Module], inputs: torch.Tensor) -> np.ndarray:
     """(members, N, classes), in float64: in float32 confident outputs round to ties."""
-    return torch.stack([logits(network, inputs) for network in networks]).double().softmax(2).numpy()
+    return (
+        torch.stack([logits(network, inputs) for network in networks]).double().softmax(2).numpy()
+    )
 
 
 @torch.no_grad()

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ood_lib.data.settings import Setting, load_setting
-from ood_lib.detectors.base import Detector
+from ood_lib.detectors.base import Detector, check_model
 from ood_lib.detectors.classifiers import ClassifierDetector
 from ood_lib.detectors.registry import DETECTORS, make_detector, settings_of
 from ood_lib.errors import InputError, check_choice, check_seed
@@ -79,6 +79,8 @@ class Experiment:
     def detector(self, method: str, seed: int, **extra: Any) -> Detector:
         """Unfitted, with its settings checked."""
         check_choice("detector", method, [*DETECTORS, *VARIANTS])
+        if self.model is not None:  # also for a detector that ignores it
+            check_model(self.model)
         name, variant = VARIANTS.get(method, (method, {}))
         settings = {
             "model": self.model,
@@ -92,9 +94,14 @@ class Experiment:
         }
         if variant.get("init") == "pretrained":
             settings["pretrain_epochs"], settings["pretrain_rate"] = self.epochs, self.learning_rate
-            settings["epochs"], settings["learning_rate"] = self.fine_tune_epochs, self.fine_tune_rate
+            settings["epochs"], settings["learning_rate"] = (
+                self.fine_tune_epochs,
+                self.fine_tune_rate,
+            )
         known = settings_of(name)
-        chosen = {key: value for key, value in settings.items() if key in known and value is not None}
+        chosen = {
+            key: value for key, value in settings.items() if key in known and value is not None
+        }
         detector = make_detector(name, **chosen, **variant, **extra)
         detector._check_settings()
         return detector
@@ -124,7 +131,10 @@ class Experiment:
             known = ~setting.is_ood
             predicted = detector.predict(setting.test_images[known])
             accuracy = float(np.mean(predicted == setting.test_labels[known]))
-        measured = all_metrics(setting.is_ood, scores) | {"id_accuracy": accuracy, "seconds": seconds}
+        measured = all_metrics(setting.is_ood, scores) | {
+            "id_accuracy": accuracy,
+            "seconds": seconds,
+        }
         return self.describe(method, detector, setting) | measured, scores
 
 

@@ -52,7 +52,9 @@ class Checkpoint:
             return
         arrays = record.to_arrays() | prefixed("group", weights_of(group))
         for index, moments in optimizer.state_dict()["state"].items():
-            arrays |= prefixed(f"optimizer{index}", {k: v.cpu().numpy() for k, v in moments.items()})
+            arrays |= prefixed(
+                f"optimizer{index}", {k: v.cpu().numpy() for k, v in moments.items()}
+            )
         write_bundle(self.unfinished, "checkpoint", VERSION, {}, arrays)
         self.saved_at = time.monotonic()
 

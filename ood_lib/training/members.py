@@ -72,7 +72,9 @@ class Training:
 def train_members(networks: Sequence[nn.Module], task: Task, description: str) -> Training:
     count = len(networks)
     groups = [slice(0, count)] if can_stack(networks) else [slice(k, k + 1) for k in range(count)]
-    data = digest(*(t.numpy() for t in (task.inputs, task.validation_inputs, task.validation_targets)))
+    data = digest(
+        *(t.numpy() for t in (task.inputs, task.validation_inputs, task.validation_targets))
+    )
     records = []
     for group in groups:
         part = replace(task, targets=task.targets[group], seeds=task.seeds[group])

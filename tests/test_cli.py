@@ -1,0 +1,54 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from ood_lib import RETO, load_setting
+from ood_lib.metrics import auroc
+from ood_lib.study.experiment import fit_on
+
+DIGITS = ("evaluate", "--id", "digits:0-4", "--ood", "digits:5-9")
+
+
+def test_evaluate_prints_what_the_library_measures(cli):
+    options = ("--epochs", 5, "--test-size", 200, "--ood-ratio", 0.25, "--seed", 3, "--json")
+    status, printed, _ = cli(*DIGITS, *options)
+    setting = load_setting("digits:0-4", "digits:5-9", test_size=200, ood_ratio=0.25, seed=3)
+    scores = fit_on(RETO(epochs=5, seed=3), setting).ood_score(setting.test_images)
+    row = json.loads(printed)
+    assert (status, row["auroc"]) == (0, auroc(setting.is_ood, scores))
+    assert {"fpr_at_95_tpr", "seconds"} < set(row)
+
+
+def test_list(cli):
+    status, printed, _ = cli("list")
+    lines = {line.split()[0]: line for line in printed.splitlines() if line.startswith(" ")}
+    assert status == 0
+    assert "present" in lines["digits"]
+    assert "absent" in lines["svhn"]
+    assert {"resnet20", "reto", "tour"} < set(lines)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ((*DIGITS, "--detector", "rito"), "Did you mean 'reto'"),
+        ((*DIGITS, "--model", "mpl"), "Did you mean 'mlp'"),
+        ((*DIGITS, "--detector", "knn", "--model", "mpl"), "Did you mean 'mlp'"),
+        (("evaluate", "--id", "digits:0", "--ood", "digits:1"), "one class only"),
+        (("run", "tuor"), "Did you mean 'tour'"),
+        (("run", "tour", "-p", "seed", "1"), "Did you mean 'seeds'"),
+        (("run", "tour", "-p", "ood_data", "digits:4-9"), "overlap"),
+    ],
+)
+def test_bad_input_gives_one_line_and_status_two(cli, tmp_path, monkeypatch, arguments, message):
+    monkeypatch.chdir(tmp_path)
+    status, printed, errors = cli(*arguments)
+    assert (status, printed) == (2, "")
+    assert message in errors.splitlines()[-1]
+
+
+def test_help_imports_nothing_heavy():
+    code = "import sys, ood_lib.cli; print({'torch', 'numpy', 'pandas'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

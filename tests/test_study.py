@@ -1,0 +1,115 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import nbformat
+import pandas as pd
+import pytest
+
+from ood_lib import InputError
+from ood_lib.study.experiment import Experiment, as_list
+from ood_lib.study.notebooks import bundled_notebooks, find_notebook, plan
+from ood_lib.study.params import PROFILES, read_params
+from ood_lib.study.published import published_auroc
+
+PARAMS = Path(__file__).parents[1] / "params"
+
+
+@pytest.fixture
+def run_smoke(cli, tmp_path):
+    def run(name):
+        status, printed, errors = cli("run", name, "--out", tmp_path)
+        assert status == 0, errors
+        folder = tmp_path / find_notebook(name).stem
+        assert "data:image/png" in (folder / f"{folder.name}.html").read_text("utf-8")
+        return pd.read_csv(folder / "summary.csv", index_col=0), folder, printed
+
+    return run
+
+
+def test_the_tour_shows_reto_ahead(run_smoke):
+    summary, folder, printed = run_smoke("tour")
+    assert summary.index[0].startswith("reto")
+    assert "mahalanobis" in printed
+    record = json.loads((folder / "run.json").read_text())
+    assert (record["format_version"], record["device"]) == (1, "cpu")
+    assert record["parameters"]["seeds"] == [0]
+    assert "torch" in record["versions"]
+    assert len(pd.read_csv(folder / "results.csv")) == len(record["parameters"]["detectors"])
+
+
+def test_the_curves_show_unknown_images_taking_the_label_first(run_smoke):
+    summary = run_smoke("learning-curves")[0]
+    assert summary.loc["stopped early", "test_ood"] > 0.9
+    assert summary.loc["stopped early", "test_id"] < 0.6 < summary.loc["last epoch", "test_id"]
+
+
+def test_two_reto_members_beat_five_vanilla_ones(run_smoke):
+    summary = run_smoke("3")[0]
+    assert summary.loc[2, "reto"] > summary.loc[5, "ensemble"]
+
+
+def test_plain_papermill_works_and_refuses_a_misspelt_key(tmp_path):
+    command = [sys.executable, "-m", "papermill", find_notebook("3"), "out.ipynb"]
+    command += ["-f", PARAMS / "03_ensemble_size/smoke.yaml", "-p", "epochs", "2", "-p"]
+    environment = os.environ | {"JUPYTER_PREFER_ENV_PATH": "1"}
+    options = {"cwd": tmp_path, "capture_output": True, "text": True, "env": environment}
+    misspelt = subprocess.run([*command, "memberz", "2"], **options)
+    assert "Did you mean 'members'" in misspelt.stderr
+    assert not (tmp_path / "runs").exists()
+    subprocess.run([*command, "members", "2"], check=True, **options)
+    assert pd.read_csv(tmp_path / "runs/smoke/03_ensemble_size/results.csv")["members"].max() == 2
+
+
+@pytest.mark.parametrize("notebook", bundled_notebooks(), ids=lambda path: path.stem)
+def test_each_notebook_is_clean_and_has_valid_profiles(notebook):
+    cells = nbformat.read(notebook, as_version=4).cells
+    assert not any(cell.get("outputs") for cell in cells)
+    assert sum("parameters" in cell.metadata.get("tags", []) for cell in cells) == 1
+    files = list((PARAMS / notebook.stem).iterdir())
+    assert {file.stem for file in files} >= set(PROFILES)
+    for file in files:
+        (job,) = plan([notebook.stem], "smoke", file, {}, None)
+        assert job.parameters["profile"] == file.stem
+        for method in job.parameters.get("detectors", []):
+            assert Experiment.from_parameters(job.parameters).detector(method, 7).seed == 7
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_params_as_editors_save_them(tmp_path, encoding):
+    (tmp_path / "p.yaml").write_bytes(
+        "# café\r\nseeds:\r\n\t- 1\r\nmodel:\tmlp\r\n".encode(encoding)
+    )
+    assert read_params(tmp_path / "p.yaml") == {"seeds": [1], "model": "mlp"}
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("epoch: 3", "Did you mean 'epochs'"),
+        ("epochs: 3\nepochs: 4", "more than once"),
+        ("epochs: [3", "not valid YAML"),
+        ("epochs = 3", "name: value"),
+        ("params_version: 2", "Upgrade"),
+    ],
+)
+def test_bad_params(tmp_path, text, message):
+    (tmp_path / "p.yaml").write_text(text)
+    with pytest.raises(InputError, match=message):
+        plan(["tour"], "smoke", tmp_path / "p.yaml", {}, None)
+
+
+def test_values_as_people_type_them():
+    assert as_list("[0, 1]") == as_list("0,1") == as_list((0, 1)) == [0, 1]
+    assert Experiment("a", "b", seeds=3, learning_rate="1e-3") == Experiment(
+        "a", "b", seeds=[3], learning_rate=0.001
+    )
+
+
+def test_published_figures_belong_to_their_setting_and_model():
+    assert published_auroc("cifar10:0,1,2-4", "cifar10:5-9", "resnet20")["reto-pretrained"] == 0.91
+    assert published_auroc("cifar10:0-4", "cifar10:5-9", "mlp") == {"knn": 0.59}
+    assert published_auroc("cifar10:0-3", "cifar10:5-9", "resnet20") == {}
+    assert published_auroc("cifar10:cat,dog", "svhn", "resnet20") == {}
