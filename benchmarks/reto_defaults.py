@@ -6,7 +6,7 @@ python benchmarks/reto_defaults.py mlp|resnet20
 import sys
 
 import numpy as np
-import pandas as pd
+from common import save
 
 from ood_lib.data.settings import Setting, load_setting
 from ood_lib.detectors.reto import RETO, disagreement
@@ -51,7 +51,7 @@ def main(model: str) -> None:
         row = {"id_data": setting.id_data} | {name: getattr(detector, name) for name in names}
         rows.append(row | by_stopping_rule(detector, setting))
         print(rows[-1], flush=True)
-    pd.DataFrame(rows).round(4).to_csv(f"results/benchmarks/reto_defaults_{model}.csv", index=False)
+    save(f"reto_defaults_{model}", rows)
 
 
 if __name__ == "__main__":

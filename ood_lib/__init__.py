@@ -13,17 +13,23 @@ if TYPE_CHECKING:
     from ood_lib import metrics as metrics
     from ood_lib.data.settings import load_setting as load_setting
     from ood_lib.detectors.ensemble import Ensemble as Ensemble
+    from ood_lib.detectors.kernel_reto import KernelRETO as KernelRETO
     from ood_lib.detectors.knn import KNN as KNN
     from ood_lib.detectors.mahalanobis import Mahalanobis as Mahalanobis
     from ood_lib.detectors.msp import MSP as MSP
     from ood_lib.detectors.registry import load as load
     from ood_lib.detectors.reto import RETO as RETO
     from ood_lib.errors import InputError as InputError
+    from ood_lib.screening.calibrated import CalibratedDetector as CalibratedDetector
+    from ood_lib.screening.detect import detect as detect
 
 __version__ = "0.1.0"
 
 _HOMES = {
+    "detect": "screening.detect",
+    "CalibratedDetector": "screening.calibrated",
     "RETO": "detectors.reto",
+    "KernelRETO": "detectors.kernel_reto",
     "Ensemble": "detectors.ensemble",
     "MSP": "detectors.msp",
     "KNN": "detectors.knn",

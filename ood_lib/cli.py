@@ -9,9 +9,13 @@ import warnings
 from collections.abc import Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
+from typing import TYPE_CHECKING, TextIO
 
 from ood_lib import __version__
 from ood_lib.errors import InputError, one_line_warning
+
+if TYPE_CHECKING:
+    from ood_lib.screening.result import Detection
 
 
 def _run(arguments: argparse.Namespace) -> int:
@@ -33,7 +37,8 @@ def _run(arguments: argparse.Namespace) -> int:
             continue
         if (job.folder / "run.json").exists():
             record = json.loads((job.folder / "run.json").read_bytes())
-            shown = ("profile", "id_data", "ood_data", "model", "seeds")
+            shown = ["profile", "model", "seeds", "seed"]
+            shown += [] if record["parameters"].get("train_dir") else ["id_data", "ood_data"]
             print(", ".join(f"{k}: {v}" for k, v in record["parameters"].items() if k in shown))
             if record["data_note"]:
                 print(record["data_note"])
@@ -62,6 +67,46 @@ def _evaluate(arguments: argparse.Namespace) -> int:
         if value not in (None, ""):
             print(f"{name:27}{round(value, 4) if isinstance(value, float) else value}")
     return 0
+
+
+def _detect(arguments: argparse.Namespace) -> int:
+    from ood_lib.screening.detect import detect
+    from ood_lib.storage import make_folder
+
+    if arguments.save is not None:
+        if arguments.save.is_dir():
+            raise InputError(f"--save needs a file name, but {arguments.save} is a folder.")
+        make_folder(arguments.save.parent)
+    options = {
+        name: getattr(arguments, name) for name in ("fdr", "fpr", "model", "out", "seed", "device")
+    }
+    result = detect(arguments.train, arguments.new, **options)
+    _print_outcome(result, arguments.out, sys.stdout)
+    if arguments.save is not None:
+        result.detector.save(arguments.save)
+        print(f"Detector: {arguments.save}")
+    return 0
+
+
+def _score(arguments: argparse.Namespace) -> int:
+    from ood_lib.screening.calibrated import CalibratedDetector
+
+    detector = CalibratedDetector.load(arguments.detector, arguments.device)
+    result = detector.score(arguments.new, fdr=arguments.fdr, fpr=arguments.fpr, out=arguments.out)
+    if arguments.out is None:
+        sys.stdout.buffer.write(result._csv().encode("utf-8", "backslashreplace"))
+    _print_outcome(result, arguments.out, sys.stdout if arguments.out else sys.stderr)
+    return 0
+
+
+def _print_outcome(result: Detection, out: Path | None, stream: TextIO) -> None:
+    for warning in result.warnings:
+        print(f"warning: {warning}", file=sys.stderr)
+    print(result.verdict, file=stream)
+    if skipped := int(result.table["score"].isna().sum()):
+        print(f"{skipped:,} file(s) were skipped; the status column says why.", file=stream)
+    if out is not None:
+        print(f"Scores: {out / 'scores.csv'}\nReport: {out / 'report.html'}", file=stream)
 
 
 def _list(_: argparse.Namespace) -> int:
@@ -109,6 +154,34 @@ def _add_evaluate(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(action=_evaluate)
 
 
+def _add_detect(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("train", metavar="TRAIN", help="a folder of known images, with a subfolder for each class")
+    add("new", metavar="NEW", help="a folder of new images")
+    add("--out", type=Path, required=True, metavar="DIR", help="for scores.csv and report.html")
+    _add_rates(parser)
+    add("--model", metavar="NAME", help="see ood-lib list (dinov2-small)")
+    add("--save", type=Path, metavar="FILE", help="keep the detector, for ood-lib score")
+    _add_seed_and_device(parser)
+    parser.set_defaults(action=_detect)
+
+
+def _add_score(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("detector", metavar="DETECTOR", help="a file from ood-lib detect --save")
+    add("new", metavar="NEW", help="an image or a folder")
+    add("--out", type=Path, metavar="DIR", help="for scores.csv and report.html (print the CSV)")
+    _add_rates(parser)
+    _add_seed_and_device(parser, seed=False)
+    parser.set_defaults(action=_score)
+
+
+def _add_rates(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("--fdr", type=float, metavar="R", help="the share of the flags that may be false (0.1)")
+    add("--fpr", type=float, metavar="R", help="the share of known images that may be flagged")
+
+
 def _add_seed_and_device(parser: argparse.ArgumentParser, seed: bool = True) -> None:
     if seed:
         parser.add_argument("--seed", type=int, default=0, metavar="S", help="(0)")
@@ -128,6 +201,8 @@ def _parser() -> argparse.ArgumentParser:
         # An accepted abbreviation would break as soon as a like-named flag is added.
         return commands.add_parser(name, help=about, description=about, allow_abbrev=False)
 
+    _add_detect(command("detect", "flag the images of an unknown kind in a folder"))
+    _add_score(command("score", "decide for later images with a saved detector, without training"))
     _add_run(command("run", "execute notebooks, and write their tables and pages"))
     _add_evaluate(command("evaluate", "measure one detector on one ID/OOD setting"))
     command("list", "show data sets, models, detectors and notebooks").set_defaults(action=_list)

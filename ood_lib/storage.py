@@ -85,6 +85,15 @@ def write_atomically(path: PathLike, content: str | bytes) -> None:
         partial.unlink(missing_ok=True)
 
 
+def prefixed(prefix: str, arrays: Arrays) -> Arrays:
+    return {f"{prefix}/{name}": value for name, value in arrays.items()}
+
+
+def under(prefix: str, arrays: Arrays) -> Arrays:
+    start = f"{prefix}/"
+    return {name[len(start) :]: value for name, value in arrays.items() if name.startswith(start)}
+
+
 def _checksum(header: dict[str, Any], arrays: Arrays) -> str:
     return digest(header, sorted(arrays), *(arrays[name] for name in sorted(arrays)))
 
@@ -116,7 +125,10 @@ def read_bundle(path: PathLike, kind: str, version: int) -> tuple[dict[str, Any]
     except (safetensors.SafetensorError, OSError, KeyError, ValueError, TypeError) as error:
         raise damaged from error
     if stored_format != f"ood_lib {kind}":
-        raise InputError(f"{path} holds an {stored_format}, but a {kind} is needed here.")
+        raise InputError(
+            f"{path} holds a {stored_format.removeprefix('ood_lib ')}, but a {kind} is needed. "
+            "Files from detect open with CalibratedDetector.load, and others with ood_lib.load."
+        )
     if stored_version > version:
         raise InputError(
             f"{path} has format version {stored_version}, and this release reads up to "

@@ -1,4 +1,4 @@
-"""Write tables as CSV that a spreadsheet opens safely."""
+"""Tables as CSV that a spreadsheet opens safely."""
 
 from __future__ import annotations
 
@@ -6,8 +6,6 @@ import csv
 import io
 from collections.abc import Iterable, Sequence
 from typing import Any
-
-from ood_lib.storage import PathLike, write_atomically
 
 FORMULA_STARTS = ("=", "+", "-", "@")
 
@@ -24,9 +22,9 @@ def _cell(value: Any) -> Any:
     return f"'{value}" if isinstance(value, str) and looks_like_formula(value) else value
 
 
-def write_csv(path: PathLike, header: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:
+def to_csv(header: Sequence[str], rows: Iterable[Iterable[Any]]) -> str:
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(header)
     writer.writerows([_cell(value) for value in row] for row in rows)
-    write_atomically(path, text.getvalue())
+    return text.getvalue()

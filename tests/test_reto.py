@@ -77,7 +77,12 @@ def test_members_are_limited_by_the_classes():
 
 
 def test_resnet20_trains(digits):
-    assert measured(RETO("resnet20", 2, epochs=5, batch_size=32, learning_rate=0.01, augment=False), digits) > 0.8
+    assert (
+        measured(
+            RETO("resnet20", 2, epochs=5, batch_size=32, learning_rate=0.01, augment=False), digits
+        )
+        > 0.8
+    )
 
 
 def test_a_users_module_is_copied_saved_and_loaded(digits, tmp_path):

@@ -51,6 +51,18 @@ def test_two_reto_members_beat_five_vanilla_ones(run_smoke):
     assert summary.loc[2, "reto"] > summary.loc[5, "ensemble"]
 
 
+def test_the_own_images_notebook_flags_and_writes_its_report(run_smoke):
+    summary, folder, _ = run_smoke("your-own-images")
+    assert 40 < summary.loc[True, "files"] < 80  # 60 are unknown
+    assert (folder / "report.html").exists()
+
+
+def test_the_calibration_notebook_keeps_the_promise(run_smoke):
+    summary = run_smoke("calibration")[0]
+    assert summary.loc["detect", "false_discoveries_at_fdr_0.1"] < 0.12
+    assert summary.loc["detect", "found_at_fdr_0.1"] > 0.6
+
+
 def test_plain_papermill_works_and_refuses_a_misspelt_key(tmp_path):
     command = [sys.executable, "-m", "papermill", find_notebook("3"), "out.ipynb"]
     command += ["-f", PARAMS / "03_ensemble_size/smoke.yaml", "-p", "epochs", "2", "-p"]

@@ -79,11 +79,13 @@ def as_array(images: Any, name: str = "images") -> np.ndarray:
 
 
 def as_labels(labels: Any, count: int, name: str = "labels") -> np.ndarray:
+    def plain(item: Any) -> Any:
+        return item.tolist() if isinstance(item, torch.Tensor | np.ndarray | np.generic) else item
+
     if labels is None:
         raise InputError(f"{name} are missing. Give one label for each image.")
     if isinstance(labels, list | tuple):
-        labels = [item.tolist() if isinstance(item, torch.Tensor) else item for item in labels]
-        labels = np.array(labels, dtype=object)
+        labels = np.array([plain(item) for item in labels], dtype=object)
     array = _to_numpy(labels)
     if array.ndim == 2 and array.shape[1] == 1:
         array = array[:, 0]
@@ -91,7 +93,7 @@ def as_labels(labels: Any, count: int, name: str = "labels") -> np.ndarray:
         raise InputError(f"{name} have shape {array.shape}. Give one label an image, not one-hot.")
     if len(array) != count:
         raise InputError(f"There are {count} images but {len(array)} {name}. Give one for each.")
-    values = array.tolist()
+    values = [plain(value) for value in array.tolist()]
     if any(not isinstance(value, str | bytes | int | float) or value != value for value in values):
         raise InputError(f"Some {name} are missing (None or NaN). Remove or label those images.")
     return np.array([value.decode() if isinstance(value, bytes) else value for value in values])

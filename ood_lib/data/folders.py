@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import unicodedata
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
@@ -33,19 +34,19 @@ def _is_clutter(entry: Path) -> bool:
     return hidden_folder or name.startswith("._") or name.lower() in SYSTEM_NAMES
 
 
-def list_files(path: PathLike, skip: Path | None = None) -> Listing:
+def list_files(path: PathLike, skip: Sequence[Path] = ()) -> Listing:
     """Every file below a folder, sorted, following links; or the one file that ``path`` names."""
     root = Path(path).expanduser()
     if root.is_file():
         return Listing(root.parent, [root.name], {})
-    if not root.is_dir():
-        raise InputError(f"There is no folder {root}. Check the path.")
+    if not os.fspath(path) or not root.is_dir():
+        raise InputError(f"There is no folder or file {os.fspath(path)!r}. Check the path.")
     names: list[str] = []
     problems: dict[str, str] = {}
 
     def visit(folder: Path, ancestors: frozenset[Path]) -> None:
         real = folder.resolve()
-        if real in ancestors:  # a link that leads back up
+        if real in ancestors:  # a link that leads back up, or a folder to skip
             return
         try:
             entries = [entry for entry in folder.iterdir() if not _is_clutter(entry)]
@@ -58,7 +59,7 @@ def list_files(path: PathLike, skip: Path | None = None) -> Listing:
             else:
                 names.append(entry.relative_to(root).as_posix())
 
-    visit(root, frozenset({skip.resolve()} - {root.resolve()}) if skip else frozenset())
+    visit(root, frozenset(folder.resolve() for folder in skip) - {root.resolve()})
     if not names:
         raise InputError(f"The folder {root} holds no files that can be read. Add images to it.")
     return Listing(root, sorted(names), problems)
@@ -69,7 +70,7 @@ def class_labels(names: list[str]) -> list[str]:
     folders = [name.split("/")[:-1] for name in names]
     levels = zip(*folders, strict=False)
     depth = len(list(takewhile(lambda level: len(set(level)) == 1, levels)))
-    if all(len(parts) == depth for parts in folders):
+    if any(len(parts) == depth for parts in folders):  # a folder with images is no mere wrapper
         depth = max(depth - 1, 0)
     # macOS spells accents as two code points.
     return [unicodedata.normalize("NFC", "".join(parts[depth : depth + 1])) for parts in folders]

@@ -109,25 +109,8 @@ def _without_repeats(train: Part, test_images: np.ndarray) -> Part:
     return train[0][keep], train[1][keep]
 
 
-def load_setting(
-    id_data: str,
-    ood_data: str,
-    *,
-    train_size: int | None = None,
-    test_size: int | None = None,
-    ood_ratio: float | None = None,
-    seed: int = 0,
-) -> Setting:
-    """By default, all training images and the whole test split of both sides.
-
-    The unknown images are brought to the size and the channels of the known ones.
-    """
-    check_seed(seed)
-    for name, size in (("train_size", train_size), ("test_size", test_size)):
-        if size is not None:
-            check_count(name, size, minimum=2)
-    if ood_ratio is not None:
-        check_share("ood_ratio", ood_ratio)
+def load_sides(id_data: str, ood_data: str) -> tuple[Part, Part, Part, str]:
+    """The training images, the known and the unknown test images, and a note on partial data."""
     (id_name, id_classes), (ood_name, ood_classes) = split_name(id_data), split_name(ood_data)
     one_source = source_identity(id_name) == source_identity(ood_name)
     id_source = load_source(id_name)
@@ -152,20 +135,44 @@ def load_setting(
         if not len(images):
             raise InputError(f"{name} has too few images to train and test on. Add more.")
 
+    shape = train[0].shape[1:]
+    known_test, unknown_test = ((conform(images, shape), labels) for images, labels in sides)
+    train = _without_repeats(train, np.concatenate([known_test[0], unknown_test[0]]))
+    note = "; ".join(dict.fromkeys(s.note for s in (id_source, ood_source) if s.note))
+    return train, known_test, unknown_test, note
+
+
+def load_setting(
+    id_data: str,
+    ood_data: str,
+    *,
+    train_size: int | None = None,
+    test_size: int | None = None,
+    ood_ratio: float | None = None,
+    seed: int = 0,
+) -> Setting:
+    """By default, all training images and the whole test split of both sides.
+
+    The unknown images are brought to the size and the channels of the known ones.
+    """
+    check_seed(seed)
+    for name, size in (("train_size", train_size), ("test_size", test_size)):
+        if size is not None:
+            check_count(name, size, minimum=2)
+    if ood_ratio is not None:
+        check_share("ood_ratio", ood_ratio)
+    train, known_test, unknown_test, note = load_sides(id_data, ood_data)
+    sides = [known_test, unknown_test]
     random = np.random.default_rng(seed)
     counts = _test_counts(len(sides[0][0]), len(sides[1][0]), test_size, ood_ratio)
     picks = [random.permutation(len(side[0]))[:n] for side, n in zip(sides, counts, strict=True)]
-    shape = train[0].shape[1:]
-    test_images = np.concatenate(
-        [conform(s[0][p], shape) for s, p in zip(sides, picks, strict=True)]
+    known, unknown = (
+        (side[0][p], side[1][p].astype(object)) for side, p in zip(sides, picks, strict=True)
     )
-    test_labels = np.concatenate(
-        [s[1][p].astype(object) for s, p in zip(sides, picks, strict=True)]
+    order = random.permutation(sum(counts))
+    test_images, test_labels = (
+        np.concatenate(pair)[order] for pair in zip(known, unknown, strict=True)
     )
-    order = random.permutation(len(test_images))
-
-    # Against the whole test split, so that the batch drawn does not change the training set.
-    train = _without_repeats(train, np.concatenate([sides[0][0], conform(sides[1][0], shape)]))
     if train_size is not None:
         if train_size > len(train[0]):
             raise InputError(
@@ -174,6 +181,5 @@ def load_setting(
             )
         rows = np.sort(stratified_order(train[1], seed)[:train_size])
         train = train[0][rows], train[1][rows]
-    note = "; ".join(dict.fromkeys(s.note for s in (id_source, ood_source) if s.note))
     is_ood = order >= counts[0]
-    return Setting(id_data, ood_data, *train, test_images[order], test_labels[order], is_ood, note)
+    return Setting(id_data, ood_data, *train, test_images, test_labels, is_ood, note)

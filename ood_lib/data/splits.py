@@ -15,10 +15,14 @@ def stratified_order(labels: np.ndarray, seed: int) -> np.ndarray:
     return np.argsort(position, kind="stable")
 
 
-def hold_out(labels: np.ndarray, share: float, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """Indices (kept, held out). Every class keeps at least one image."""
+def spare_order(labels: np.ndarray, seed: int) -> np.ndarray:
+    """A stratified order of the images that can be held out: all but one of each class."""
     order = stratified_order(labels, seed)
     _, first_of_class = np.unique(labels[order], return_index=True)
-    spare = np.delete(order, first_of_class)
-    held = np.sort(spare[::-1][: max(1, round(share * len(labels)))])
-    return np.setdiff1d(order, held), held
+    return np.delete(order, first_of_class)[::-1]
+
+
+def hold_out(labels: np.ndarray, share: float, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Indices (kept, held out). Every class keeps at least one image."""
+    held = np.sort(spare_order(labels, seed)[: max(1, round(share * len(labels)))])
+    return np.setdiff1d(np.arange(len(labels)), held), held

@@ -44,13 +44,15 @@ class Detector(BaseEstimator, ABC):
     needs_batch: ClassVar[bool] = False
     needs_model: ClassVar[bool] = True
 
+    format_: InputFormat
     model: Any = None
     seed: int = 0
     device: str | None = None
 
     def fit(self, images: Any, labels: Any = None, unlabeled: Any = None) -> Self:
         """Learn from labelled images and, where the method uses one, an unlabelled batch."""
-        vars(self).pop("format_", None)
+        if hasattr(self, "format_"):  # a failed fit must not leave half of an old one
+            del self.format_
         self._check_settings()
         images, labels = unpack_dataset(images, labels)
         array = as_array(images)
@@ -59,7 +61,7 @@ class Detector(BaseEstimator, ABC):
         if self.needs_labels:
             self.classes_, targets = encode_labels(as_labels(labels, len(array)))
         elif labels is not None:
-            as_labels(labels, len(array))
+            self.classes_, targets = np.unique(as_labels(labels, len(array)), return_inverse=True)
         if unlabeled is not None:
             unlabeled = input_format.check(unlabeled, "unlabeled")
         elif self.needs_batch:

@@ -14,11 +14,11 @@ from ood_lib.data.splits import hold_out
 from ood_lib.detectors.base import Detector
 from ood_lib.errors import InputError, check_count, check_positive, check_share
 from ood_lib.models.inference import probabilities
-from ood_lib.storage import Arrays
+from ood_lib.storage import Arrays, prefixed, under
 from ood_lib.training.loop import Task, member_seed
 from ood_lib.training.members import Model, adapt_to, build_network, train_members
 from ood_lib.training.recipes import ADAM, RECIPES, Recipe
-from ood_lib.training.record import load_weights, prefixed, under, weights_of
+from ood_lib.training.record import load_weights, weights_of
 
 HISTORY_COLUMNS = [
     "member",

@@ -12,8 +12,7 @@ from ood_lib.errors import InputError
 from ood_lib.geometry import Gaussians
 from ood_lib.models.backbones import is_backbone
 from ood_lib.models.inference import layer_features
-from ood_lib.storage import Arrays
-from ood_lib.training.record import prefixed, under
+from ood_lib.storage import Arrays, prefixed, under
 
 MOST_FEATURES = 8192
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from ood_lib.detectors.base import Detector
 from ood_lib.detectors.ensemble import Ensemble
+from ood_lib.detectors.kernel_reto import KernelRETO
 from ood_lib.detectors.knn import KNN
 from ood_lib.detectors.mahalanobis import Mahalanobis
 from ood_lib.detectors.msp import MSP
@@ -15,6 +16,7 @@ from ood_lib.errors import check_choice
 
 _CLASSES: list[type[Detector]] = [
     RETO,
+    KernelRETO,
     Ensemble,
     MSP,
     KNN,

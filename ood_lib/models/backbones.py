@@ -108,9 +108,5 @@ def _load_transformer(repository: str, device: torch.device) -> Encoder:
         transformers.logging.set_verbosity(verbosity)
     network = network.eval().to(device)
     options = {"interpolate_pos_encoding": True} if network.config.model_type == "vit" else {}
-
-    def class_and_mean_token(batch: torch.Tensor) -> torch.Tensor:
-        tokens = network(batch, **options).last_hidden_state
-        return torch.cat([tokens[:, 0], tokens[:, 1:].mean(1)], dim=1)
-
-    return class_and_mean_token
+    # The class token alone: adding the mean patch token ranked worse on the development splits.
+    return lambda batch: network(batch, **options).last_hidden_state[:, 0]

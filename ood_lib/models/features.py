@@ -18,7 +18,7 @@ from ood_lib.progress import progress_bar
 from ood_lib.storage import digest
 
 # Files, or uint8 arrays of shape (height, width, channels).
-Pictures = Sequence[Path] | Sequence[np.ndarray] | np.ndarray
+Pictures = Sequence[Path | np.ndarray] | np.ndarray
 MAX_FILE_BYTES = 2**30
 IMAGES_PER_COMMIT = 128
 

@@ -65,7 +65,7 @@ def read_params(path: Path) -> dict[str, Any]:
     except yaml.YAMLError as error:
         problem = " ".join(str(error).replace('in "<unicode string>", ', "at ").split())
         raise InputError(f"{path} is not valid YAML: {problem}") from error
-    if not isinstance(params, dict):
+    if node is None or not isinstance(params, dict):
         raise InputError(f"{path} must hold one 'name: value' line for each parameter.")
     names = [str(key.value) for key, _ in node.value]
     if repeated := sorted({name for name in names if names.count(name) > 1}):

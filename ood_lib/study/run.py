@@ -18,7 +18,7 @@ from ood_lib.device import choose_device, precision_name
 from ood_lib.errors import InputError, one_line_warning
 from ood_lib.storage import make_folder, to_json, write_atomically
 from ood_lib.study.params import assigned_names, check_names, check_version
-from ood_lib.tables import write_csv
+from ood_lib.tables import to_csv
 
 RESULTS_VERSION = 1
 PAPERMILL_HEADER = "# Parameters\n"
@@ -53,7 +53,7 @@ class Run:
         tables = {"results": results.round(5), "summary": summary.reset_index()}
         for name, table in tables.items():
             rows = table.astype(object).itertuples(index=False)
-            write_csv(self.folder / f"{name}.csv", list(table.columns), rows)
+            write_atomically(self.folder / f"{name}.csv", to_csv(list(table.columns), rows))
         parameters = {k: v for k, v in self.parameters.items() if k != "out_dir"}
         record = {
             "format_version": RESULTS_VERSION,

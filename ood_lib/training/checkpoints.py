@@ -10,8 +10,16 @@ import torch
 from torch import nn
 
 from ood_lib.errors import InputError
-from ood_lib.storage import Arrays, cache_dir, make_folder, read_bundle, write_bundle
-from ood_lib.training.record import Record, load_weights, prefixed, under, weights_of
+from ood_lib.storage import (
+    Arrays,
+    cache_dir,
+    make_folder,
+    prefixed,
+    read_bundle,
+    under,
+    write_bundle,
+)
+from ood_lib.training.record import Record, load_weights, weights_of
 
 VERSION = 1  # raise it when the loop or a network changes what a key would train
 SECONDS_BETWEEN_SAVES = 20.0

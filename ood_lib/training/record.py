@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from ood_lib.storage import Arrays
+from ood_lib.storage import Arrays, prefixed, under
 
 STOPPING_RULES = ("loss", "accuracy", "last")
 
@@ -20,15 +20,6 @@ def weights_of(module: nn.Module) -> Arrays:
 
 def load_weights(module: nn.Module, weights: Arrays) -> None:
     module.load_state_dict({name: torch.tensor(value) for name, value in weights.items()})
-
-
-def prefixed(prefix: str, arrays: Arrays) -> Arrays:
-    return {f"{prefix}/{name}": value for name, value in arrays.items()}
-
-
-def under(prefix: str, arrays: Arrays) -> Arrays:
-    start = f"{prefix}/"
-    return {name[len(start) :]: value for name, value in arrays.items() if name.startswith(start)}
 
 
 @dataclass

@@ -114,3 +114,28 @@ def ensemble_sizes(sizes: pd.DataFrame) -> Figure:
         axes.set(ylabel=name, xticks=sorted(sizes["members"].unique()))
         axes.legend(frameon=False)
     return figure
+
+
+def promised_and_observed(rates: pd.DataFrame) -> Figure:
+    """Bars are one standard error of the mean over the draws."""
+    figure, all_axes = panels(3, 3, (3.9, 4))
+    shown = [
+        ("fpr", "false_positives", "false positive rate", "share of known images flagged"),
+        ("fdr", "false_discoveries", "false discovery rate", "share of flags that are false"),
+        ("fdr", "found", "false discovery rate", "share of unknown images found"),
+    ]
+    colours = (colour_of("reto-pretrained"), colour_of("reto"), colour_of("kernel-reto"))
+    style = {"errorbar": "se", "err_style": "bars", "marker": "o", "legend": False}
+    for axes, (promise, column, promised, observed) in zip(all_axes, shown, strict=True):
+        methods = rates[rates["promise"] == promise].groupby("method", sort=False)
+        for (method, rows), colour, line in zip(methods, colours, ("--", "-", "-"), strict=True):
+            sns.lineplot(
+                rows, x="rate", y=column, ax=axes, label=method, color=colour, ls=line, **style
+            )
+        if column != "found":
+            axes.axline((0, 0), slope=1, color=NEUTRAL, ls=":", label="the promise")
+        axes.set(xlabel=f"promised {promised}", ylabel=observed)
+    figure.legend(
+        *all_axes[0].get_legend_handles_labels(), frameon=False, loc="outside lower center", ncols=4
+    )
+    return figure

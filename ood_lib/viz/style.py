@@ -20,8 +20,6 @@ _COLOURS = {
     "msp": PALETTE[4],
     "knn": PALETTE[7],
     "mahalanobis": PALETTE[2],
-    "feature-knn": PALETTE[5],
-    "relative-mahalanobis": PALETTE[8],
     "kernel-reto": "#000000",
 }
 

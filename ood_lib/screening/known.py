@@ -1,0 +1,53 @@
+"""The known images, as a result and a saved detector refer to them."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ood_lib.models.features import Features
+from ood_lib.screening.collection import Collection
+from ood_lib.storage import Arrays
+
+
+@dataclass(frozen=True)
+class KnownImages:
+    """One entry for each readable training image."""
+
+    images: Collection
+    vectors: np.ndarray
+    fingerprints: np.ndarray
+    targets: np.ndarray
+    classes: list[Any]
+
+    @classmethod
+    def of(cls, collection: Collection, features: Features) -> KnownImages:
+        rows, pictures = features.readable, collection.pictures
+        readable = Collection(
+            [collection.names[row] for row in rows],
+            None if pictures is None else [pictures[row] for row in rows],
+        )
+        classes, targets = np.unique(collection.labels(rows), return_inverse=True)
+        return cls(readable, features.vectors, features.fingerprints, targets, classes.tolist())
+
+    def to_bundle(self) -> tuple[dict[str, Any], Arrays]:
+        """Pictures are not stored. Files are noted, to be shown if they are still there."""
+        pictures = self.images.pictures
+        files = [os.path.abspath(p) for p in pictures or () if isinstance(p, Path)]
+        header = {
+            "names": self.images.names,
+            "files": files,
+            "fingerprints": self.fingerprints.tolist(),
+            "classes": self.classes,
+        }
+        return header, {"vectors": self.vectors, "targets": self.targets}
+
+    @classmethod
+    def from_bundle(cls, header: dict[str, Any], arrays: Arrays) -> KnownImages:
+        images = Collection(header["names"], [Path(file) for file in header["files"]] or None)
+        fingerprints = np.array(header["fingerprints"])
+        return cls(images, arrays["vectors"], fingerprints, arrays["targets"], header["classes"])

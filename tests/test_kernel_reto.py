@@ -1,0 +1,76 @@
+import numpy as np
+import pytest
+import torch
+from sklearn.gaussian_process import GaussianProcessRegressor
+from sklearn.gaussian_process.kernels import RBF
+from torch.nn.functional import normalize
+
+from ood_lib import InputError, KernelRETO, load, load_setting
+from ood_lib.detectors import kernel_reto
+from ood_lib.metrics import auroc
+from ood_lib.models.kernel_ridge import KernelRidge
+from ood_lib.study.experiment import fit_on
+
+
+def test_the_regression_and_its_leave_one_out_equal_scikit_learns():
+    torch.manual_seed(0)
+    points, ridges = normalize(torch.randn(20, 4)), torch.rand(20) + 0.1
+    targets = torch.cat([torch.zeros(12, 1), torch.randn(8, 1)])
+    left_out = KernelRidge(points, 2.0, ridges).leave_one_out(first=12)
+    for index in range(12, 20):
+        rest, query = torch.arange(20) != index, points[index : index + 1]
+        theirs = GaussianProcessRegressor(RBF(0.5**0.5), alpha=ridges[rest].numpy(), optimizer=None)
+        mean, deviation = theirs.fit(points[rest], targets[rest]).predict(query, return_std=True)
+        ours = KernelRidge(points[rest], 2.0, ridges[rest])
+        means = (
+            ours.mean(query, ours.coefficients(targets[rest])),
+            left_out.mean(targets[12:])[index - 12],
+        )
+        variances = ours.variance(query), left_out.variance[index - 12]
+        assert [value.item() for value in means] == pytest.approx([mean.item()] * 2, abs=1e-4)
+        assert [v.item() for v in variances] == pytest.approx([deviation.item() ** 2] * 2, abs=1e-4)
+
+
+@pytest.mark.parametrize("part", [5000, 250])
+def test_the_batchs_order_and_repeats_change_nothing(digits, monkeypatch, part):
+    """The guarantee rests on this: position is all that could tell calibration images apart."""
+    monkeypatch.setattr(kernel_reto, "MOST_IN_A_PART", part)
+    monkeypatch.setattr(kernel_reto, "MOST_LABELLED", 400)
+    images = digits.test_images
+    first, second = (
+        KernelRETO("pixels").fit(digits.train_images, digits.train_labels, batch).ood_score(images)
+        for batch in (images, np.concatenate([images[::-1], images[:50]]))
+    )
+    np.testing.assert_array_equal(first, second)
+    assert auroc(digits.is_ood, first) > 0.98
+
+
+@pytest.mark.parametrize(("size", "share"), [(600, 0.5), (360, 0.05), (300, 0.01), (50, 0.2)])
+def test_it_ranks_well_at_any_share(size, share):
+    setting = load_setting("digits:0-4", "digits:5-9", test_size=size, ood_ratio=share)
+    scores = fit_on(KernelRETO("pixels"), setting).ood_score(setting.test_images)
+    assert auroc(setting.is_ood, scores) > 0.98
+
+
+def test_later_images_gain_from_the_batch_and_survive_saving(digits, tmp_path):
+    batch, later, is_ood = digits.test_images[:400], digits.test_images[400:], digits.is_ood[400:]
+    informed, uninformed = (
+        KernelRETO("pixels").fit(digits.train_images, digits.train_labels, images)
+        for images in (batch, batch[:1])
+    )
+    scores = informed.ood_score(later)
+    assert auroc(is_ood, scores) > auroc(is_ood, uninformed.ood_score(later))
+    informed.save(tmp_path / "saved")
+    np.testing.assert_array_equal(load(tmp_path / "saved").ood_score(later), scores)
+
+
+def test_labels_are_optional(digits):
+    detector = KernelRETO("pixels").fit(digits.train_images, unlabeled=digits.test_images)
+    assert auroc(digits.is_ood, detector.ood_score(digits.test_images)) > 0.97
+    with pytest.raises(InputError, match="Give labels"):
+        detector.predict(digits.test_images)
+
+
+def test_it_refuses_a_trainable_network(digits):
+    with pytest.raises(InputError, match="frozen backbone"):
+        fit_on(KernelRETO("mlp"), digits)
