@@ -19,9 +19,7 @@ if TYPE_CHECKING:
 
 
 def _run(arguments: argparse.Namespace) -> int:
-    import pandas as pd
-
-    from ood_lib.study.notebooks import NotebookFailedError, execute, plan
+    from ood_lib.study.notebooks import NotebookFailedError, execute, plan, summary_of
     from ood_lib.study.params import parse_value
 
     overrides = {name: parse_value(value) for name, value in arguments.parameters}
@@ -35,14 +33,7 @@ def _run(arguments: argparse.Namespace) -> int:
             print(f"error: {error}", file=sys.stderr)
             status = max(status, 2 if isinstance(error, InputError) else 1)
             continue
-        if (job.folder / "run.json").exists():
-            record = json.loads((job.folder / "run.json").read_bytes())
-            shown = ["profile", "model", "seeds", "seed"]
-            shown += [] if record["parameters"].get("train_dir") else ["id_data", "ood_data"]
-            print(", ".join(f"{k}: {v}" for k, v in record["parameters"].items() if k in shown))
-            if record["data_note"]:
-                print(record["data_note"])
-            print(pd.read_csv(job.folder / "summary.csv").to_string(index=False, na_rep="-"))
+        print(summary_of(job), end="")
         print(f"Notebook: {page.with_suffix('.ipynb')}\nPage: {page}\n")
     return status
 

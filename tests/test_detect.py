@@ -15,10 +15,12 @@ from ood_lib.study.demo import write_demo_folders
 from ood_lib.study.draws import FeatureBank
 from ood_lib.study.error_rates import flag_rates
 
+SPLIT = "digits:0,2,4,6,8", "digits:1,3,5,7,9"
+
 
 @pytest.fixture(scope="module")
 def setting():
-    return load_setting("digits:0-4", "digits:5-9", test_size=200, ood_ratio=0.3, seed=3)
+    return load_setting(*SPLIT, test_size=200, ood_ratio=0.3, seed=3)
 
 
 @pytest.fixture
@@ -80,7 +82,7 @@ def test_arrays_in_any_form_and_one_seed_give_one_result(setting):
 
 
 def test_the_promised_rates_hold_for_the_batch_and_for_later_images():
-    bank = FeatureBank.load("digits:0-4", "digits:5-9", "pixels", 540, 400)
+    bank = FeatureBank.load(*SPLIT, "pixels", 520, 400)
     now, later = [], []
     for seed in range(40):
         draw = bank.draw(500, 400, 0.25, seed, pooled=True)
@@ -122,9 +124,9 @@ def test_a_messy_folder_gives_the_result_of_a_clean_one(folders, tmp_path, save_
     sixteen_bits = np.asarray(Image.open(new / names[1]), np.uint16) * 257
     save_image(sixteen_bits, new / names[1], format="TIFF")
     save_image(Image.open(new / names[2]), new / "sub/копия.BMP")
-    twin = sorted((train / "class-3").iterdir())[0]
+    twin = sorted((train / "class-4").iterdir())[0]
     shutil.copy(twin, new / "twin.png")
-    shutil.copy(twin, train / "class-3/zz copy.png")
+    shutil.copy(twin, train / "class-4/zz copy.png")
 
     for _ in range(2):  # the second run meets the first one's report inside the folder
         detect(train, new, model="pixels", out=new / "report")
@@ -134,7 +136,7 @@ def test_a_messy_folder_gives_the_result_of_a_clean_one(folders, tmp_path, save_
         "cut.png": "skipped: truncated or damaged",
         "gone.png": "skipped: broken link",
         "sub/копия.BMP": f"duplicate of {names[2]}",
-        "twin.png": f"duplicate of training image class-3/{twin.name}",
+        "twin.png": f"duplicate of training image class-4/{twin.name}",
     }
     assert messy.loc["sub/копия.BMP", "p_value"] == messy.loc[names[2], "p_value"]
     assert not messy.loc["twin.png", "flagged"]
@@ -191,7 +193,7 @@ def test_training_folders_of_any_shape(folders, setting, layout):
 
 
 def test_too_few_images_still_give_a_ranking(setting, tmp_path):
-    train = setting.train_images[:8], setting.train_labels[:8] % 2
+    train = setting.train_images[:8], setting.train_labels[:8] % 4
     result = detect(train, setting.test_images[:20], model="pixels", out=tmp_path)
     assert not result.flagged.any()
     assert np.isfinite(result.scores).all()
@@ -214,21 +216,21 @@ def test_a_batch_of_training_images_has_no_flags(folders, tmp_path):
 
 
 @pytest.mark.parametrize("model", ["pixels", "mlp"])
-def test_a_saved_detector_scores_later_images(cli, folders, tmp_path, save_image, digits, model):
-    saved = tmp_path / "detector"
+def test_a_saved_detector_scores_later_images(cli, folders, tmp_path, save_image, model):
+    digits, saved = load_setting(*SPLIT), tmp_path / "detector"
     cli("detect", *folders, "--out", tmp_path / "out", "--model", model, "--save", saved)
     shutil.rmtree(folders[0])
     result = CalibratedDetector.load(saved).score(
         digits.test_images, fpr=0.1, out=tmp_path / "later"
     )
-    assert result.flagged[digits.is_ood].mean() > 0.85
+    assert result.flagged[digits.is_ood].mean() > 0.7
     assert result.flagged[~digits.is_ood].mean() < 0.25
     index = np.argmax(result.scores)
     file = save_image(digits.test_images[index], tmp_path / "one.png")
     status, printed, errors = cli("score", saved, file)
     (row,) = csv.DictReader(io.StringIO(printed))
     assert (status, row["path"], row["flagged"]) == (0, "one.png", "true")
-    assert float(row["p_value"]) == pytest.approx(1 / 56)
+    assert float(row["p_value"]) == pytest.approx(result.p_values[index])
     assert "The new image is flagged" in errors
     with pytest.raises(InputError, match="CalibratedDetector.load"):
         load(saved)

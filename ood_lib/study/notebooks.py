@@ -159,3 +159,18 @@ def execute(job: Job) -> Path:
     write_atomically(folder / f"{name}.html", page)
     failed.unlink(missing_ok=True)
     return folder / f"{name}.html"
+
+
+def summary_of(job: Job) -> str:
+    """The summary table of an executed job, under what it was measured on. Empty without one."""
+    import pandas as pd
+
+    if not (job.folder / "run.json").exists():
+        return ""
+    record = json.loads((job.folder / "run.json").read_bytes())
+    parameters = record["parameters"]
+    shown = ["profile", "model", "seeds", "seed"]
+    shown += [] if parameters.get("train_dir") else ["id_data", "ood_data", "stand_in_model"]
+    origin = [f"{k}: {v}" for k, v in parameters.items() if k in shown and v is not None]
+    table = pd.read_csv(job.folder / "summary.csv").to_string(index=False, na_rep="-")
+    return "".join(f"{part}\n" for part in (", ".join(origin), record["data_note"], table) if part)

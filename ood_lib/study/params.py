@@ -32,7 +32,7 @@ def check_names(given: Iterable[str], declared: Collection[str]) -> None:
 
 
 def check_version(version: object) -> None:
-    if version != PARAMS_VERSION:
+    if str(version) != str(PARAMS_VERSION):
         raise InputError(
             f"params_version is {version!r}, and this release reads version {PARAMS_VERSION}. "
             "Upgrade ood_lib, or correct the number."

@@ -79,6 +79,11 @@ def _band(axes: Any, table: pd.DataFrame, x: str, y: str, **style: Any) -> None:
     sns.lineplot(table, x=x, y=y, errorbar="sd", ax=axes, **style)
 
 
+def _legend_below(figure: Figure, axes: Any, columns: int) -> None:
+    entries = axes.get_legend_handles_labels()
+    figure.legend(*entries, frameon=False, loc="outside lower center", ncols=columns)
+
+
 def learning_curves(curves: pd.DataFrame) -> Figure:
     """Bands are one standard deviation over members and seeds."""
     figure, (accuracy, loss, detection) = panels(3, 3, (3.9, 4))
@@ -97,9 +102,7 @@ def learning_curves(curves: pd.DataFrame) -> Figure:
         axes.axvspan(stops.min(), stops.max(), color="black", alpha=0.07, linewidth=0)
         axes.axvline(stops.median(), color="black", ls="--", label="stopping point (median, range)")
         axes.set(ylabel=name)
-    figure.legend(
-        *accuracy.get_legend_handles_labels(), frameon=False, loc="outside lower center", ncols=3
-    )
+    _legend_below(figure, accuracy, columns=3)
     return figure
 
 
@@ -110,9 +113,9 @@ def ensemble_sizes(sizes: pd.DataFrame) -> Figure:
     for axes, (metric, name) in zip(all_axes, names.items(), strict=True):
         for detector, rows in sizes.groupby("detector", sort=False):
             style = {"color": colour_of(detector), "marker": "o", "err_style": "bars"}
-            _band(axes, rows, "members", metric, label=detector, **style)
+            _band(axes, rows, "members", metric, label=detector, legend=False, **style)
         axes.set(ylabel=name, xticks=sorted(sizes["members"].unique()))
-        axes.legend(frameon=False)
+    _legend_below(figure, all_axes[0], columns=2)
     return figure
 
 
@@ -135,7 +138,5 @@ def promised_and_observed(rates: pd.DataFrame) -> Figure:
         if column != "found":
             axes.axline((0, 0), slope=1, color=NEUTRAL, ls=":", label="the promise")
         axes.set(xlabel=f"promised {promised}", ylabel=observed)
-    figure.legend(
-        *all_axes[0].get_legend_handles_labels(), frameon=False, loc="outside lower center", ncols=4
-    )
+    _legend_below(figure, all_axes[0], columns=4)
     return figure

@@ -3,7 +3,7 @@ params_version: 1
 profile: laptop
 id_data: cifar10:0-4
 ood_data: cifar10:5-9
-model: dinov2-small
+stand_in_model: dinov2-small
 train_size: 1000
 test_size: 400
 ood_ratio: 0.2

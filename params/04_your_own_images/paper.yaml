@@ -3,7 +3,7 @@ params_version: 1
 profile: paper
 id_data: cifar10:0-4
 ood_data: cifar10:5-9
-model: dinov2-small
+stand_in_model: dinov2-small
 train_size: null
 test_size: null
 ood_ratio: null

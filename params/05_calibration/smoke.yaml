@@ -1,10 +1,10 @@
 # Embedded digits, with no download.
 params_version: 1
 profile: smoke
-id_data: digits:0-4
-ood_data: digits:5-9
+id_data: digits:0,2,4,6,8
+ood_data: digits:1,3,5,7,9
 model: pixels
-train_size: 540
+train_size: 500
 test_size: 300
 ood_ratio: 0.2
 draws: 10
