@@ -1,6 +1,7 @@
 """What the benchmarks share."""
 
 import json
+import warnings
 from pathlib import Path
 
 import pandas as pd
@@ -12,6 +13,9 @@ RESULTS = Path(__file__).parents[1] / "results" / "benchmarks"
 BACKBONE = "dinov2-small@168"
 CIFAR10 = ("cifar10:0-4", "cifar10:5-9")
 CIFAR100 = ("cifar100:0-49", "cifar100:50-99")
+
+# Benchmarks read the warnings from the result.
+warnings.filterwarnings("ignore", "Too few calibration|The batch has another|The whole batch")
 
 
 def save(name: str, rows: list[dict]) -> pd.DataFrame:

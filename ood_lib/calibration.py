@@ -15,6 +15,7 @@ from scipy import stats
 # Low, because a warning that cries wolf is soon ignored.
 WARNING_LEVEL = 0.001
 SHIFTED_SHARE = 0.75
+FEWEST_FOR_A_MIX = 10
 
 
 def conformal_p_values(
@@ -76,7 +77,7 @@ def class_mix_weights(
         sides = calibration[calibration_at == position], scores[batch_at == position]
         counts[:, position] = [np.sum(side <= np.median(sides[0])) for side in sides]
     table = counts[:, counts[0] > 0]
-    if table.shape[1] < 2 or not table[1].any():
+    if table.shape[1] < 2 or table[1].sum() < FEWEST_FOR_A_MIX:
         return None
     statistic, _, freedom, _ = stats.chi2_contingency(table, correction=False)
     if stats.chi2.sf(statistic, freedom) >= WARNING_LEVEL:

@@ -91,8 +91,6 @@ def _score(arguments: argparse.Namespace) -> int:
 
 
 def _print_outcome(result: Detection, out: Path | None, stream: TextIO) -> None:
-    for warning in result.warnings:
-        print(f"warning: {warning}", file=sys.stderr)
     print(result.verdict, file=stream)
     if skipped := int(result.table["score"].isna().sum()):
         print(f"{skipped:,} file(s) were skipped; the status column says why.", file=stream)

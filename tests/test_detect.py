@@ -15,6 +15,7 @@ from ood_lib.study.demo import write_demo_folders
 from ood_lib.study.draws import FeatureBank
 from ood_lib.study.error_rates import flag_rates
 
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # read from the results
 SPLIT = "digits:0,2,4,6,8", "digits:1,3,5,7,9"
 
 
@@ -204,9 +205,9 @@ def test_too_few_images_still_give_a_ranking(setting, tmp_path):
 
 def test_a_shifted_batch_is_warned_of(setting):
     known = setting.test_images[~setting.is_ood]
-    result = detect(
-        setting.train_images, np.roll(known, 1, axis=2), labels=setting.train_labels, model="pixels"
-    )
+    train = setting.train_images, setting.train_labels
+    with pytest.warns(UserWarning, match="looks shifted"):
+        result = detect(train, np.roll(known, 1, axis=2), model="pixels")
     assert "looks shifted" in result.warnings[0]
 
 

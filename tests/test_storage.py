@@ -1,11 +1,31 @@
 import errno
+import json
 import os
+from pathlib import Path
 
 import numpy as np
 import pytest
 
-from ood_lib import KNN, RETO, InputError, load
+from ood_lib import KNN, RETO, CalibratedDetector, InputError, load
 from ood_lib.storage import write_atomically, write_bundle
+
+# Files as released versions wrote them, fitted on random vectors. Add to them; never rewrite one.
+STORED = Path(__file__).with_name("stored")
+EXPECTED = json.loads((STORED / "expected.json").read_text())
+
+
+@pytest.mark.parametrize("name", EXPECTED["scores"])
+def test_released_detectors_still_give_their_scores(name):
+    scores = load(STORED / f"{name}.safetensors").ood_score(EXPECTED["inputs"])
+    np.testing.assert_allclose(scores, EXPECTED["scores"][name], atol=1e-3)
+
+
+@pytest.mark.filterwarnings("ignore:Too few")
+@pytest.mark.parametrize("name", EXPECTED["calibrated"])
+def test_released_calibrated_detectors_still_give_their_p_values(name):
+    table = CalibratedDetector.load(STORED / f"{name}.safetensors").score(EXPECTED["inputs"]).table
+    for column, values in EXPECTED["calibrated"][name].items():
+        np.testing.assert_allclose(table[column], values, atol=1e-3)
 
 
 def test_a_full_disk_is_explained_and_loses_nothing(tmp_path, monkeypatch):

@@ -81,10 +81,10 @@ def _load(repository: str, device: torch.device) -> Encoder:
     load = _load_timm if repository.startswith("timm/") else _load_transformer
     try:
         return load(repository, device)
-    except OSError as error:
+    except Exception as error:  # the hub's client raises its HTTP library's errors too
         raise InputError(
             f"Cannot load the pretrained weights {repository}. Connect to huggingface.co once, "
-            "or point HF_HOME at a folder that holds them."
+            f"or point HF_HOME at a folder that holds them. ({type(error).__name__})"
         ) from error
 
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import hashlib
+import warnings
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,6 +23,7 @@ from ood_lib.storage import digest
 Pictures = Sequence[Path | np.ndarray] | np.ndarray
 MAX_FILE_BYTES = 2**30
 IMAGES_PER_COMMIT = 128
+MOST_DECODING_THREADS = 4
 
 
 @dataclass(frozen=True)
@@ -48,13 +51,10 @@ def extract_features(pictures: Pictures, backbone: Backbone, device: torch.devic
     reasons: dict[str, str] = {}
     with progress_bar(backbone.full_name, len(missing), "image") as bar:
         for start in range(0, len(missing), IMAGES_PER_COMMIT):
-            chunk, pixels = missing[start : start + IMAGES_PER_COMMIT], {}
-            for key, position in chunk:
-                try:
-                    image = open_picture(pictures[position], backbone.size)
-                    pixels[key] = resized(image, backbone.size, backbone.size)
-                except UnreadableImageError as error:
-                    reasons[key] = str(error)
+            chunk = dict(missing[start : start + IMAGES_PER_COMMIT])
+            decoded = _decode({key: pictures[at] for key, at in chunk.items()}, backbone.size)
+            reasons |= {key: item for key, item in decoded.items() if isinstance(item, str)}
+            pixels = {key: item for key, item in decoded.items() if not isinstance(item, str)}
             fresh = _encode(pixels, backbone, device)
             cache.put(fresh)
             entries |= fresh
@@ -68,6 +68,21 @@ def extract_features(pictures: Pictures, backbone: Backbone, device: torch.devic
         readable=np.array(list(found), np.int64),
         problems=dict(sorted(problems.items())),
     )
+
+
+def _decode(pictures: dict[str, Path | np.ndarray], size: int) -> dict[str, np.ndarray | str]:
+    """Pixels, or the reason why there are none. Each thread holds one full image at a time."""
+
+    def pixels_or_reason(picture: Path | np.ndarray) -> np.ndarray | str:
+        try:
+            return resized(open_picture(picture, size), size, size)
+        except UnreadableImageError as error:
+            return str(error)
+
+    # The threads change the warning filters in no fixed order; this puts them back.
+    threads = min(MOST_DECODING_THREADS, torch.get_num_threads())
+    with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(threads) as pool:
+        return dict(zip(pictures, pool.map(pixels_or_reason, pictures.values()), strict=True))
 
 
 def _encode(

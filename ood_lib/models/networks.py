@@ -28,7 +28,7 @@ class Standardize(nn.Module):
     def adapt(self, inputs: torch.Tensor) -> None:
         sample = inputs[:: math.ceil(len(inputs) / 4096)].double()
         mean = sample.transpose(0, 1).flatten(1).mean(1).view_as(self.mean)
-        self.mean.copy_(mean)
+        self.mean.copy_(mean.float())
         self.deviation.fill_(float((sample - mean).square().mean().sqrt()) or 1.0)
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from typing import Any
+from warnings import warn
 
 import numpy as np
 
@@ -86,4 +87,7 @@ class CalibratedDetector:
         facts = {"Detector": f"{detector.name} on {model}, seed {detector.seed}"} | facts
         evidence = Evidence(batch, promise, calibration.scores, facts, skipped_training)
         table, share = batch.table(scored, decision), decision.unknown_share
-        return Detection(table, share, decision.warnings + warnings, self, evidence)
+        warnings = decision.warnings + warnings
+        for message in warnings:
+            warn(message, stacklevel=3)
+        return Detection(table, share, warnings, self, evidence)
