@@ -3,7 +3,6 @@ import pytest
 import torch
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF
-from torch.nn.functional import normalize
 
 from ood_lib import InputError, KernelRETO, load, load_setting
 from ood_lib.detectors import kernel_reto
@@ -14,16 +13,16 @@ from ood_lib.study.experiment import fit_on
 
 def test_the_regression_and_its_leave_one_out_equal_scikit_learns():
     torch.manual_seed(0)
-    points, ridges = normalize(torch.randn(20, 4)), torch.rand(20) + 0.1
+    points, ridges = torch.randn(20, 4) / 2, torch.rand(20) + 0.1
     targets = torch.cat([torch.zeros(12, 1), torch.randn(8, 1)])
-    left_out = KernelRidge(points, 2.0, ridges).leave_one_out(first=12)
+    left_out = KernelRidge(points, ridges).leave_one_out(first=12)
     for index in range(12, 20):
         rest, query = torch.arange(20) != index, points[index : index + 1]
         theirs = GaussianProcessRegressor(RBF(0.5**0.5), alpha=ridges[rest].numpy(), optimizer=None)
         mean, deviation = theirs.fit(points[rest], targets[rest]).predict(query, return_std=True)
-        ours = KernelRidge(points[rest], 2.0, ridges[rest])
+        ours = KernelRidge(points[rest], ridges[rest])
         means = (
-            ours.mean(query, ours.coefficients(targets[rest])),
+            ours.mean(query, targets[rest]),
             left_out.mean(targets[12:])[index - 12],
         )
         variances = ours.variance(query), left_out.variance[index - 12]
@@ -62,6 +61,14 @@ def test_later_images_gain_from_the_batch_and_survive_saving(digits, tmp_path):
     assert auroc(is_ood, scores) > auroc(is_ood, uninformed.ood_score(later))
     informed.save(tmp_path / "saved")
     np.testing.assert_array_equal(load(tmp_path / "saved").ood_score(later), scores)
+
+
+@pytest.mark.parametrize("scale", [1, 1000, 0.001])
+def test_distance_counts_as_well_as_direction_at_any_scale(scale):
+    known = np.random.default_rng(0).normal(5, 1, size=(200, 3)) * scale
+    batch = np.concatenate([known[150:], known[150:155] * 4])
+    scores = KernelRETO(None).fit(known[:150], unlabeled=batch).ood_score(batch)
+    assert auroc(np.arange(55) >= 50, scores) > 0.95
 
 
 def test_labels_are_optional(digits):

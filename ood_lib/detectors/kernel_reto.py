@@ -8,7 +8,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch
-from torch.nn import functional
 
 from ood_lib.data.splits import hold_out
 from ood_lib.detectors.base import Detector
@@ -50,18 +49,15 @@ class KernelRETO(Detector):
 
     def predict(self, images: Any) -> np.ndarray:
         """The most likely known class of each image."""
-        points = self._on_sphere(self._inputs(images))
+        vectors = self._inputs(images).flatten(1)
         if not len(self.classes_):
             raise InputError("There are no classes to predict. Give labels to fit.")
-        return self.classes_[self.known_.class_scores(points).argmax(1).numpy()]
+        return self.classes_[self.known_.class_scores(vectors).argmax(1).numpy()]
 
     def _check_settings(self) -> None:
         super()._check_settings()
         if self.model is not None and not is_backbone(self.model):
             raise InputError(f"kernel-reto needs a frozen backbone. Use {', '.join(BACKBONES)}.")
-
-    def _on_sphere(self, inputs: torch.Tensor) -> torch.Tensor:
-        return functional.normalize(functional.normalize(inputs.flatten(1)) - self.centre_)
 
     def _fit(self, inputs: torch.Tensor, targets: np.ndarray, batch: torch.Tensor) -> None:
         if len(inputs) < 2:
@@ -69,17 +65,14 @@ class KernelRETO(Detector):
         if len(inputs) > MOST_LABELLED:
             kept, _ = hold_out(targets, 1 - MOST_LABELLED / len(inputs), self.seed)
             inputs, targets = inputs[kept], targets[kept]
-        self.centre_ = functional.normalize(inputs.flatten(1)).mean(0)
-        self.known_ = KnownModel(
-            self.constants, self._on_sphere(inputs), torch.from_numpy(targets)
-        ).fit()
+        self.known_ = KnownModel(self.constants, inputs.flatten(1), torch.from_numpy(targets)).fit()
 
         # Ordered by a seeded hash of their content: the order they came in changes nothing.
         rows = {key: row for row, key in enumerate(_keys(batch))}
         keys = sorted(rows, key=lambda key: digest(self.seed, key))
-        points = self._on_sphere(batch[[rows[key] for key in keys]])
+        vectors = batch.flatten(1)[[rows[key] for key in keys]]
         scores = []
-        for part in points.tensor_split(math.ceil(len(points) / MOST_IN_A_PART)):
+        for part in vectors.tensor_split(math.ceil(len(vectors) / MOST_IN_A_PART)):
             # Images that were not in the batch are scored against its last part.
             self.batch_ = BatchModel(self.known_, part)
             scores += self.batch_.fit_and_score().tolist()
@@ -88,14 +81,13 @@ class KernelRETO(Detector):
     def _score(self, inputs: torch.Tensor) -> np.ndarray:
         scores = np.array([self.batch_scores_.get(key, np.nan) for key in _keys(inputs)])
         if (later := np.isnan(scores)).any():
-            scores[later] = self.batch_.score(self._on_sphere(inputs[later])).numpy()
+            scores[later] = self.batch_.score(inputs.flatten(1)[later]).numpy()
         return scores
 
     def _state(self) -> Arrays:
         # The constants are stored, so that new defaults leave saved detectors as they were.
         constants = {name: np.array(v) for name, v in asdict(self.known_.constants).items()}
         return {
-            "centre": self.centre_.numpy(),
             "keys": np.frombuffer(" ".join(self.batch_scores_).encode(), np.uint8),
             "scores": np.array(list(self.batch_scores_.values())),
             **prefixed("constants", constants),
@@ -107,8 +99,7 @@ class KernelRETO(Detector):
         def tensors(prefix: str) -> dict[str, torch.Tensor]:
             return {name: torch.tensor(array) for name, array in under(prefix, state).items()}
 
-        constants = Constants(**{name: v.item() for name, v in under("constants", state).items()})
-        self.centre_ = torch.tensor(state["centre"])
+        constants = Constants(**{name: v.tolist() for name, v in under("constants", state).items()})
         self.known_ = KnownModel(constants, **tensors("known"))
         self.batch_ = BatchModel(self.known_, **tensors("batch"))
         keys = state["keys"].tobytes().decode().split()

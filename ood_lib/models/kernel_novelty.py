@@ -1,4 +1,4 @@
-"""The two regressions of kernel RETO: on the labelled images, and on those with a batch."""
+"""The regressions of kernel RETO: on the labelled images, and on those with a batch."""
 
 from __future__ import annotations
 
@@ -18,10 +18,10 @@ SHARE_FLOOR, SHARE_CEILING = 0.02, 0.9
 class Constants:
     """Chosen on the development splits. Scores are in standard deviations of known images."""
 
-    sharpness: float = 2.0
     ridge: float = 0.15
     batch_ridge: float = 2.0  # high, so that two or three look-alikes do not make a new kind
-    class_weight: float = 0.625
+    # Of the variance and the best class score: by position, then by direction.
+    novelty_weights: tuple[float, ...] = (0.72, -1.0, 1.0, -0.625)
     batch_weight: float = 80.0
     label_weight: float = 5.5
     threshold: float = 3.0  # the score that earns half the label, when a tenth is unknown
@@ -30,42 +30,60 @@ class Constants:
 
 @dataclass
 class KnownModel:
-    """Novelty is ``(variance, best class score) @ weights + offset``.
+    """Two views of the features, each with a regression of the classes.
 
-    Over the labelled images, each left out in turn, it has median 0 and deviation 1.
+    Novelty is a weighted sum of their variances and best class scores. Over the labelled images,
+    each left out in turn, it has median 0 and deviation 1.
     """
 
     constants: Constants
-    points: torch.Tensor
+    vectors: torch.Tensor
     targets: torch.Tensor
     weights: torch.Tensor = field(default_factory=torch.Tensor)
     offset: torch.Tensor = field(default_factory=torch.Tensor)
 
     def fit(self) -> KnownModel:
-        left_out = self.regression.leave_one_out()
-        best_class = left_out.mean(self._class_targets()).amax(1)
-        parts = torch.stack([left_out.variance, best_class], dim=1)
-        weights = torch.tensor([1, -self.constants.class_weight]) / _deviation(parts)
+        columns = []
+        for regression in self.regressions:
+            left_out = regression.leave_one_out()
+            columns += [left_out.variance, left_out.mean(self._class_targets()).amax(1)]
+        parts = torch.stack(columns, dim=1)
+        weights = torch.tensor(self.constants.novelty_weights) / _deviation(parts)
         self.weights = weights / _deviation(parts @ weights)
         self.offset = -(parts @ self.weights).median()
         return self
 
+    def by_position(self, vectors: torch.Tensor) -> torch.Tensor:
+        """Centred, and scaled so that the labelled images have a mean squared length of 1."""
+        spread = float(self.vectors.var(0, correction=0).sum().sqrt())
+        return (vectors - self.vectors.mean(0)) / (spread or 1.0)
+
+    def by_direction(self, vectors: torch.Tensor) -> torch.Tensor:
+        centre = functional.normalize(self.vectors).mean(0)
+        return functional.normalize(functional.normalize(vectors) - centre)
+
+    def _views(self, vectors: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        return self.by_position(vectors), self.by_direction(vectors)
+
     @cached_property
-    def regression(self) -> KernelRidge:
-        ridges = torch.full([len(self.points)], self.constants.ridge)
-        return KernelRidge(self.points, self.constants.sharpness, ridges)
+    def regressions(self) -> list[KernelRidge]:
+        ridges = torch.full([len(self.vectors)], self.constants.ridge)
+        return [KernelRidge(points, ridges) for points in self._views(self.vectors)]
 
     def _class_targets(self) -> torch.Tensor:
         one_hot = functional.one_hot(self.targets).float()
         return one_hot - 1 / one_hot.shape[1]
 
-    def class_scores(self, queries: torch.Tensor) -> torch.Tensor:
-        return self.regression.mean(queries, self.regression.coefficients(self._class_targets()))
+    def class_scores(self, vectors: torch.Tensor) -> torch.Tensor:
+        return self.regressions[0].mean(self.by_position(vectors), self._class_targets())
 
-    def novelty_and_variance(self, queries: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        variance = self.regression.variance(queries)
-        parts = torch.stack([variance, self.class_scores(queries).amax(1)], dim=1)
-        return parts @ self.weights + self.offset, variance
+    def novelty_and_variance(self, vectors: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """The variance is that by position."""
+        columns = []
+        for regression, points in zip(self.regressions, self._views(vectors), strict=True):
+            best_class = regression.mean(points, self._class_targets()).amax(1)
+            columns += [regression.variance(points), best_class]
+        return torch.stack(columns, dim=1) @ self.weights + self.offset, columns[0]
 
 
 def _deviation(values: torch.Tensor) -> torch.Tensor:
@@ -79,24 +97,23 @@ class BatchModel:
     """``labels`` is how much of the made-up label each batch image holds."""
 
     known: KnownModel
-    points: torch.Tensor
+    vectors: torch.Tensor
     share: torch.Tensor = field(default_factory=torch.Tensor)
     typical_gain: torch.Tensor = field(default_factory=torch.Tensor)
     labels: torch.Tensor = field(default_factory=torch.Tensor)
 
     @cached_property
     def regression(self) -> KernelRidge:
-        points, constants = torch.cat([self.known.points, self.points]), self.known.constants
-        own_ridges = torch.full([len(self.points)], constants.batch_ridge)
-        return KernelRidge(
-            points, constants.sharpness, torch.cat([self.known.regression.ridges, own_ridges])
-        )
+        labelled = self.known.regressions[0]
+        ridges = torch.full([len(self.vectors)], self.known.constants.batch_ridge)
+        points = torch.cat([labelled.points, self.known.by_position(self.vectors)])
+        return KernelRidge(points, torch.cat([labelled.ridges, ridges]))
 
     def fit_and_score(self) -> torch.Tensor:
         """The batch's scores, each image left out of its own."""
         constants = self.known.constants
-        novelty, variance = self.known.novelty_and_variance(self.points)
-        left_out = self.regression.leave_one_out(first=len(self.known.points))
+        novelty, variance = self.known.novelty_and_variance(self.vectors)
+        left_out = self.regression.leave_one_out(first=len(self.known.vectors))
         gain = self._gain(variance, left_out.variance)
         # Half of the known images lie below 0, and few unknown ones do.
         self.share = (1 - 2 * (novelty <= 0).float().mean()).clamp(0, SHARE_CEILING)
@@ -111,12 +128,13 @@ class BatchModel:
             scores = start + constants.label_weight * left_out.mean(self.labels)[:, 0]
         return scores
 
-    def score(self, queries: torch.Tensor) -> torch.Tensor:
+    def score(self, vectors: torch.Tensor) -> torch.Tensor:
         """For images that were not in the batch."""
-        novelty, variance = self.known.novelty_and_variance(queries)
+        novelty, variance = self.known.novelty_and_variance(vectors)
+        queries = self.known.by_position(vectors)
         gain = self._gain(variance, self.regression.variance(queries))
-        targets = torch.cat([torch.zeros(len(self.known.points), 1), self.labels])
-        disagreement = self.regression.mean(queries, self.regression.coefficients(targets))[:, 0]
+        targets = torch.cat([torch.zeros(len(self.known.vectors), 1), self.labels])
+        disagreement = self.regression.mean(queries, targets)[:, 0]
         return self._with_gain(novelty, gain) + self.known.constants.label_weight * disagreement
 
     def _gain(self, without_batch: torch.Tensor, with_batch: torch.Tensor) -> torch.Tensor:

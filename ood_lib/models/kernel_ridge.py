@@ -1,4 +1,4 @@
-"""Kernel ridge regression on unit vectors, with leave-one-out answers in closed form."""
+"""Kernel ridge regression, with leave-one-out answers in closed form."""
 
 from __future__ import annotations
 
@@ -8,25 +8,24 @@ ROWS_PER_BLOCK = 2048
 
 
 class KernelRidge:
-    """The kernel is exp(sharpness * (cos - 1)), and each point has a ridge of its own.
+    """The kernel is exp(-|a - b|^2), and each point has a ridge of its own.
 
     Read as a Gaussian process, it has a variance: near 0 among the points, and 1 far from them.
     """
 
-    def __init__(self, points: torch.Tensor, sharpness: float, ridges: torch.Tensor) -> None:
-        self.points, self.sharpness, self.ridges = points, sharpness, ridges
+    def __init__(self, points: torch.Tensor, ridges: torch.Tensor) -> None:
+        self.points, self.ridges = points, ridges
         gram = self._kernel(points)
         gram.diagonal().copy_(1 + ridges)
         self.factor = torch.linalg.cholesky(gram)
 
     def _kernel(self, queries: torch.Tensor) -> torch.Tensor:
-        return (queries @ self.points.T).sub_(1).mul_(self.sharpness).exp_()
+        products = torch.addmm(-self.points.square().sum(1), queries, self.points.T, alpha=2)
+        return products.sub_(queries.square().sum(1, keepdim=True)).clamp_(max=0).exp_()
 
-    def coefficients(self, targets: torch.Tensor) -> torch.Tensor:
+    def mean(self, queries: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
         """``targets`` is (points, outputs)."""
-        return torch.cholesky_solve(targets, self.factor)
-
-    def mean(self, queries: torch.Tensor, coefficients: torch.Tensor) -> torch.Tensor:
+        coefficients = torch.cholesky_solve(targets, self.factor)
         return torch.cat([self._kernel(q) @ coefficients for q in queries.split(ROWS_PER_BLOCK)])
 
     def variance(self, queries: torch.Tensor) -> torch.Tensor:
