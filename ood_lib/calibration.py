@@ -8,6 +8,7 @@ with false discovery rate guarantee").
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 from scipy import stats
@@ -18,17 +19,29 @@ SHIFTED_SHARE = 0.75
 FEWEST_FOR_A_MIX = 10
 
 
+class Scored(NamedTuple):
+    scores: np.ndarray
+    classes: np.ndarray  # predicted, as positions among the known classes
+
+
+class Calibration(NamedTuple):
+    scores: np.ndarray
+    classes: np.ndarray
+    true_classes: np.ndarray
+
+
 def conformal_p_values(
-    calibration: np.ndarray,
-    scores: np.ndarray,
-    weights: tuple[np.ndarray, np.ndarray] | None = None,
+    calibration: np.ndarray, scores: np.ndarray, weights: np.ndarray | None = None
 ) -> np.ndarray:
-    """(1 + calibration scores at least as high) / (1 + n), with each image counted by weight."""
-    calibration_weights, own = weights or (np.ones(len(calibration)), np.ones(len(scores)))
+    """(1 + calibration scores at least as high) / (1 + n), with each image counted by weight.
+
+    The scored image's own class is not known, so it counts with the largest weight.
+    """
+    weights = np.ones(len(calibration)) if weights is None else weights / weights.max()
     order = np.argsort(calibration)
-    from_here_up = np.append(np.cumsum(calibration_weights[order][::-1])[::-1], 0)
+    from_here_up = np.append(np.cumsum(weights[order][::-1])[::-1], 0)
     at_least = from_here_up[np.searchsorted(calibration[order], scores, side="left")]
-    return (own + at_least) / (own + from_here_up[0])
+    return (1 + at_least) / (1 + from_here_up[0])
 
 
 def benjamini_hochberg(p_values: np.ndarray, rate: float) -> np.ndarray:
@@ -59,29 +72,22 @@ def looks_shifted(p_values: np.ndarray, calibration: int) -> bool:
     return bool(stats.fisher_exact(table, alternative="less").pvalue < WARNING_LEVEL)
 
 
-def class_mix_weights(
-    calibration: np.ndarray,
-    calibration_classes: np.ndarray,
-    scores: np.ndarray,
-    classes: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray] | None:
+def class_mix_weights(calibration: Calibration, batch: Scored) -> np.ndarray | None:
     """Weights that give the calibration images the batch's mix of classes; None if they have it.
 
     Only the more typical half of each predicted class is counted, so that the unknown images,
-    which are given some class too, do not pass for a change of the mix.
+    which are given some class too, do not pass for a change of the mix. The weights go by the
+    true class, because a class's highest scores are those of its misclassified images.
     """
-    present, positions = np.unique(np.append(calibration_classes, classes), return_inverse=True)
-    calibration_at, batch_at = np.split(positions, [len(calibration)])
+    present = np.unique(calibration.classes)
     counts = np.zeros((2, len(present)))
-    for position in np.unique(calibration_at):
-        sides = calibration[calibration_at == position], scores[batch_at == position]
-        counts[:, position] = [np.sum(side <= np.median(sides[0])) for side in sides]
-    table = counts[:, counts[0] > 0]
-    if table.shape[1] < 2 or table[1].sum() < FEWEST_FOR_A_MIX:
+    for column, label in enumerate(present):
+        sides = [side.scores[side.classes == label] for side in (calibration, batch)]
+        counts[:, column] = [np.sum(side <= np.median(sides[0])) for side in sides]
+    if len(present) < 2 or counts[1].sum() < FEWEST_FOR_A_MIX:
         return None
-    statistic, _, freedom, _ = stats.chi2_contingency(table, correction=False)
-    if stats.chi2.sf(statistic, freedom) >= WARNING_LEVEL:
+    if stats.chi2_contingency(counts, correction=False).pvalue >= WARNING_LEVEL:
         return None
-    ratios = (counts[1] + 0.5) / (counts[0] + 0.5)
-    ratios[counts[0] == 0] = ratios[counts[0] > 0].max()
-    return ratios[calibration_at], ratios[batch_at]
+    ratios = dict(zip(present, (counts[1] + 0.5) / (counts[0] + 0.5), strict=True))
+    overall = counts[1].sum() / counts[0].sum()
+    return np.array([ratios.get(label, overall) for label in calibration.true_classes])

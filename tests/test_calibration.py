@@ -4,7 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ood_lib import calibration
-from ood_lib.screening.decision import Promise, Scored, decide
+from ood_lib.calibration import Calibration
+from ood_lib.screening.decision import Promise, decide
 from ood_lib.screening.roles import assign_roles
 
 tied_scores = st.lists(st.integers(0, 6), min_size=1, max_size=30).map(np.array)
@@ -12,7 +13,7 @@ FDR = Promise("fdr", 0.1)
 
 
 def one_class(scores):
-    return Scored(np.asarray(scores, float), np.zeros(len(scores), int))
+    return Calibration(np.asarray(scores, float), *np.zeros((2, len(scores)), int))
 
 
 @given(tied_scores, tied_scores)
@@ -21,11 +22,11 @@ def test_p_values_count_ties_against_the_flag(known, scores):
     np.testing.assert_allclose(calibration.conformal_p_values(known, scores), expected)
 
 
-def test_a_weight_of_two_counts_an_image_twice():
-    scores, weights = np.array([0.5, 1.5, 3]), (np.array([2.0, 1]), np.ones(3))
+def test_two_half_weights_count_as_one_image():
+    scores, weights = np.array([0.5, 1.5, 3]), np.array([0.5, 0.5, 1])
     np.testing.assert_allclose(
-        calibration.conformal_p_values(np.array([2, 1]), scores, weights),
-        calibration.conformal_p_values(np.array([2, 2, 1]), scores),
+        calibration.conformal_p_values(np.array([2, 2, 1]), scores, weights),
+        calibration.conformal_p_values(np.array([2, 1]), scores),
     )
 
 
@@ -74,7 +75,7 @@ def test_another_class_mix_is_corrected():
 
     def draw(hard_share):
         classes = (random.random(4000) < hard_share).astype(int)
-        return Scored(random.normal(size=4000) + 2 * classes, classes)
+        return Calibration(random.normal(size=4000) + 2 * classes, classes, classes)
 
     known, batch, promise = draw(0.2), draw(0.9), Promise("fpr", 0.05)
     assert np.mean(calibration.conformal_p_values(known.scores, batch.scores) <= 0.05) > 0.15
@@ -82,6 +83,18 @@ def test_another_class_mix_is_corrected():
     assert decision.flagged.mean() == pytest.approx(0.05, abs=0.02)
     assert "another mix" in decision.warnings[0]
     assert not decide(known, draw(0.2), promise, 0.4).warnings
+
+
+def test_misclassified_images_are_not_flagged_when_the_mix_changes():
+    random = np.random.default_rng(0)
+
+    def draw(true_classes):
+        scores = random.normal(size=len(true_classes))
+        return Calibration(scores, (true_classes + (scores > 1.5)) % 5, true_classes)
+
+    batches = [draw(np.zeros(500, int)) for _ in range(100)]
+    any_flag = [decide(draw(np.arange(800) % 5), b, FDR, 0.4).flagged.any() for b in batches]
+    assert np.mean(any_flag) <= 0.12
 
 
 @given(st.lists(st.integers(0, 2), min_size=5, max_size=60).map(np.array))

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from ood_lib.calibration import Scored
 from ood_lib.errors import InputError
 from ood_lib.models.features import Features
 from ood_lib.screening.collection import Collection
-from ood_lib.screening.decision import Decision, Scored
+from ood_lib.screening.decision import Decision
 from ood_lib.screening.duplicates import first_copies
 from ood_lib.screening.known import KnownImages
 

@@ -8,11 +8,12 @@ from warnings import warn
 
 import numpy as np
 
+from ood_lib.calibration import Calibration, Scored
 from ood_lib.detectors.base import Detector
 from ood_lib.device import choose_device
 from ood_lib.screening.batch import Batch
 from ood_lib.screening.collection import collect
-from ood_lib.screening.decision import Promise, Scored, decide
+from ood_lib.screening.decision import Promise, decide
 from ood_lib.screening.known import KnownImages
 from ood_lib.screening.result import Detection, Evidence
 from ood_lib.screening.roles import RESERVE_SHARE
@@ -29,7 +30,7 @@ class CalibratedDetector:
     _scorer: Scorer
     _backbone: str | None
     _known: KnownImages
-    _reserve: Scored
+    _reserve: Calibration
 
     def score(
         self,
@@ -67,12 +68,14 @@ class CalibratedDetector:
             header["detector"], under("detector", arrays), None, device
         )
         known = KnownImages.from_bundle(header["known"], under("known", arrays))
-        return cls(Scorer(detector), header["backbone"], known, Scored(**under("reserve", arrays)))
+        return cls(
+            Scorer(detector), header["backbone"], known, Calibration(**under("reserve", arrays))
+        )
 
     def _conclude(
         self,
         batch: Batch,
-        calibration: Scored,
+        calibration: Calibration,
         calibration_share: float,
         promise: Promise,
         facts: dict[str, str],

@@ -4,20 +4,15 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
 from ood_lib import calibration
+from ood_lib.calibration import Calibration, Scored
 from ood_lib.errors import InputError, check_share
 
 DEFAULT_FDR = 0.1
 RARE_SHARE = 0.01
-
-
-class Scored(NamedTuple):
-    scores: np.ndarray
-    classes: np.ndarray  # predicted, as positions among the known classes
 
 
 @dataclass(frozen=True)
@@ -50,12 +45,14 @@ class Decision:
     warnings: list[str]
 
 
-def decide(known: Scored, batch: Scored, promise: Promise, calibration_share: float) -> Decision:
+def decide(
+    known: Calibration, batch: Scored, promise: Promise, calibration_share: float
+) -> Decision:
     """``calibration_share`` of the known images went into ``known``."""
     if not len(batch.scores):  # every new image repeats a training image
         return Decision(np.empty(0), np.empty(0, bool), 0.0, [])
     warnings = []
-    weights = calibration.class_mix_weights(*known, *batch)
+    weights = calibration.class_mix_weights(known, batch)
     p_values = calibration.conformal_p_values(known.scores, batch.scores, weights)
     if promise.kind == "fdr":
         flagged = calibration.benjamini_hochberg(p_values, promise.rate)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ood_lib.calibration import Calibration
 from ood_lib.detectors.base import check_model
 from ood_lib.device import choose_device
 from ood_lib.errors import check_seed
@@ -68,7 +69,11 @@ def detect(
     classes = len(np.unique(known.targets[labelled]))
     scorer = Scorer(detector_for(model, classes, seed, device))
     scorer.fit(known.vectors[labelled], known.targets[labelled], pool)
-    calibrated = CalibratedDetector(scorer, backbone, known, scorer.score(known.vectors[reserve]))
+    in_pool, held_back = (
+        Calibration(*scorer.score(known.vectors[role]), known.targets[role])
+        for role in (calibration, reserve)
+    )
+    calibrated = CalibratedDetector(scorer, backbone, known, held_back)
 
     skipped = {training.names[at]: reason for at, reason in features.problems.items()}
     skipped |= training.unlisted
@@ -81,7 +86,7 @@ def detect(
     }
     result = calibrated._conclude(
         batch,
-        scorer.score(known.vectors[calibration]),
+        in_pool,
         CALIBRATION_SHARE,
         promise,
         facts,

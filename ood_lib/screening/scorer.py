@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ood_lib.calibration import Scored
 from ood_lib.detectors.base import Detector
 from ood_lib.detectors.classifiers import ClassifierDetector
 from ood_lib.detectors.kernel_reto import KernelRETO
@@ -13,7 +14,6 @@ from ood_lib.detectors.reto import RETO
 from ood_lib.errors import InputError
 from ood_lib.models.backbones import DEFAULT_BACKBONE, find_backbone
 from ood_lib.models.networks import NETWORKS
-from ood_lib.screening.decision import Scored
 
 NETWORK_SIDE = 32
 
