@@ -54,6 +54,11 @@ def unknown_share(p_values: np.ndarray) -> float:
     return float(max(0.0, 1 - 2 * np.mean(p_values > 0.5)))
 
 
+def share_margin(share: float, calibration: int, batch: int) -> float:
+    """Two standard errors of ``unknown_share``, from the batch and from the calibration median."""
+    return 2 * math.sqrt((1 - share**2) / max(batch, 1) + (1 - share) ** 2 / calibration)
+
+
 def fewest_flags(calibration: int, batch: int, rate: float) -> int:
     """No p-value is below 1 / (n + 1), so Benjamini-Hochberg flags this many images or none."""
     return math.ceil(batch / (rate * (calibration + 1)) - 1e-9)

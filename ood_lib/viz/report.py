@@ -15,6 +15,7 @@ from sklearn.cluster import AgglomerativeClustering
 from sklearn.metrics import silhouette_score
 
 from ood_lib import __version__
+from ood_lib.calibration import share_margin
 from ood_lib.geometry import nearest, unit_length
 from ood_lib.screening.collection import Collection
 from ood_lib.viz.style import KNOWN, NEUTRAL, UNKNOWN, panels
@@ -112,6 +113,7 @@ def render(result: Detection) -> str:
     return jinja2.Template(source, autoescape=True, undefined=jinja2.StrictUndefined).render(
         result=result,
         tested=len(tested),
+        margin=share_margin(result.unknown_share, len(evidence.calibration_scores), len(tested)),
         repeats=len(readable) - len(tested),
         facts=evidence.facts,
         histogram=_histogram(result),
