@@ -56,7 +56,8 @@ def unknown_share(p_values: np.ndarray) -> float:
 
 def share_margin(share: float, calibration: int, batch: int) -> float:
     """Two standard errors of ``unknown_share``, from the batch and from the calibration median."""
-    return 2 * math.sqrt((1 - share**2) / max(batch, 1) + (1 - share) ** 2 / calibration)
+    known = max(1 - share, 4 / max(batch, 4))  # seeing no known image does not prove there is none
+    return 2 * math.sqrt(known * (2 - known) / max(batch, 1) + known**2 / calibration)
 
 
 def fewest_flags(calibration: int, batch: int, rate: float) -> int:
