@@ -1,6 +1,6 @@
 """The false discovery rate that `detect` delivers at a promised 0.1, over random draws.
 
-python benchmarks/error_rates.py shares|class-mix
+python benchmarks/error_rates.py shares|larger-batch|class-mix
 """
 
 import sys
@@ -33,6 +33,14 @@ def shares(bank: FeatureBank) -> list[dict]:
     ]
 
 
+def larger_batch(bank: FeatureBank) -> list[dict]:
+    return [
+        {"case": "5% unknown", "seed": seed}
+        | outcome(bank.draw(5000, 2000, 0.05, seed, pooled=True), seed)
+        for seed in range(40)
+    ]
+
+
 def class_mix(bank: FeatureBank) -> list[dict]:
     """The worst change of mix: all the batch's known images are of one class, each in turn."""
     rows = []
@@ -49,7 +57,8 @@ def class_mix(bank: FeatureBank) -> list[dict]:
 
 def main(part: str) -> None:
     bank = FeatureBank.load(*CIFAR10, BACKBONE, train_size=5000, side_size=2000)
-    table = save(f"error_rates_{part}", {"shares": shares, "class-mix": class_mix}[part](bank))
+    parts = {"shares": shares, "larger-batch": larger_batch, "class-mix": class_mix}
+    table = save(f"error_rates_{part}", parts[part](bank))
     cases = table.drop(columns="seed").groupby("case", sort=False)
     show(cases.mean().assign(fdr_standard_error=cases["false_discoveries"].sem()))
 

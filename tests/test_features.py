@@ -57,6 +57,9 @@ def test_pretrained_backbones_tell_a_flower_from_a_temple(model):
             raise
         pytest.skip(str(error))
     assert result.scores[4:].min() > result.scores[:4].max()
+    backbone = find_backbone(model)
+    blank = np.zeros((2, backbone.size, backbone.size, 3), np.uint8)
+    assert backbone.encode(blank, CPU).flags.owndata  # and not a view of every token
 
     train, labels = np.stack(temples[:10] + crops(1, 10, seed=2)), ["temple"] * 10 + ["flower"] * 10
     for detector in (RETO(model, epochs=20), MSP(model, epochs=20)):

@@ -40,7 +40,8 @@ class Backbone:
             return batch.flatten(1).cpu().numpy()
         encoder = _load(self.repository, device)
         with torch.inference_mode(), autocast(device):
-            return encoder(batch).float().cpu().numpy()
+            # Copied: a view of the class token would keep all other tokens in memory.
+            return encoder(batch).float().cpu().numpy().copy()
 
 
 BACKBONES = {
