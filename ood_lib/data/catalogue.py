@@ -7,19 +7,15 @@ from collections.abc import Callable
 from contextlib import redirect_stdout
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ood_lib.data import formats
+from ood_lib.data.formats import Content, Part
 from ood_lib.errors import InputError
 from ood_lib.storage import data_dir, make_folder
 
-if TYPE_CHECKING:
-    from ood_lib.data.formats import Part
-
 DEBIAN_FOLDER = Path("/usr/share/datasets")
 FASHION_NAMES = "t-shirt trouser pullover dress coat sandal shirt sneaker bag ankle-boot"
-
-Content = tuple["Part", "Part", dict[Any, str]]  # train, test, class names by label
 
 
 @dataclass(frozen=True)

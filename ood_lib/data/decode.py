@@ -9,11 +9,13 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
+from ood_lib.data.resizing import DEFAULT_METHOD, resize_picture
 from ood_lib.errors import InputError
 
 MAX_PIXELS = 100_000_000
 # Told apart by content, never by suffix. Formats that Pillow hands to another program are left out.
 FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF")
+MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}  # by number of channels
 
 
 class UnreadableImageError(InputError):
@@ -97,13 +99,15 @@ def open_picture(picture: Path | np.ndarray, smallest_side: int | None = None) -
     return read_image(picture, smallest_side)
 
 
-def conform(images: Sequence[np.ndarray] | np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+def conform(
+    images: Sequence[np.ndarray] | np.ndarray, shape: tuple[int, ...], method: str | None = None
+) -> np.ndarray:
     """uint8 images brought to (height, width, channels); those that have it stay as they are."""
     height, width, channels = shape
     result = np.empty((len(images), *shape), np.uint8)
     for index, image in enumerate(images):
         if image.shape != shape:
-            converted = open_picture(image).convert(("L", "LA", "RGB", "RGBA")[channels - 1])
-            image = resized(converted, height, width).reshape(shape)
+            converted = open_picture(image).convert(MODES[channels])
+            image = resize_picture(converted, height, width, method or DEFAULT_METHOD)
         result[index] = image
     return result

@@ -16,6 +16,8 @@ import scipy.io
 from ood_lib.errors import InputError
 
 Part = tuple[np.ndarray, np.ndarray]  # images, labels
+# Train, test, and class names by label. The images are an array or ``ImageFiles``.
+Content = tuple[tuple[Any, np.ndarray] | None, tuple[Any, np.ndarray], dict[Any, str]]
 
 
 @contextmanager
@@ -90,6 +92,18 @@ def read_svhn(path: Path) -> Part:
         content = scipy.io.loadmat(path)
         # The digit 0 is stored as 10.
         return content["X"].transpose(3, 0, 1, 2), content["y"].ravel().astype(np.int64) % 10
+
+
+def read_npy(path: Path) -> np.ndarray:
+    """Mapped, so that only the rows in use are read."""
+    with _reading(path):
+        return np.asarray(np.lib.format.open_memmap(path, mode="r"))
+
+
+def read_lines(path: Path) -> list[str]:
+    """Those of a text file that are not blank, stripped."""
+    with _reading(path):
+        return [line.strip() for line in path.read_text("utf-8-sig").splitlines() if line.strip()]
 
 
 def read_npz(path: Path) -> dict[str, np.ndarray]:

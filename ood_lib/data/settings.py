@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-import os
-import re
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from ood_lib.data.decode import conform
+from ood_lib.data.caching import in_memory
 from ood_lib.data.formats import Part
-from ood_lib.data.sources import Source, load_source, source_identity
+from ood_lib.data.resizing import METHODS
+from ood_lib.data.selection import Pool, Selection, select
 from ood_lib.data.splits import stratified_order
-from ood_lib.errors import InputError, check_count, check_seed, check_share, unknown_name
+from ood_lib.errors import InputError, check_choice, check_count, check_seed, check_share
+
+LARGEST_IMAGE_SIZE = 1024
+# Of a larger training split that must be decoded or resized, only what is drawn is read.
+READ_WHOLE_UP_TO = 20_000
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,10 @@ class Setting:
     test_images: np.ndarray
     test_labels: np.ndarray
     is_ood: np.ndarray
-    note: str  # says so when a data set is partial
+    note: str  # says so when data are partial, generated or a stand-in
+    resize: str | None = None
+    image_size: int | None = None
+    clean_twins: tuple[np.ndarray, ...] = ()  # what the corrupted test images were made from
 
     def __repr__(self) -> str:
         unknown = int(self.is_ood.sum())
@@ -38,43 +43,77 @@ class Setting:
         )
 
 
-def split_name(name: str) -> tuple[str, str | None]:
-    """``source[:classes]``. A path may hold a colon of its own."""
-    if not isinstance(name, str):
-        raise InputError(f"A data name is text, such as 'cifar10:0-4', not {name!r}.")
-    source, colon, classes = name.rpartition(":")
-    if os.path.exists(name) or not colon or re.search(r"[\\/]", classes):
-        return name, None
-    return source, classes
+@dataclass(frozen=True)
+class _TestSide:
+    selection: Selection
+    clean: Pool
+    published: Pool | None
+
+    @property
+    def pool(self) -> Pool:
+        return self.clean if self.published is None else self.published
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        name = self.selection.name
+        if name.corruption is None:
+            return self.selection.notes
+        origin = "generated here, not read" if self.published is None else "read"
+        return *self.selection.notes, f"the corruption is {origin} from CIFAR-C's published files"
 
 
-def _select_classes(source: Source, classes: str | None) -> list[Any]:
-    present = np.unique(np.concatenate([source.train[1], source.test[1]])).tolist()
-    if classes is None:
-        return present
-    by_name = {source.class_names[label]: label for label in present if label in source.class_names}
-    by_name |= {str(label).removesuffix(".0"): label for label in present}
-    chosen = []
-    for item in (item.strip() for item in classes.split(",")):
-        span = None if item in by_name else re.fullmatch(r"(\d+)\s*-\s*(\d+)", item)
-        if span is None:
-            if item not in by_name:
-                raise unknown_name("class", item, by_name)
-            chosen.append(by_name[item])
-            continue
-        first, last = int(span[1]), int(span[2])
-        if first > last:
-            raise InputError(f"The class range {item} runs backwards. Write {last}-{first}.")
-        for end in (first, last):
-            if str(end) not in by_name:
-                raise unknown_name("class", str(end), by_name)
-        chosen += [v for k, v in by_name.items() if k.isdecimal() and first <= int(k) <= last]
-    return chosen
+@dataclass(frozen=True)
+class _Sides:
+    train: Pool
+    known: _TestSide
+    unknown: _TestSide
+    shape: tuple[int, ...]
+    resize: str | None
 
+    @property
+    def note(self) -> str:
+        return "; ".join(filter(None, dict.fromkeys(self.known.notes + self.unknown.notes)))
 
-def _of_classes(part: Part, classes: list[Any]) -> Part:
-    wanted = np.isin(part[1], classes)
-    return part[0][wanted], part[1][wanted]
+    def draw_test(
+        self, side: _TestSide, positions: np.ndarray, seed: int
+    ) -> tuple[Part, list[np.ndarray]]:
+        """Images and labels, and the clean images behind them if they are corrupted."""
+        images, labels = side.pool.take(positions, self.shape, self.resize), side.pool.labels
+        if side.published is not None:  # its rows need not be in the order of our copy
+            return (images, labels[positions]), [self._whole(side.clean)]
+        twins = [images] if side.selection.name.corruption else []
+        return (side.selection.corrupted(images, seed), labels[positions]), twins
+
+    def draw_train(self, size: int | None, seed: int) -> Part:
+        pool, selection = self.train, self.known.selection
+        if size is not None and len(pool) > READ_WHOLE_UP_TO and not pool.is_ready(self.shape):
+            with_spares = size + max(size // 4, 100)  # some will be repeats
+            pool = pool.subset(np.sort(stratified_order(pool.labels, seed)[:with_spares]))
+        key = pool.key, self.known.clean.key, self.unknown.clean.key, self.shape, self.resize
+        rows = in_memory(key, lambda: self._without_repeats(pool))
+        if size is not None:
+            if size > len(rows):
+                raise InputError(
+                    f"train_size is {size:,}, but {selection.name.text} has {len(rows):,} training "
+                    "images. Lower it."
+                )
+            rows = rows[np.sort(stratified_order(pool.labels[rows], seed)[:size])]
+        images = pool.take(rows, self.shape, self.resize)
+        return selection.corrupted(images, (seed + 1) % 2**32), pool.labels[rows]
+
+    def _whole(self, pool: Pool) -> np.ndarray:
+        return pool.take(np.arange(len(pool)), self.shape, self.resize)
+
+    def _without_repeats(self, train: Pool) -> np.ndarray:
+        """Drop training images that repeat each other or a test image, so no two sets overlap."""
+        sides = self.known, self.unknown
+        seen = {image.tobytes() for side in sides for image in self._whole(side.clean)}
+        keep = []
+        for index, image in enumerate(self._whole(train)):
+            if (content := image.tobytes()) not in seen:
+                seen.add(content)
+                keep.append(index)
+        return np.array(keep, np.int64)
 
 
 def _test_counts(known: int, unknown: int, size: int | None, ratio: float | None) -> list[int]:
@@ -98,48 +137,40 @@ def _test_counts(known: int, unknown: int, size: int | None, ratio: float | None
     return counts
 
 
-def _without_repeats(train: Part, test_images: np.ndarray) -> Part:
-    """Drop training images that repeat each other or a test image, so that no two sets overlap."""
-    seen = {image.tobytes() for image in test_images}
-    keep = []
-    for index, image in enumerate(train[0]):
-        if (content := image.tobytes()) not in seen:
-            seen.add(content)
-            keep.append(index)
-    return train[0][keep], train[1][keep]
-
-
-def load_sides(id_data: str, ood_data: str) -> tuple[Part, Part, Part, str]:
-    """The training images, the known and the unknown test images, and a note on partial data."""
-    (id_name, id_classes), (ood_name, ood_classes) = split_name(id_data), split_name(ood_data)
-    one_source = source_identity(id_name) == source_identity(ood_name)
-    id_source = load_source(id_name)
-    ood_source = id_source if one_source else load_source(ood_name)
-    known, unknown = (
-        _select_classes(id_source, id_classes),
-        _select_classes(ood_source, ood_classes),
-    )
-    if one_source and (shared := sorted(set(known) & set(unknown))):
+def _open_sides(
+    id_data: str, ood_data: str, resize: str | None = None, image_size: int | None = None
+) -> _Sides:
+    full_resolution = bool(resize or image_size)
+    known = select(id_data, full_resolution)
+    unknown = select(ood_data, full_resolution, loaded=known)
+    alike = len({(side.name.corruption, side.name.severity) for side in (known, unknown)}) == 1
+    if alike and (shared := known.shared_classes(unknown)):
         raise InputError(
             f"The ID and OOD classes overlap: {', '.join(map(str, shared))} in both {id_data} "
             f"and {ood_data}. Give each class to one side."
         )
-
-    ood_test = ood_source.test
-    if not (one_source or ood_source.has_own_split):
-        images, labels = (np.concatenate(p) for p in zip(ood_source.train, ood_test, strict=True))
-        ood_test = images, labels
-    train = _of_classes(id_source.train, known)
-    sides = [_of_classes(id_source.test, known), _of_classes(ood_test, unknown)]
-    for name, (images, _) in zip((id_data, id_data, ood_data), (train, *sides), strict=True):
-        if not len(images):
+    if not len(known.source.train[1]):
+        raise InputError(f"{id_data} has test images only. Use it as the OOD side.")
+    train = known.pool("train")
+    sides = (
+        _TestSide(known, known.pool("test"), known.published()),
+        _TestSide(unknown, unknown.beside(known, "test"), unknown.published()),
+    )
+    for name, pool in ((id_data, train), (id_data, sides[0].pool), (ood_data, sides[1].pool)):
+        if not len(pool):
             raise InputError(f"{name} has too few images to train and test on. Add more.")
+    height, width, channels = train.images.shape[1:]
+    return _Sides(train, *sides, (image_size or height, image_size or width, channels), resize)
 
-    shape = train[0].shape[1:]
-    known_test, unknown_test = ((conform(images, shape), labels) for images, labels in sides)
-    train = _without_repeats(train, np.concatenate([known_test[0], unknown_test[0]]))
-    note = "; ".join(dict.fromkeys(s.note for s in (id_source, ood_source) if s.note))
-    return train, known_test, unknown_test, note
+
+def load_sides(id_data: str, ood_data: str) -> tuple[Part, Part, Part, str]:
+    """The training images, the known and the unknown test images, and the setting's note."""
+    sides = _open_sides(id_data, ood_data)
+    known, unknown = (
+        sides.draw_test(side, np.arange(len(side.pool)), seed=0)[0]
+        for side in (sides.known, sides.unknown)
+    )
+    return sides.draw_train(None, seed=0), known, unknown, sides.note
 
 
 def load_setting(
@@ -150,36 +181,43 @@ def load_setting(
     test_size: int | None = None,
     ood_ratio: float | None = None,
     seed: int = 0,
+    resize: str | None = None,
+    image_size: int | None = None,
 ) -> Setting:
     """By default, all training images and the whole test split of both sides.
 
-    The unknown images are brought to the size and the channels of the known ones.
+    The unknown images are brought to the size and the channels of the known ones, or both to a
+    square of ``image_size``. ``resize`` names the method, one of ``resizing.METHODS``.
     """
     check_seed(seed)
-    for name, size in (("train_size", train_size), ("test_size", test_size)):
+    sizes = {"train_size": train_size, "test_size": test_size, "image_size": image_size}
+    for name, size in sizes.items():
         if size is not None:
             check_count(name, size, minimum=2)
+    if image_size is not None and image_size > LARGEST_IMAGE_SIZE:
+        raise InputError(f"image_size must be at most {LARGEST_IMAGE_SIZE}, not {image_size}.")
     if ood_ratio is not None:
         check_share("ood_ratio", ood_ratio)
-    train, known_test, unknown_test, note = load_sides(id_data, ood_data)
-    sides = [known_test, unknown_test]
+    if resize is not None:
+        check_choice("resize method", resize, METHODS)
+    sides = _open_sides(id_data, ood_data, resize, image_size)
     random = np.random.default_rng(seed)
-    counts = _test_counts(len(sides[0][0]), len(sides[1][0]), test_size, ood_ratio)
-    picks = [random.permutation(len(side[0]))[:n] for side, n in zip(sides, counts, strict=True)]
-    known, unknown = (
-        (side[0][p], side[1][p].astype(object)) for side, p in zip(sides, picks, strict=True)
+    counts = _test_counts(len(sides.known.pool), len(sides.unknown.pool), test_size, ood_ratio)
+    train = sides.draw_train(train_size, seed)
+    (known, known_twins), (unknown, unknown_twins) = (
+        sides.draw_test(side, random.permutation(len(side.pool))[:count], seed)
+        for side, count in zip((sides.known, sides.unknown), counts, strict=True)
     )
     order = random.permutation(sum(counts))
-    test_images, test_labels = (
-        np.concatenate(pair)[order] for pair in zip(known, unknown, strict=True)
+    return Setting(
+        id_data,
+        ood_data,
+        *train,
+        test_images=np.concatenate([known[0], unknown[0]])[order],
+        test_labels=np.concatenate([known[1].astype(object), unknown[1].astype(object)])[order],
+        is_ood=order >= counts[0],
+        note=sides.note,
+        resize=resize,
+        image_size=image_size,
+        clean_twins=(*known_twins, *unknown_twins),
     )
-    if train_size is not None:
-        if train_size > len(train[0]):
-            raise InputError(
-                f"train_size is {train_size:,}, but {id_data} has {len(train[0]):,} training "
-                "images. Lower it."
-            )
-        rows = np.sort(stratified_order(train[1], seed)[:train_size])
-        train = train[0][rows], train[1][rows]
-    is_ood = order >= counts[0]
-    return Setting(id_data, ood_data, *train, test_images, test_labels, is_ood, note)

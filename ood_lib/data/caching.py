@@ -1,0 +1,77 @@
+"""Keep prepared images: in memory for this process, and on disk for the next."""
+
+from __future__ import annotations
+
+import os
+import threading
+import warnings
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ood_lib.errors import InputError
+from ood_lib.storage import Arrays, PathLike, cache_dir, digest, read_bundle, write_bundle
+
+KIND = "set of prepared images"
+VERSION = 1  # raise it when decoding, cropping, resizing or a corruption changes
+MEMORY_BYTES = 2**30
+MEMORY_ENTRIES = 256
+Value = TypeVar("Value")
+
+_kept: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
+_lock = threading.Lock()
+
+
+def stamp(paths: Iterable[PathLike]) -> str:
+    """Changes when one of the files is replaced, moved or removed."""
+
+    def state(path: PathLike) -> tuple[int, int] | None:
+        try:
+            status = os.stat(path)
+        except OSError:
+            return None
+        return status.st_size, status.st_mtime_ns
+
+    return digest([(os.path.abspath(path), state(path)) for path in paths])
+
+
+def in_memory(
+    key: Hashable,
+    build: Callable[[], Value],
+    arrays_of: Callable[[Any], Iterable[np.ndarray]] = lambda array: [array],
+) -> Value:
+    """Callers share the value, so its arrays are read-only. The longest unused goes first."""
+    with _lock:
+        if key in _kept:
+            _kept.move_to_end(key)
+            return _kept[key][0]
+    value = build()
+    arrays = list(arrays_of(value))
+    for array in arrays:
+        array.flags.writeable = False
+    if (size := sum(array.nbytes for array in arrays)) <= MEMORY_BYTES:
+        with _lock:
+            _kept[key] = value, size
+            while len(_kept) > MEMORY_ENTRIES or sum(n for _, n in _kept.values()) > MEMORY_BYTES:
+                _kept.popitem(last=False)
+    return value
+
+
+def bundle_on_disk(
+    key: Iterable[Any], build: Callable[[], tuple[dict[str, Any], Arrays]]
+) -> tuple[dict[str, Any], Arrays]:
+    path = cache_dir() / "data" / f"{digest(VERSION, *key)}.safetensors"
+    if path.exists():
+        try:
+            return read_bundle(path, KIND, VERSION)
+        except InputError:
+            warnings.warn(f"Rebuilding the damaged cache {path}.", stacklevel=2)
+    header, arrays = build()
+    write_bundle(path, KIND, VERSION, header, arrays)
+    return header, arrays
+
+
+def on_disk(key: Iterable[Any], build: Callable[[], np.ndarray]) -> np.ndarray:
+    return bundle_on_disk(key, lambda: ({}, {"images": build()}))[1]["images"]

@@ -1,0 +1,50 @@
+"""Data names: ``source[:classes][+corruption@severity]``."""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import dataclass
+
+from ood_lib.data.corruptions import CORRUPTIONS, find_corruption, find_severity
+from ood_lib.errors import InputError
+
+
+@dataclass(frozen=True)
+class DataName:
+    text: str
+    source: str
+    classes: tuple[str, ...] | None = None
+    corruption: str | None = None
+    severity: int = 0
+
+
+def split_name(name: str) -> tuple[str, str | None]:
+    """``source[:classes]``. A path may hold a colon of its own."""
+    source, colon, classes = name.rpartition(":")
+    if os.path.exists(name) or not colon or re.search(r"[\\/]", classes):
+        return name, None
+    return source, classes
+
+
+def parse_name(text: str) -> DataName:
+    if not isinstance(text, str):
+        raise InputError(f"A data name is text, such as 'cifar10:0-4', not {text!r}.")
+    rest, corruption, severity = text, None, 0
+    # A path or a class may hold a plus of its own.
+    if not os.path.exists(text) and (
+        match := re.fullmatch(r"(.+)\+([\w -]+)(?:@([^:/\\]*))?", text)
+    ):
+        if match[3] is not None:
+            rest, corruption, severity = (
+                match[1],
+                find_corruption(match[2]),
+                find_severity(match[3]),
+            )
+        elif match[2].replace("-", "_") in CORRUPTIONS:
+            raise InputError(f"{text} lacks a severity from 1 to 5. Write, say, {text}@5.")
+    source, classes = split_name(rest)
+    if not os.path.exists(source) and re.search(r"\+[\w-]+@\d$", source):
+        raise InputError(f"{text} is out of order. Write source:classes+corruption@severity.")
+    items = None if classes is None else tuple(item.strip() for item in classes.split(","))
+    return DataName(text, source, items, corruption, severity)
