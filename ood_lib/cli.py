@@ -107,6 +107,21 @@ def _list(_: argparse.Namespace) -> int:
     return 0
 
 
+def _lab(arguments: argparse.Namespace) -> int:
+    from ood_lib.study.lab import open_lab
+
+    open_lab(arguments.dir, arguments.port, browser=not arguments.no_browser)
+    return 0
+
+
+def _add_lab(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--dir", type=Path, help="work on copies here (the checkout, or ./ood-lib-notebooks)")
+    add("--port", type=int, metavar="N", help="on 127.0.0.1 (the first free one from 8888)")
+    add("--no-browser", action="store_true", help="only print the address")
+    parser.set_defaults(action=_lab)
+
+
 def _add_run(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("notebooks", nargs="*", metavar="NOTEBOOK", help="a name or a path (default: all)")
@@ -193,6 +208,7 @@ def _parser() -> argparse.ArgumentParser:
     _add_detect(command("detect", "flag the images of an unknown kind in a folder"))
     _add_score(command("score", "decide for later images with a saved detector, without training"))
     _add_run(command("run", "execute notebooks, and write their tables and pages"))
+    _add_lab(command("lab", "open the notebooks in JupyterLab"))
     _add_evaluate(command("evaluate", "measure one detector on one ID/OOD setting"))
     command("list", "show data sets, models, detectors and notebooks").set_defaults(action=_list)
     return parser

@@ -24,14 +24,14 @@ class NotebookFailedError(Exception):
     """A cell raised something other than an InputError."""
 
 
-def _bundled(folder: str) -> Path:
+def bundled(folder: str) -> Path:
     """Inside the package when it came from a wheel; beside it in a checkout."""
     package = Path(__file__).parents[1]
     return package / folder if (package / folder).is_dir() else package.parent / folder
 
 
 def bundled_notebooks() -> list[Path]:
-    return sorted(_bundled("notebooks").glob("*.ipynb"))
+    return sorted(bundled("notebooks").glob("*.ipynb"))
 
 
 def short_name(notebook: Path) -> str:
@@ -60,7 +60,7 @@ def declared_parameters(notebook: Path) -> list[str]:
 
 
 def _profile_file(notebook: Path, profile: str) -> Path:
-    places = (notebook.resolve().parent.parent / "params", _bundled("params"))
+    places = (notebook.resolve().parent.parent / "params", bundled("params"))
     files = (place / notebook.stem / f"{profile}.yaml" for place in places)
     if (found := next((file for file in files if file.is_file()), None)) is None:
         raise InputError(f"{notebook.stem} has no {profile} profile. Pass a file with --params.")
