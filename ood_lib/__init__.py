@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from ood_lib.detectors.mahalanobis import Mahalanobis as Mahalanobis
     from ood_lib.detectors.msp import MSP as MSP
     from ood_lib.detectors.registry import load as load
+    from ood_lib.detectors.registry import make_detector as make_detector
     from ood_lib.detectors.reto import RETO as RETO
     from ood_lib.errors import InputError as InputError
     from ood_lib.screening.calibrated import CalibratedDetector as CalibratedDetector
@@ -34,6 +35,7 @@ _HOMES = {
     "MSP": "detectors.msp",
     "KNN": "detectors.knn",
     "Mahalanobis": "detectors.mahalanobis",
+    "make_detector": "detectors.registry",
     "load": "detectors.registry",
     "load_setting": "data.settings",
     "InputError": "errors",

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
+import platform
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
@@ -10,6 +12,10 @@ from typing import Any
 import torch
 
 from ood_lib.errors import InputError, check_choice
+
+# Parameters of glibc's mallopt, and the values that glibc itself raises them to at most.
+M_TRIM_THRESHOLD, USUAL_TRIM = -1, 2**26
+M_MMAP_THRESHOLD, LARGEST_MMAP = -3, 2**25
 
 
 def choose_device(name: str | None = None) -> torch.device:
@@ -50,6 +56,29 @@ def autocast(device: torch.device, enabled: bool = True) -> AbstractContextManag
     if enabled and uses_bfloat16(device):
         return torch.autocast(device.type, torch.bfloat16)
     return nullcontext()
+
+
+@contextmanager
+def reusing_memory() -> Iterator[None]:
+    """glibc hands each step's activations back to the system, and then faults them in again."""
+    if platform.libc_ver()[0] != "glibc":
+        yield
+        return
+    libc = ctypes.CDLL(None)
+    libc.mallopt(M_MMAP_THRESHOLD, LARGEST_MMAP)
+    libc.mallopt(M_TRIM_THRESHOLD, 2**30)
+    try:
+        yield
+    finally:
+        libc.mallopt(M_TRIM_THRESHOLD, USUAL_TRIM)
+        libc.malloc_trim(0)
+
+
+def wants_compiling() -> bool:
+    """Off by default: it needs a compiler, and its warm-up outlasts a laptop's trainings."""
+    choice = os.environ.get("OOD_LIB_COMPILE") or "0"
+    check_choice("OOD_LIB_COMPILE", choice, ["0", "1"])
+    return choice == "1"
 
 
 @contextmanager

@@ -7,7 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from ood_lib.errors import InputError
+
 ROWS_PER_BLOCK = 512
+MOST_FEATURES = 8192
 # Directions with less than this share of the mean variance count as having this much.
 VARIANCE_FLOOR = 1e-6
 
@@ -48,6 +51,11 @@ class Gaussians:
 
         A pseudo-inverse would ignore exactly the directions in which no known image varies.
         """
+        if vectors.shape[1] > MOST_FEATURES:
+            raise InputError(
+                f"A covariance of {vectors.shape[1]:,} features is too large (at most "
+                f"{MOST_FEATURES:,}). Use a network or a backbone as the model."
+            )
         vectors = vectors.astype(np.float64)
         classes, positions = np.unique(targets, return_inverse=True)
         means = np.stack([vectors[targets == target].mean(axis=0) for target in classes])

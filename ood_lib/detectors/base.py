@@ -12,6 +12,7 @@ from sklearn.exceptions import NotFittedError
 from torch import nn
 
 from ood_lib.data.arrays import as_array, as_labels, encode_labels, unpack_dataset
+from ood_lib.data.photos import photo_crops
 from ood_lib.detectors.inputs import InputFormat
 from ood_lib.device import choose_device
 from ood_lib.errors import InputError, check_choice, check_seed
@@ -20,6 +21,7 @@ from ood_lib.models.networks import NETWORKS
 from ood_lib.storage import Arrays, PathLike, read_bundle, write_bundle
 
 FORMAT_VERSION = 1
+DEFAULT_OUTLIERS = 2000
 
 
 def check_model(model: Any) -> None:
@@ -43,9 +45,12 @@ class Detector(BaseEstimator, ABC):
     needs_labels: ClassVar[bool] = True
     needs_batch: ClassVar[bool] = False
     needs_model: ClassVar[bool] = True
+    needs_outliers: ClassVar[bool] = False  # then ``_fit`` gets them in the batch's place
+    is_oracle: ClassVar[bool] = False  # its outliers are of the very kind that it is tested on
 
     format_: InputFormat
     model: Any = None
+    outliers: Any = None
     seed: int = 0
     device: str | None = None
 
@@ -69,11 +74,14 @@ class Detector(BaseEstimator, ABC):
                 f"{self.name} trains on the new images too. Call "
                 "fit(images, labels, unlabeled=batch)."
             )
+        outliers = self._checked_outliers(input_format) if self.needs_outliers else None
         device = self._device()
         inputs = input_format.convert(array, "images", device)
         batch = inputs[:0]
         if self.needs_batch:
             batch = input_format.convert(unlabeled, "unlabeled", device)
+        elif self.needs_outliers:
+            batch = input_format.convert(outliers, "outliers", device)
         self.input_shape_ = tuple(inputs.shape[1:])
         self._fit(inputs, targets, batch)
         self.format_ = input_format
@@ -97,6 +105,11 @@ class Detector(BaseEstimator, ABC):
             raise InputError(f"{path} holds a {detector.name} detector. Use ood_lib.load.")
         return detector
 
+    @classmethod
+    def nearest_model(cls, model: str) -> str:
+        """What this detector uses in a comparison where the others use ``model``."""
+        return model
+
     @abstractmethod
     def _fit(self, inputs: torch.Tensor, targets: np.ndarray, batch: torch.Tensor) -> None: ...
 
@@ -115,6 +128,16 @@ class Detector(BaseEstimator, ABC):
         if self.needs_model or self.model is not None:
             check_model(self.model)
 
+    def _checked_outliers(self, input_format: InputFormat) -> np.ndarray:
+        if self.outliers is not None:
+            return input_format.check(self.outliers, "outliers")
+        shape = input_format.shape
+        takes_photos = len(shape) == 3 and shape[2] in (1, 3) and input_format.scale.is_pixels
+        if self.is_oracle or not takes_photos:
+            kind = "of the kind to be found" if self.is_oracle else "prepared like the images"
+            raise InputError(f"{self.name} needs known outliers, {kind}. Pass outliers=.")
+        return photo_crops(DEFAULT_OUTLIERS, (shape[0], shape[1], shape[2]), self.seed)
+
     def _device(self) -> torch.device:
         return choose_device(self.device)
 
@@ -131,7 +154,8 @@ class Detector(BaseEstimator, ABC):
     def _to_bundle(self) -> tuple[dict[str, Any], Arrays]:
         input_format = self._fitted_format()
         settings = self.get_params(deep=False)
-        del settings["device"]
+        for name in ("device", "outliers"):  # scoring needs neither
+            settings.pop(name, None)
         own_module = isinstance(self.model, nn.Module)
         header = {
             "detector": self.name,

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass, field
+
 import numpy as np
 import torch
 from scipy.special import entr
 
 from ood_lib.detectors.classifiers import ClassifierDetector
-from ood_lib.errors import check_choice, check_count
+from ood_lib.errors import InputError, check_choice, check_count
 from ood_lib.models.inference import probabilities
-from ood_lib.training.members import Model
 
 STATISTICS = ("entropy", "max-probability")
 
@@ -22,6 +23,7 @@ def uncertainty(member_probabilities: np.ndarray, statistic: str = "entropy") ->
     return np.sort(mean, axis=1)[:, :-1].sum(axis=1)
 
 
+@dataclass(eq=False, repr=False)
 class Ensemble(ClassifierDetector):
     """Classifiers that differ by their seed alone (Lakshminarayanan et al., 2017).
 
@@ -30,37 +32,15 @@ class Ensemble(ClassifierDetector):
 
     name = "ensemble"
 
-    def __init__(
-        self,
-        model: Model = "mlp",
-        members: int = 5,
-        *,
-        statistic: str = "entropy",
-        epochs: int | None = None,
-        learning_rate: float | None = None,
-        batch_size: int | None = None,
-        augment: bool | None = None,
-        validation_share: float = 0.2,
-        seed: int = 0,
-        device: str | None = None,
-    ) -> None:
-        super().__init__(
-            model,
-            epochs=epochs,
-            learning_rate=learning_rate,
-            batch_size=batch_size,
-            augment=augment,
-            validation_share=validation_share,
-            seed=seed,
-            device=device,
-        )
-        self.members = members
-        self.statistic = statistic
+    members: int = 5
+    statistic: str = field(default="entropy", kw_only=True)
 
     def _check_settings(self) -> None:
         super()._check_settings()
         check_count("members", self.members)
         check_choice("statistic", self.statistic, STATISTICS)
+        if self.checkpoint is not None:
+            raise InputError("A checkpoint is one classifier, not an ensemble. Use msp.")
 
     def _fewest_epochs(self) -> int:
         return 1

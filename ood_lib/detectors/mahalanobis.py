@@ -7,17 +7,12 @@ from dataclasses import asdict
 import numpy as np
 import torch
 
-from ood_lib.detectors.classifiers import ClassifierDetector
-from ood_lib.errors import InputError
+from ood_lib.detectors.on_features import FeatureDetector
 from ood_lib.geometry import Gaussians
-from ood_lib.models.backbones import is_backbone
-from ood_lib.models.inference import layer_features
 from ood_lib.storage import Arrays, prefixed, under
 
-MOST_FEATURES = 8192
 
-
-class Mahalanobis(ClassifierDetector):
+class Mahalanobis(FeatureDetector):
     """The score is min over classes c of (z - m_c)' S^-1 (z - m_c), averaged over layers.
 
     This is Lee et al. (2018) as Mariani et al. use it: no input perturbation, and no layer
@@ -26,28 +21,18 @@ class Mahalanobis(ClassifierDetector):
     """
 
     name = "mahalanobis"
-    needs_model = False
-
-    def _layers(self, inputs: torch.Tensor) -> list[np.ndarray]:
-        if self.networks_:
-            return layer_features(self.networks_[0], inputs)
-        return [inputs.flatten(1).numpy()]
 
     def _fit(self, inputs: torch.Tensor, targets: np.ndarray, batch: torch.Tensor) -> None:
-        self.networks_ = []
-        if self.model is not None and not is_backbone(self.model):
-            super()._fit(inputs, targets, batch)
-        layers = self._layers(inputs)
-        if (widest := max(layer.shape[1] for layer in layers)) > MOST_FEATURES:
-            raise InputError(
-                f"A covariance of {widest:,} features is too large (at most {MOST_FEATURES:,}). "
-                "Use a network or a backbone as the model."
-            )
-        self.gaussians_ = [Gaussians.fit(layer, targets) for layer in layers]
+        self._fit_encoder(inputs, targets)
+        self.gaussians_ = [Gaussians.fit(layer, targets) for layer in self._layers(inputs)]
+
+    def _distances(self, inputs: torch.Tensor) -> np.ndarray:
+        """(N, layers)."""
+        pairs = zip(self.gaussians_, self._layers(inputs), strict=True)
+        return np.stack([g.squared_distances(layer).min(axis=1) for g, layer in pairs], axis=1)
 
     def _score(self, inputs: torch.Tensor) -> np.ndarray:
-        pairs = zip(self.gaussians_, self._layers(inputs), strict=True)
-        return np.mean([g.squared_distances(layer).min(axis=1) for g, layer in pairs], axis=0)
+        return self._distances(inputs).mean(axis=1)
 
     def _state(self) -> Arrays:
         state = super()._state() | {"layers": np.array(len(self.gaussians_))}

@@ -8,7 +8,8 @@ import torch
 from torch import nn
 
 from ood_lib.device import autocast
-from ood_lib.models.networks import MLP, Network
+from ood_lib.models.networks import MLP
+from ood_lib.models.parts import Network
 
 
 class Group(nn.Module):

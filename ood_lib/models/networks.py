@@ -1,58 +1,17 @@
-"""The networks that are trained from scratch."""
+"""The small networks, and all that are trained, by name."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
+from functools import partial
 from itertools import pairwise
 
-import torch
 from torch import nn
 
-from ood_lib.errors import InputError
-
-Shape = tuple[int, ...]  # of one input: (channels, height, width) or (features,)
-
-
-class Standardize(nn.Module):
-    """Subtract the training mean of each channel, and divide by the overall deviation."""
-
-    mean: torch.Tensor
-    deviation: torch.Tensor
-
-    def __init__(self, shape: Shape) -> None:
-        super().__init__()
-        self.register_buffer("mean", torch.zeros(shape[0], *[1] * (len(shape) - 1)))
-        self.register_buffer("deviation", torch.ones(()))
-
-    def adapt(self, inputs: torch.Tensor) -> None:
-        sample = inputs[:: math.ceil(len(inputs) / 4096)].double()
-        mean = sample.transpose(0, 1).flatten(1).mean(1).view_as(self.mean)
-        self.mean.copy_(mean.float())
-        self.deviation.fill_(float((sample - mean).square().mean().sqrt()) or 1.0)
-
-    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
-        return (inputs - self.mean) / self.deviation
-
-
-class Network(nn.Module):
-    """Stages and a linear classifier. Feature-based detectors read each stage's output."""
-
-    def __init__(self, shape: Shape, stages: Iterable[nn.Module], width: int, classes: int) -> None:
-        super().__init__()
-        self.standardize = Standardize(shape)
-        self.stages = nn.ModuleList(stages)
-        self.classifier = nn.Linear(width, classes)
-
-    def stage_features(self, inputs: torch.Tensor) -> list[torch.Tensor]:
-        hidden, features = self.standardize(inputs), []
-        for stage in self.stages:
-            hidden = stage(hidden)
-            features.append(hidden.mean((2, 3)) if hidden.ndim == 4 else hidden)
-        return features
-
-    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
-        return self.classifier(self.stage_features(inputs)[-1])
+from ood_lib.models.parts import Network, Shape, channels_of, convolution
+from ood_lib.models.published import densenet121, resnet20, resnet34, vgg16, wide_resnet
+from ood_lib.models.quicknet import QuickNet
 
 
 class MLP(Network):
@@ -64,45 +23,11 @@ class MLP(Network):
         super().__init__(shape, stages, hidden[-1], classes)
 
 
-def _convolution(before: int, after: int, stride: int = 1, size: int = 3) -> nn.Sequential:
-    convolution = nn.Conv2d(before, after, size, stride, size // 2, bias=False)
-    return nn.Sequential(convolution, nn.BatchNorm2d(after))
-
-
-class ResidualBlock(nn.Module):
-    def __init__(self, before: int, after: int) -> None:
-        super().__init__()
-        stride = after // before
-        self.body = nn.Sequential(
-            _convolution(before, after, stride), nn.ReLU(inplace=True), _convolution(after, after)
-        )
-        self.shortcut = nn.Identity() if stride == 1 else _convolution(before, after, stride, 1)
-
-    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
-        return torch.relu_(self.body(inputs) + self.shortcut(inputs))
-
-
-def _channels(shape: Shape, name: str) -> int:
-    if len(shape) != 3:
-        raise InputError(f"{name} needs images, but got feature vectors. Use the model 'mlp'.")
-    return shape[0]
-
-
-def resnet20(shape: Shape, classes: int) -> Network:
-    """He et al. (2016), with projection shortcuts."""
-    stem = nn.Sequential(_convolution(_channels(shape, "resnet20"), 16), nn.ReLU(inplace=True))
-    stages = [
-        nn.Sequential(ResidualBlock(before, after), *(ResidualBlock(after, after) for _ in "12"))
-        for before, after in pairwise((16, 16, 32, 64))
-    ]
-    return Network(shape, [stem, *stages], 64, classes)
-
-
 def small_cnn(shape: Shape, classes: int) -> Network:
     """Three convolutions: a quarter of ResNet-20's arithmetic."""
     stages = [
-        nn.Sequential(_convolution(before, after), nn.MaxPool2d(2, ceil_mode=True), nn.ReLU())
-        for before, after in pairwise((_channels(shape, "cnn"), 32, 64, 128))
+        nn.Sequential(convolution(before, after), nn.MaxPool2d(2, ceil_mode=True), nn.ReLU())
+        for before, after in pairwise((channels_of(shape, "cnn"), 32, 64, 128))
     ]
     return Network(shape, stages, 128, classes)
 
@@ -115,5 +40,13 @@ def head(shape: Shape, classes: int) -> Network:
 NETWORKS: dict[str, Callable[[Shape, int], Network]] = {
     "mlp": MLP,
     "cnn": small_cnn,
+    "quicknet": QuickNet,
     "resnet20": resnet20,
+    "resnet34": resnet34,
+    "vgg16": vgg16,
+    "wrn-28-10": partial(wide_resnet, depth=28, widening=10, dropout=0.0),
+    "wrn-40-2": partial(wide_resnet, depth=40, widening=2, dropout=0.3),
+    "wrn-16-4": partial(wide_resnet, depth=16, widening=4, dropout=0.4),
+    "densenet121": densenet121,
+    "densenet121-imagenet": partial(densenet121, pretrained=True),
 }

@@ -4,23 +4,28 @@ from __future__ import annotations
 
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
 
+from ood_lib.data.outliers import load_outliers
 from ood_lib.data.settings import Setting, load_setting
 from ood_lib.detectors.base import Detector, check_model
-from ood_lib.detectors.classifiers import ClassifierDetector
 from ood_lib.detectors.registry import DETECTORS, make_detector, settings_of
-from ood_lib.errors import InputError, check_choice, check_seed
+from ood_lib.errors import InputError, as_number, check_choice, check_seed
 from ood_lib.metrics import all_metrics
+from ood_lib.study.outcomes import fit_on, outcome_of
+
+__all__ = ["Experiment", "as_list", "fit_on"]
 
 VARIANTS: dict[str, tuple[str, dict[str, str]]] = {
     "reto-pretrained": ("reto", {"init": "pretrained"}),
     "ensemble-max-probability": ("ensemble", {"statistic": "max-probability"}),
+    "outlier-exposure-oracle": ("outlier-exposure", {}),  # may see the test's kind of outlier
 }
+DATA_FIELDS = ("train_size", "test_size", "ood_ratio", "resize", "image_size")
+ORACLE_OUTLIERS = 1000
 
 
 def as_list(value: Any) -> list[Any]:
@@ -31,9 +36,18 @@ def as_list(value: Any) -> list[Any]:
     return list(value) if isinstance(value, Sequence) else [value]
 
 
+def as_mapping(name: str, value: Any) -> dict[str, Any]:
+    if value is not None and not isinstance(value, Mapping):
+        raise InputError(f"{name} must hold 'name: value' entries, not {value!r}.")
+    return dict(value or {})
+
+
 @dataclass
 class Experiment:
-    """``epochs`` and ``learning_rate`` apply to every training from scratch."""
+    """``epochs``, ``learning_rate`` and ``recipe`` apply to every training from scratch.
+
+    ``per_detector`` maps a detector's name to fields, or to settings of its own, for it alone.
+    """
 
     id_data: str
     ood_data: str
@@ -50,6 +64,16 @@ class Experiment:
     fine_tune_rate: float | None = None
     stop_on: str | None = None
     device: str | None = None
+    fine_tune_size: int | None = None
+    validation_share: float | None = None
+    recipe: Mapping[str, Any] | None = None
+    checkpoint: Any = None
+    patience: int | None = None
+    max_steps: int | None = None
+    outliers: str | None = None
+    resize: str | None = None
+    image_size: int | None = None
+    per_detector: Mapping[str, Mapping[str, Any]] | None = None
 
     def __post_init__(self) -> None:
         self.seeds = as_list(self.seeds)
@@ -58,53 +82,79 @@ class Experiment:
         for seed in self.seeds:
             check_seed(seed)
         for name in ("learning_rate", "fine_tune_rate", "ood_ratio"):
-            if isinstance(getattr(self, name), str):  # YAML reads 1e-3 as text
-                with suppress(ValueError):
-                    setattr(self, name, float(getattr(self, name)))
+            setattr(self, name, as_number(getattr(self, name)))
+        for method in as_mapping("per_detector", self.per_detector):
+            check_choice("detector", method, [*DETECTORS, *VARIANTS])
 
     @classmethod
     def from_parameters(cls, parameters: Mapping[str, Any]) -> Experiment:
-        return cls(**{f.name: parameters[f.name] for f in fields(cls) if f.name in parameters})
+        """A notebook that runs several settings names its data in each of them."""
+        given = {f.name: parameters[f.name] for f in fields(cls) if f.name in parameters}
+        return cls(**{"id_data": "", "ood_data": ""} | given)
+
+    def changed(self, changes: Mapping[str, Any]) -> Experiment:
+        """Entries of ``recipe`` are added to those that are there; all else is replaced."""
+        for name in changes:
+            check_choice("parameter", name, [field.name for field in fields(self)])
+        if changes.get("recipe"):
+            recipe = as_mapping("recipe", self.recipe) | as_mapping("recipe", changes["recipe"])
+            changes = {**changes, "recipe": recipe}
+        return replace(self, **changes)
 
     def setting(self, seed: int | None = None) -> Setting:
-        return load_setting(
-            self.id_data,
-            self.ood_data,
-            train_size=self.train_size,
-            test_size=self.test_size,
-            ood_ratio=self.ood_ratio,
-            seed=self.seeds[0] if seed is None else seed,
-        )
+        options = {name: getattr(self, name) for name in DATA_FIELDS}
+        seed = self.seeds[0] if seed is None else seed
+        return load_setting(self.id_data, self.ood_data, seed=seed, **options)
 
     def detector(self, method: str, seed: int, **extra: Any) -> Detector:
         """Unfitted, with its settings checked."""
         check_choice("detector", method, [*DETECTORS, *VARIANTS])
-        if self.model is not None:  # also for a detector that ignores it
-            check_model(self.model)
+        experiment, own = self._for(method)
         name, variant = VARIANTS.get(method, (method, {}))
-        settings = {
-            "model": self.model,
-            "members": self.members,
-            "epochs": self.epochs,
-            "learning_rate": self.learning_rate,
-            "batch_size": self.batch_size,
-            "stop_on": self.stop_on,
-            "device": self.device,
-            "seed": seed,
-        }
-        if variant.get("init") == "pretrained":
-            settings["pretrain_epochs"], settings["pretrain_rate"] = self.epochs, self.learning_rate
-            settings["epochs"], settings["learning_rate"] = (
-                self.fine_tune_epochs,
-                self.fine_tune_rate,
-            )
+        own = variant | own | extra
+        settings = experiment._shared_settings(name, own.get("init")) | {"seed": seed}
         known = settings_of(name)
-        chosen = {
-            key: value for key, value in settings.items() if key in known and value is not None
-        }
-        detector = make_detector(name, **chosen, **variant, **extra)
+        chosen = {k: value for k, value in settings.items() if k in known and value is not None}
+        detector = make_detector(name, **chosen | own)
         detector._check_settings()
         return detector
+
+    def _for(self, method: str) -> tuple[Experiment, dict[str, Any]]:
+        own = as_mapping(f"per_detector: {method}", (self.per_detector or {}).get(method))
+        if unfair := set(own) & {"id_data", "ood_data", "seeds", *DATA_FIELDS}:
+            raise InputError(f"All detectors get the same data. Take {min(unfair)} from {method}.")
+        shared = {field.name: own.pop(field.name) for field in fields(self) if field.name in own}
+        return self.changed(shared), {name: as_number(value) for name, value in own.items()}
+
+    def _shared_settings(self, name: str, init: str | None) -> dict[str, Any]:
+        settings = {field.name: getattr(self, field.name) for field in fields(self)}
+        settings["outliers"] = None  # a name here, and images there
+        if self.model is not None:
+            check_model(self.model)  # also for a detector that ignores it
+            settings["model"] = DETECTORS[name].nearest_model(self.model)
+        if (init or getattr(DETECTORS[name], "init", None)) == "pretrained":
+            settings["pretrain_epochs"], settings["epochs"] = self.epochs, self.fine_tune_epochs
+            settings["pretrain_rate"] = self.learning_rate
+            settings["learning_rate"] = self.fine_tune_rate
+        return settings
+
+    def outlier_name(self, method: str, detector: Detector) -> str | None:
+        if not detector.needs_outliers:
+            return None
+        return self.ood_data if detector.is_oracle else self._for(method)[0].outliers
+
+    def give_outliers(self, method: str, detector: Detector, setting: Setting) -> None:
+        if (name := self.outlier_name(method, detector)) is None or detector.outliers is not None:
+            return
+        count = self.fine_tune_size or len(setting.train_images)
+        detector.outliers = load_outliers(
+            name,
+            setting,
+            count=min(count, ORACLE_OUTLIERS) if detector.is_oracle else count,
+            seed=detector.seed,
+            resize=self.resize,
+            oracle=method.endswith("-oracle"),
+        )
 
     def describe(self, method: str, detector: Detector, setting: Setting) -> dict[str, Any]:
         """The columns that say where a figure came from."""
@@ -122,21 +172,15 @@ class Experiment:
     def evaluate(
         self, method: str, detector: Detector, setting: Setting
     ) -> tuple[dict[str, Any], np.ndarray]:
-        """A result row and the scores. ``seconds`` is short when the cache had the models."""
+        """A result row and the scores. ``seconds`` is short when the cache had them."""
         started = time.perf_counter()
-        scores = fit_on(detector, setting).ood_score(setting.test_images)
+        self.give_outliers(method, detector, setting)
+        outcome = outcome_of(detector, setting)
         seconds = round(time.perf_counter() - started, 2)
         accuracy = None
-        if isinstance(detector, ClassifierDetector) and detector.networks_:
+        if outcome.predicted is not None:
             known = ~setting.is_ood
-            predicted = detector.predict(setting.test_images[known])
-            accuracy = float(np.mean(predicted == setting.test_labels[known]))
-        measured = all_metrics(setting.is_ood, scores) | {
-            "id_accuracy": accuracy,
-            "seconds": seconds,
-        }
-        return self.describe(method, detector, setting) | measured, scores
-
-
-def fit_on(detector: Any, setting: Setting) -> Any:
-    return detector.fit(setting.train_images, setting.train_labels, unlabeled=setting.test_images)
+            accuracy = float(np.mean(outcome.predicted[known] == setting.test_labels[known]))
+        measured = all_metrics(setting.is_ood, outcome.scores)
+        measured_too = {"id_accuracy": accuracy, "seconds": seconds}
+        return self.describe(method, detector, setting) | measured | measured_too, outcome.scores

@@ -6,6 +6,7 @@ import time
 import warnings
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -21,7 +22,7 @@ from ood_lib.storage import (
 )
 from ood_lib.training.record import Record, load_weights, weights_of
 
-VERSION = 1  # raise it when the loop or a network changes what a key would train
+VERSION = 2  # raise it when the loop or a network changes what a key would train
 SECONDS_BETWEEN_SAVES = 20.0
 
 
@@ -47,9 +48,9 @@ class Checkpoint:
             return None
         load_weights(group, under("group", arrays))
         state = optimizer.state_dict()
-        for index in state["param_groups"][0]["params"]:
+        for index, weight in enumerate(optimizer.param_groups[0]["params"]):
             if moments := under(f"optimizer{index}", arrays):
-                state["state"][index] = {name: torch.tensor(v) for name, v in moments.items()}
+                state["state"][index] = {name: _like(weight, v) for name, v in moments.items()}
         optimizer.load_state_dict(state)
         return Record.from_arrays(arrays)
 
@@ -70,6 +71,12 @@ class Checkpoint:
         if self.finished is not None and self.unfinished is not None:
             write_bundle(self.finished, "checkpoint", VERSION, {}, record.to_arrays())
             self.unfinished.unlink(missing_ok=True)
+
+
+def _like(weight: torch.Tensor, moment: np.ndarray) -> torch.Tensor:
+    """A fused optimiser walks flat memory, so a moment needs its weight's layout."""
+    tensor = torch.tensor(moment)
+    return torch.empty_like(weight).copy_(tensor) if tensor.shape == weight.shape else tensor
 
 
 def _read(path: Path | None) -> Arrays | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 
 import numpy as np
@@ -11,16 +11,19 @@ import pandas as pd
 import torch
 from torch import nn
 
-from ood_lib.device import precision_name, seeded
+from ood_lib.device import precision_name, seeded, wants_compiling
 from ood_lib.errors import InputError
 from ood_lib.models.backbones import is_backbone
+from ood_lib.models.generative import Generative
 from ood_lib.models.groups import can_stack
 from ood_lib.models.inference import logits
-from ood_lib.models.networks import NETWORKS, Network, Shape, head
+from ood_lib.models.networks import NETWORKS, head
+from ood_lib.models.parts import Network, Shape
 from ood_lib.storage import digest
 from ood_lib.training.checkpoints import Checkpoint
-from ood_lib.training.loop import Task, train
-from ood_lib.training.record import weights_of
+from ood_lib.training.loop import train
+from ood_lib.training.record import Record, weights_of
+from ood_lib.training.task import Task
 
 Model = str | nn.Module
 
@@ -60,6 +63,8 @@ def _check_module(module: nn.Module, shape: Shape, classes: int) -> None:
 def adapt_to(networks: Sequence[nn.Module], inputs: torch.Tensor) -> None:
     for network in networks:
         if isinstance(network, Network):
+            network.adapt(inputs)
+        elif isinstance(network, Generative):
             network.standardize.adapt(inputs)
 
 
@@ -72,9 +77,8 @@ class Training:
 def train_members(networks: Sequence[nn.Module], task: Task, description: str) -> Training:
     count = len(networks)
     groups = [slice(0, count)] if can_stack(networks) else [slice(k, k + 1) for k in range(count)]
-    data = digest(
-        *(t.numpy() for t in (task.inputs, task.validation_inputs, task.validation_targets))
-    )
+    tensors = (task.inputs, task.validation_inputs, task.validation_targets, task.companions)
+    data = digest(*(_in_memory_order(tensor) for tensor in tensors if tensor is not None))
     records = []
     for group in groups:
         part = replace(task, targets=task.targets[group], seeds=task.seeds[group])
@@ -82,23 +86,33 @@ def train_members(networks: Sequence[nn.Module], task: Task, description: str) -
         checkpoint = Checkpoint(_cache_key(networks[group], part, data))
         records.append(train(networks[group], part, checkpoint, name))
 
-    curves = {
-        name: np.concatenate([np.stack(record.curves[name]) for record in records], axis=1)
-        for name in sorted(records[0].curves)
-    }
-    trajectory = curves.pop("trajectory", None)
-    member, epoch = np.divmod(np.arange(count * task.recipe.epochs), task.recipe.epochs)
-    history = pd.DataFrame({"member": member, "epoch": epoch + 1})
-    history = history.assign(**{name: curve.T.ravel() for name, curve in curves.items()})
-    stopped = np.concatenate([record.stopped for record in records])
-    return Training(history.assign(chosen=stopped[member] == epoch + 1), trajectory)
+    histories = [history for record in records for history in _histories(record)]
+    history = pd.concat(histories, keys=range(count), names=["member"]).reset_index("member")
+    trajectory = None
+    if task.track:
+        trajectory = np.concatenate([np.stack(r.curves["trajectory"]) for r in records], axis=1)
+    return Training(history.reset_index(drop=True), trajectory)
+
+
+def _histories(record: Record) -> Iterator[pd.DataFrame]:
+    epochs = np.arange(record.epochs) + 1
+    names = sorted(set(record.curves) - {"trajectory"})
+    for member, stopped in enumerate(record.stopped):
+        curves = {name: np.stack(record.curves[name])[:, member] for name in names}
+        yield pd.DataFrame({"epoch": epochs, **curves, "chosen": epochs == stopped})
+
+
+def _in_memory_order(tensor: torch.Tensor) -> np.ndarray:
+    """Images lie with their channels last, and hashing them so saves a slow copy."""
+    return (tensor.permute(0, 2, 3, 1) if tensor.ndim == 4 else tensor).numpy()
 
 
 def _cache_key(networks: Sequence[nn.Module], task: Task, data: str) -> str | None:
-    if not isinstance(networks[0], Network):
+    if not isinstance(networks[0], Network | Generative):
         return None  # a user's forward() can change without any trace that a hash could see
     device = next(networks[0].parameters()).device
     start = [array for network in networks for array in weights_of(network).values()]
     settings = [asdict(task.recipe), task.seeds, task.labelled, task.stop_on, task.track]
-    platform = [device.type, precision_name(device), torch.__version__]
-    return digest(data, task.targets.numpy(), repr(networks[0]), settings, platform, *start)
+    platform = [device.type, precision_name(device), torch.__version__, wants_compiling()]
+    code = [repr(networks[0]), repr(task.objective)]
+    return digest(data, task.targets.numpy(), code, settings, platform, *start)

@@ -3,15 +3,28 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, fields, replace
+from typing import Any
 
 import torch
+
+from ood_lib.data import augment
+from ood_lib.errors import (
+    InputError,
+    as_number,
+    check_choice,
+    check_count,
+    check_not_negative,
+    check_positive,
+    check_share,
+)
 
 # The published epoch counts assume tens of thousands of images. On a small set they are too few
 # steps to learn anything, so the default is raised until it gives this many.
 FEWEST_STEPS = 1000
 MOST_EPOCHS = 200
+SCHEDULES = ("constant", "steps", "triangle", "cosine")
 
 
 @dataclass(frozen=True)
@@ -21,8 +34,21 @@ class Recipe:
     epochs: int
     batch_size: int = 128
     weight_decay: float = 0.0
+    nesterov: bool = False
     schedule: str = "constant"
-    augment: bool = False
+    warm_up: float = 0.0  # the share of all steps over which the rate rises
+    milestones: tuple[float, ...] = (0.5, 0.7, 0.9)  # of "steps", as shares of all steps
+    decay: float = 0.2  # what the rate is multiplied by at each milestone
+    augment: bool = False  # shift and mirror
+    shift: float = 0.125  # the largest one, as a share of the side
+    augmentation: str | None = None  # a further one, from AUGMENTATIONS
+    mixup: float = 0.0  # the a of Beta(a, a)
+    gradient_penalty: float = 0.0  # the weight of |d loss / d image|^2
+    penalty_every: int = 1  # penalise every nth step only, n times as much
+    largest_gradient: float = 0.0  # a longer one is shortened to this; 0: none is
+    fine_tune_rate: float = 0.001
+    patience: int | None = None
+    max_steps: int | None = None
 
     def with_enough_steps(self, images: int) -> Recipe:
         needed = math.ceil(FEWEST_STEPS / math.ceil(images / self.batch_size))
@@ -30,26 +56,85 @@ class Recipe:
 
     def for_fine_tuning(self) -> Recipe:
         """Appendix A.2 of the RETO paper."""
-        return replace(self, learning_rate=0.001, epochs=10, schedule="constant")
+        rate = self.fine_tune_rate
+        return replace(self, learning_rate=rate, epochs=10, schedule="constant", warm_up=0.0)
+
+    def changed(self, changes: Mapping[str, Any] | None) -> Recipe:
+        """With a user's changes, each of them checked."""
+        if changes is None:
+            return self
+        if not isinstance(changes, Mapping):
+            raise InputError(f"recipe must map names to values, as in {{mixup: 1}}: {changes!r}.")
+        checked = {name: _checked(name, value) for name, value in changes.items()}
+        return replace(self, **checked)
 
     def rate_at(self, progress: float) -> float:
         """The learning rate when the share ``progress`` of all steps is done."""
+        factor = min(1.0, 0.05 + progress / self.warm_up) if self.warm_up else 1.0
         if self.schedule == "steps":
-            return self.learning_rate * 0.2 ** sum(progress >= mark for mark in (0.5, 0.7, 0.9))
-        if self.schedule == "triangle":
-            return self.learning_rate * min(0.05 + progress / 0.2, 1.0, (1 - progress) / 0.8)
-        return self.learning_rate
+            factor *= self.decay ** sum(progress >= mark for mark in self.milestones)
+        elif self.schedule == "triangle":
+            factor *= min(0.05 + progress / 0.2, 1.0, (1 - progress) / 0.8)
+        elif self.schedule == "cosine":
+            factor *= (1 + math.cos(math.pi * progress)) / 2
+        return self.learning_rate * factor
 
     def make_optimizer(self, parameters: Iterable[torch.nn.Parameter]) -> torch.optim.Optimizer:
-        rate, decay = self.learning_rate, self.weight_decay
-        if self.optimizer == "adam":
-            return torch.optim.Adam(parameters, rate, weight_decay=decay, fused=True)
-        return torch.optim.SGD(parameters, rate, momentum=0.9, weight_decay=decay)
+        weights = [weight for weight in parameters if weight.requires_grad]
+        options: dict[str, Any] = {"weight_decay": self.weight_decay, "fused": True}
+        if self.optimizer == "sgd":
+            options |= {"momentum": 0.9, "nesterov": self.nesterov}
+            return torch.optim.SGD(weights, self.learning_rate, **options)
+        momentum = 0.5 if self.optimizer == "adam-adversarial" else 0.9
+        return torch.optim.Adam(weights, self.learning_rate, (momentum, 0.999), **options)
+
+
+def _checked(name: str, value: Any) -> Any:
+    own_settings = ("epochs", "learning_rate", "batch_size", "augment", "patience", "max_steps")
+    if name in (*own_settings, "fine_tune_rate"):
+        raise InputError(f"{name} is a setting of its own. Move it out of recipe.")
+    check_choice("recipe entry", name, {f.name for f in fields(Recipe)} - set(own_settings))
+    if name == "optimizer":
+        check_choice(name, value, ("sgd", "adam"))
+    elif name == "schedule":
+        check_choice(name, value, SCHEDULES)
+    elif name == "augmentation":
+        if value is not None:
+            check_choice(name, value, augment.AUGMENTATIONS)
+    elif name == "nesterov":
+        if not isinstance(value, bool):
+            raise InputError(f"nesterov must be true or false, not {value!r}.")
+    elif name == "shift":
+        check_share(name, value)
+    elif name == "penalty_every":
+        check_count(name, value)
+    elif name == "milestones":
+        value = tuple(value) if isinstance(value, list | tuple) else (value,)
+        for mark in value:
+            check_share("A milestone, as a share of all steps,", mark)
+    else:
+        value = as_number(value)
+        (check_positive if name == "decay" else check_not_negative)(name, value)
+        value = float(value)
+    return value
 
 
 ADAM = Recipe("adam", 0.001, epochs=10)  # the paper's, for the MLP; also heads and users' modules
+_STEPS = Recipe("sgd", 0.1, epochs=100, weight_decay=5e-4, schedule="steps", augment=True)
+_COSINE = replace(_STEPS, schedule="cosine")
+_MEDICAL = replace(_STEPS, batch_size=32, fine_tune_rate=1e-5)
 RECIPES = {
     "mlp": ADAM,
-    "resnet20": Recipe("sgd", 0.1, epochs=100, weight_decay=5e-4, schedule="steps", augment=True),
-    "cnn": Recipe("sgd", 0.1, epochs=15, weight_decay=5e-4, schedule="triangle", augment=True),
+    "cnn": replace(_STEPS, epochs=15, schedule="triangle"),
+    "quicknet": replace(_COSINE, epochs=10, batch_size=64, weight_decay=1e-3, warm_up=0.05),
+    # Appendix A of the RETO paper.
+    "resnet20": _STEPS,
+    "vgg16": _STEPS,
+    "wrn-28-10": _STEPS,
+    "wrn-40-2": replace(_COSINE, nesterov=True),
+    "wrn-16-4": replace(_COSINE, nesterov=True),
+    "densenet121": _MEDICAL,
+    "densenet121-imagenet": _MEDICAL,
+    # The base recipe of Mariani et al.
+    "resnet34": replace(_COSINE, epochs=200),
 }

@@ -9,9 +9,16 @@ import numpy as np
 import torch
 from torch import nn
 
+from ood_lib.errors import check_choice, check_count
 from ood_lib.storage import Arrays, prefixed, under
 
 STOPPING_RULES = ("loss", "accuracy", "last")
+
+
+def check_stopping(stop_on: str, patience: int | None) -> None:
+    check_choice("stop_on", stop_on, STOPPING_RULES)
+    if patience is not None:
+        check_count("patience", patience)
 
 
 def weights_of(module: nn.Module) -> Arrays:
@@ -36,12 +43,24 @@ class Record:
     def epochs(self) -> int:
         return len(self.curves.get("train_loss", ()))
 
-    def add_epoch(self, curves: Arrays, networks: Sequence[nn.Module], stop_on: str) -> None:
+    def out_of_patience(self, patience: int | None) -> bool:
+        return not self._still_watched(patience)
+
+    def _still_watched(self, patience: int | None) -> list[int]:
+        waits = enumerate(self.epochs - stopped for stopped in self.stopped)
+        return [member for member, waited in waits if patience is None or waited < patience]
+
+    def add_epoch(
+        self, curves: Arrays, networks: Sequence[nn.Module], stop_on: str, patience: int | None
+    ) -> None:
+        # A member that trains on beside others ends where it would have ended alone.
+        watched = self._still_watched(patience)
         for name, values in curves.items():
             self.curves.setdefault(name, []).append(values)
-        for member, network in enumerate(networks):
+        for member in watched:
             if self._is_best_so_far(member, stop_on):
-                self.stopped[member], self.weights[member] = self.epochs, weights_of(network)
+                self.stopped[member] = self.epochs
+                self.weights[member] = weights_of(networks[member])
 
     def _is_best_so_far(self, member: int, stop_on: str) -> bool:
         if not np.isfinite(self.curves["validation_loss"][-1][member]):

@@ -1,0 +1,55 @@
+"""A classifier that tells the training set from the batch."""
+
+from __future__ import annotations
+
+from dataclasses import KW_ONLY, dataclass, replace
+
+import numpy as np
+import torch
+
+from ood_lib.detectors.trained import NetworkDetector
+from ood_lib.models.inference import logits
+from ood_lib.training.record import check_stopping
+
+
+@dataclass(eq=False, repr=False)
+class Discriminator(NetworkDetector):
+    """The score is the log odds that an image is from the batch and not the training set.
+
+    It stops early, by known images that it has not seen (Scott and Blanchard, 2008; Appendix F
+    of Tifrea et al., 2020). It needs no labels; your own module needs two outputs.
+    """
+
+    name = "discriminator"
+    needs_labels = False
+    needs_batch = True
+
+    _: KW_ONLY
+    stop_on: str = "loss"
+    patience: int | None = None
+
+    def _check_settings(self) -> None:
+        super()._check_settings()
+        check_stopping(self.stop_on, self.patience)
+
+    def _fewest_epochs(self) -> int:
+        return 1
+
+    def _output_count(self) -> int:
+        return 2
+
+    def _fit(self, inputs: torch.Tensor, targets: np.ndarray, batch: torch.Tensor) -> None:
+        task = self._labelled_task(inputs, targets, 1, self.epochs, self.learning_rate)
+        task = replace(
+            task,
+            inputs=torch.cat([task.inputs, batch]),
+            targets=(torch.arange(task.labelled + len(batch)) >= task.labelled).long()[None],
+            validation_targets=torch.zeros_like(task.validation_targets),
+            recipe=replace(task.recipe, patience=self.patience),
+            stop_on=self.stop_on,
+        )
+        self.networks_ = self._new_networks(task)
+        self._train(task, "discriminator")
+
+    def _score(self, inputs: torch.Tensor) -> np.ndarray:
+        return logits(self.networks_[0], inputs).double().diff(dim=1)[:, 0].numpy()

@@ -1,0 +1,46 @@
+"""Nearest neighbours in feature space."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+
+from ood_lib.detectors.on_features import FeatureDetector
+from ood_lib.errors import check_count
+from ood_lib.geometry import nearest, unit_length
+from ood_lib.storage import Arrays
+
+
+@dataclass(eq=False, repr=False)
+class FeatureKNN(FeatureDetector):
+    """The score is the distance to the kth nearest known image, in features of unit length.
+
+    From Sun et al. (2022), who take k = 50 for CIFAR-10's 50,000 images. None keeps that
+    proportion.
+    """
+
+    name = "feature-knn"
+
+    k: int | None = field(default=None, kw_only=True)
+
+    def _check_settings(self) -> None:
+        super()._check_settings()
+        if self.k is not None:
+            check_count("k", self.k)
+
+    def _fit(self, inputs: torch.Tensor, targets: np.ndarray, batch: torch.Tensor) -> None:
+        self._fit_encoder(inputs, targets)
+        self.references_ = unit_length(self._layers(inputs)[-1])
+
+    def _score(self, inputs: torch.Tensor) -> np.ndarray:
+        k = self.k or max(1, len(self.references_) // 1000)
+        return nearest(unit_length(self._layers(inputs)[-1]), self.references_, k)[0][:, -1]
+
+    def _state(self) -> Arrays:
+        return super()._state() | {"references": self.references_}
+
+    def _restore(self, state: Arrays) -> None:
+        super()._restore(state)
+        self.references_ = state["references"]

@@ -1,0 +1,72 @@
+"""Maximum Classifier Discrepancy."""
+
+from __future__ import annotations
+
+import copy
+from dataclasses import KW_ONLY, dataclass, replace
+
+import numpy as np
+import torch
+from torch import nn
+
+from ood_lib.detectors.reto import disagreement
+from ood_lib.detectors.two_stage import TwoStageDetector
+from ood_lib.errors import check_positive
+from ood_lib.models.inference import classifier_of, probabilities
+from ood_lib.training.objectives import Objective
+
+
+@dataclass(frozen=True)
+class Discrepancy(Objective):
+    """The outputs are those of two heads, side by side."""
+
+    margin: float
+
+    def losses(self, outputs: torch.Tensor, wanted: torch.Tensor) -> torch.Tensor:
+        first, second = outputs.chunk(2, dim=2)
+        return super().losses(first, wanted) + super().losses(second, wanted)
+
+    def companion_loss(self, outputs: torch.Tensor) -> torch.Tensor:
+        logs = outputs.unflatten(2, (2, -1)).log_softmax(3)
+        first, second = -(logs.exp() * logs).sum(3).mean(1).T
+        return (self.margin - (first - second)).relu()
+
+    def correct(self, outputs: torch.Tensor, wanted: torch.Tensor) -> torch.Tensor:
+        return super().correct(outputs.unflatten(2, (2, -1)).sum(2), wanted)
+
+
+@dataclass(eq=False, repr=False)
+class MCD(TwoStageDetector):
+    """Two heads on one network learn to disagree on the batch; the score is |p1(x) - p2(x)|_1.
+
+    The loss adds max(margin - (H(p1) - H(p2)), 0), with H the mean entropy on images of the
+    batch (Yu and Aizawa, 2019). They alternate this step with a purely supervised one.
+    """
+
+    name = "mcd"
+    needs_batch = True
+
+    _: KW_ONLY
+    margin: float = 1.2
+    init: str = "pretrained"
+
+    def _check_settings(self) -> None:
+        super()._check_settings()
+        check_positive("margin", self.margin)
+
+    def _fit(self, inputs: torch.Tensor, targets: np.ndarray, batch: torch.Tensor) -> None:
+        task, classes = self._first_stage(inputs, targets), torch.arange(len(self.classes_))
+        self.networks_ = [self._with_outputs(classes.repeat(2))]
+        self._train(replace(task, objective=Discrepancy(self.margin), companions=batch), "MCD")
+        self.networks_ = [self._with_outputs(rows) for rows in (classes, classes + len(classes))]
+
+    def _with_outputs(self, rows: torch.Tensor) -> nn.Module:
+        network = copy.deepcopy(self.networks_[0])
+        head = classifier_of(network, self.input_shape_)
+        for name, weight in list(head.named_parameters()):
+            setattr(head, name, nn.Parameter(weight.detach()[rows]))
+        head.out_features = len(rows)
+        return network
+
+    def _score(self, inputs: torch.Tensor) -> np.ndarray:
+        return 2 * disagreement(probabilities(self.networks_, inputs))

@@ -1,0 +1,51 @@
+"""Outlier Exposure."""
+
+from __future__ import annotations
+
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from ood_lib.detectors.ensemble import uncertainty
+from ood_lib.detectors.two_stage import TwoStageDetector
+from ood_lib.errors import check_positive
+from ood_lib.models.inference import probabilities
+from ood_lib.training.objectives import Objective
+
+
+@dataclass(frozen=True)
+class UniformOnOutliers(Objective):
+    weight: float
+
+    def companion_loss(self, outputs: torch.Tensor) -> torch.Tensor:
+        return -self.weight * outputs.log_softmax(2).mean((1, 2))
+
+
+@dataclass(eq=False, repr=False)
+class OutlierExposure(TwoStageDetector):
+    """The classifier learns to be unsure of known outliers, and the score is 1 - max softmax.
+
+    The loss adds ``weight`` times their cross-entropy to the uniform distribution (Hendrycks et
+    al., 2019). ``outliers`` defaults to crops of two embedded photos.
+    """
+
+    name = "outlier-exposure"
+    needs_outliers = True
+
+    _: KW_ONLY
+    outliers: Any = None
+    weight: float = 0.5
+    init: str = "pretrained"
+
+    def _check_settings(self) -> None:
+        super()._check_settings()
+        check_positive("weight", self.weight)
+
+    def _fit(self, inputs: torch.Tensor, targets: np.ndarray, batch: torch.Tensor) -> None:
+        task, objective = self._first_stage(inputs, targets), UniformOnOutliers(self.weight)
+        self._train(replace(task, objective=objective, companions=batch), "outlier exposure")
+
+    def _score(self, inputs: torch.Tensor) -> np.ndarray:
+        return uncertainty(probabilities(self.networks_, inputs), "max-probability")

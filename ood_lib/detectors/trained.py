@@ -1,0 +1,160 @@
+"""What the detectors that train networks have in common."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import nn
+
+from ood_lib.data.splits import hold_out
+from ood_lib.detectors.base import Detector
+from ood_lib.errors import InputError, check_count, check_positive, check_share
+from ood_lib.storage import Arrays, prefixed, under
+from ood_lib.training.members import Model, Training, adapt_to, build_network, train_members
+from ood_lib.training.recipes import ADAM, RECIPES, Recipe
+from ood_lib.training.record import load_weights, weights_of
+from ood_lib.training.task import Task, member_seed
+
+HISTORY_COLUMNS = [
+    "member",
+    "epoch",
+    "train_accuracy",
+    "train_loss",
+    "validation_accuracy",
+    "validation_loss",
+    "chosen",
+]
+
+
+@dataclass(eq=False, repr=False)
+class NetworkDetector(Detector):
+    """A detector that trains networks. Settings left at None take the model's recipe.
+
+    ``recipe`` changes its other entries, as in ``{"mixup": 1.0}``. ``max_steps`` cuts every
+    training short, for a trial run.
+    """
+
+    model: Model | None = "mlp"
+    _: KW_ONLY
+    epochs: int | None = None
+    learning_rate: float | None = None
+    batch_size: int | None = None
+    augment: bool | None = None
+    recipe: Mapping[str, Any] | None = None
+    max_steps: int | None = None
+    validation_share: float = 0.2
+    seed: int = 0
+    device: str | None = None
+
+    networks_: list[nn.Module] = field(init=False)
+    history_: pd.DataFrame = field(init=False)
+
+    def _check_settings(self) -> None:
+        super()._check_settings()
+        check_share("validation_share", self.validation_share)
+        if self.epochs is not None:
+            check_count("epochs", self.epochs, self._fewest_epochs())
+        if self.learning_rate is not None:
+            check_positive("learning_rate", self.learning_rate)
+        if self.batch_size is not None:
+            check_count("batch_size", self.batch_size, minimum=4)
+        if self.max_steps is not None:
+            check_count("max_steps", self.max_steps)
+        ADAM.changed(self.recipe)
+        if self.augment not in (None, True, False):
+            raise InputError(f"augment must be true or false, not {self.augment!r}.")
+
+    def _fewest_epochs(self) -> int:
+        return 0 if isinstance(self.model, nn.Module) else 1
+
+    def _default_recipe(self) -> Recipe:
+        return RECIPES.get(self.model, ADAM) if isinstance(self.model, str) else ADAM
+
+    def _model_recipe(self) -> Recipe:
+        recipe = self._default_recipe()
+        return replace(
+            recipe,
+            batch_size=self.batch_size or recipe.batch_size,
+            augment=recipe.augment if self.augment is None else bool(self.augment),
+            max_steps=self.max_steps,
+        )
+
+    def _scratch_recipe(self) -> Recipe:
+        """``recipe`` leaves fine-tuning alone, so that it changes one thing at a time."""
+        recipe = self._model_recipe().changed(self.recipe)
+        if len(self.input_shape_) != 3 and (self.augment or recipe.augmentation):
+            raise InputError("Feature vectors cannot be augmented. Leave augmentation unset.")
+        return recipe
+
+    @staticmethod
+    def _adjusted(
+        recipe: Recipe, images: int, epochs: int | None, learning_rate: float | None = None
+    ) -> Recipe:
+        epochs = recipe.with_enough_steps(images).epochs if epochs is None else epochs
+        return replace(recipe, epochs=epochs, learning_rate=learning_rate or recipe.learning_rate)
+
+    def _labelled_task(
+        self,
+        inputs: torch.Tensor,
+        targets: np.ndarray,
+        members: int,
+        epochs: int | None,
+        learning_rate: float | None = None,
+    ) -> Task:
+        """One seed gives all detectors one split and one first member, so they share a cache."""
+        kept, held = hold_out(targets, self.validation_share, self.seed)
+        if not len(held):
+            raise InputError("No image is left for validation. Give at least two images a class.")
+        return Task(
+            inputs=inputs[kept],
+            targets=torch.from_numpy(targets[kept]).expand(members, -1),
+            labelled=len(kept),
+            validation_inputs=inputs[held],
+            validation_targets=torch.from_numpy(targets[held]),
+            seeds=tuple(member_seed(self.seed, member) for member in range(members)),
+            recipe=self._adjusted(self._scratch_recipe(), len(kept), epochs, learning_rate),
+        )
+
+    def _new_network(self, seed: int, reset: bool) -> nn.Module:
+        assert self.model is not None
+        shape, outputs = self.input_shape_, self._output_count()
+        return build_network(self.model, shape, outputs, seed, self._device(), reset)
+
+    def _output_count(self) -> int:
+        return len(self.classes_)
+
+    def _new_networks(self, task: Task) -> list[nn.Module]:
+        # Members must differ from the start; a lone classifier keeps the user's weights.
+        networks = [self._new_network(seed, reset=len(task.seeds) > 1) for seed in task.seeds]
+        adapt_to(networks, task.inputs[: task.labelled])
+        return networks
+
+    def _train(self, task: Task, description: str) -> Training:
+        training = train_members(self.networks_, task, description)
+        self.history_ = training.history
+        return training
+
+    def _state(self) -> Arrays:
+        state = {"members": np.array(len(self.networks_))}
+        for member, network in enumerate(self.networks_):
+            state |= prefixed(f"member{member}", weights_of(network))
+        if self.networks_:
+            state |= prefixed("history", {c: self.history_[c].to_numpy() for c in HISTORY_COLUMNS})
+        return state
+
+    def _restore(self, state: Arrays) -> None:
+        self.networks_ = [self._new_network(0, reset=False) for _ in range(int(state["members"]))]
+        for member, network in enumerate(self.networks_):
+            try:
+                load_weights(network, under(f"member{member}", state))
+            except RuntimeError as error:
+                raise InputError(
+                    "The saved weights do not fit this model. Pass the architecture that the "
+                    "detector was fitted with."
+                ) from error
+        self.history_ = pd.DataFrame(under("history", state), columns=HISTORY_COLUMNS)

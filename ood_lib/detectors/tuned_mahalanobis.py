@@ -1,0 +1,105 @@
+"""Mahalanobis with input perturbation and learnt layer weights (Lee et al., 2018)."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import islice
+
+import numpy as np
+import torch
+
+from ood_lib.data.splits import hold_out
+from ood_lib.detectors.mahalanobis import Mahalanobis
+from ood_lib.errors import InputError, check_not_negative
+from ood_lib.geometry import Gaussians
+from ood_lib.metrics import auroc
+from ood_lib.models.inference import ascent, batches, layer_outputs
+from ood_lib.models.parts import pooled
+from ood_lib.storage import Arrays
+
+MOST_FOR_TUNING = 1000  # on each side, as in Lee et al.
+
+
+@dataclass(eq=False, repr=False)
+class TunedMahalanobis(Mahalanobis):
+    """Each layer's distance is taken after a step on the image that shortens it.
+
+    A regression from known images to other ones weights the layers. It is fitted on half of
+    each side, and the other halves choose the step among ``magnitudes`` (for pixels in 0-1).
+    """
+
+    magnitudes: Sequence[float] = field(
+        default=(0.0, 0.0005, 0.001, 0.0014, 0.002, 0.005, 0.01), kw_only=True
+    )
+
+    @abstractmethod
+    def _layer_weights(self, known: np.ndarray, other: np.ndarray, held: np.ndarray) -> np.ndarray:
+        """From standardised distances, (N, layers). ``held`` are further known images."""
+
+    def _check_settings(self) -> None:
+        super()._check_settings()
+        if not isinstance(self.magnitudes, Sequence) or not self.magnitudes:
+            raise InputError("magnitudes must be a list of steps, as in [0, 0.001].")
+        for magnitude in self.magnitudes:
+            check_not_negative("A magnitude", magnitude)
+
+    def _fit(self, inputs: torch.Tensor, targets: np.ndarray, batch: torch.Tensor) -> None:
+        kept, held = hold_out(targets, self.validation_share, self.seed)
+        if len(batch) < 2 or len(held) < 2:
+            raise InputError(f"{self.name} has under two images a side to tune on. Give more.")
+        self._fit_encoder(inputs, targets)
+        layers = self._layers(inputs[kept])
+        self.gaussians_ = [Gaussians.fit(layer, targets[kept]) for layer in layers]
+
+        random = np.random.default_rng(self.seed)
+        magnitudes = self.magnitudes if self.networks_ else [0.0]
+        sides = (
+            self._perturbed(side[random.permutation(len(side))[:MOST_FOR_TUNING]], magnitudes)
+            for side in (inputs[held], batch)
+        )
+        best = -1.0
+        for magnitude, known, other in zip(magnitudes, *sides, strict=True):
+            both = np.concatenate([known, other])
+            mean, deviation = both.mean(axis=0), both.std(axis=0) + 1e-12
+            known, other = (known - mean) / deviation, (other - mean) / deviation
+            weights = self._layer_weights(known[::2], other[::2], known[1::2])
+            checked = np.concatenate([known[1::2], other[1::2]]) @ weights
+            if (quality := auroc(np.arange(len(checked)) >= len(known) // 2, checked)) > best:
+                best, self.magnitude_, self.weights_ = quality, magnitude, weights / deviation
+
+    def _perturbed(self, inputs: torch.Tensor, magnitudes: Sequence[float]) -> np.ndarray:
+        """Distances, as (magnitudes, N, layers)."""
+        if not any(magnitudes):
+            return np.stack([self._distances(inputs)] * len(magnitudes))
+        parts = []
+        for batch in batches(self.networks_[0], inputs):
+            layers = []
+            for layer in range(len(self.gaussians_)):
+                distance = partial(self._distance, layer)
+                step = ascent(distance, batch)
+                with torch.no_grad():
+                    layers.append(torch.stack([distance(batch - m * step) for m in magnitudes]))
+            parts.append(torch.stack(layers, dim=2))
+        return torch.cat(parts, dim=1).numpy()
+
+    def _distance(self, layer: int, batch: torch.Tensor) -> torch.Tensor:
+        """As ``Gaussians.squared_distances``, but with a gradient."""
+        features = pooled(next(islice(layer_outputs(self.networks_[0], batch), layer, None)))
+        gaussians = self.gaussians_[layer]
+        points = features.cpu().double() @ torch.tensor(gaussians.whitening)
+        means = torch.from_numpy(gaussians.means @ gaussians.whitening)
+        return (points - means[torch.cdist(points.detach(), means).argmin(1)]).square().sum(1)
+
+    def _score(self, inputs: torch.Tensor) -> np.ndarray:
+        return self._perturbed(inputs, [self.magnitude_])[0] @ self.weights_
+
+    def _state(self) -> Arrays:
+        tuned = {"magnitude": np.array(self.magnitude_), "layer_weights": self.weights_}
+        return super()._state() | tuned
+
+    def _restore(self, state: Arrays) -> None:
+        super()._restore(state)
+        self.magnitude_, self.weights_ = float(state["magnitude"]), state["layer_weights"]

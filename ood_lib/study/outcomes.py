@@ -1,0 +1,112 @@
+"""A detector's scores on a setting, cached, so that a notebook's second run computes nothing."""
+
+from __future__ import annotations
+
+import functools
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from ood_lib.data.settings import Setting
+from ood_lib.detectors.base import Detector
+from ood_lib.detectors.classifiers import ClassifierDetector
+from ood_lib.device import precision_name, wants_compiling
+from ood_lib.errors import InputError
+from ood_lib.storage import Arrays, cache_dir, digest, read_bundle, write_bundle
+
+VERSION = 1
+PACKAGE = Path(__file__).parents[1]
+# An edit to any of these can change a score.
+SCORING_CODE = (
+    *("detectors/*.py", "training/*.py", "models/*.py", "geometry.py"),
+    *("data/augment*.py", "data/arrays.py", "data/photos.py", "data/splits.py"),
+)
+MOST_FITTED = 6
+
+_fitted: dict[str, Detector] = {}
+
+
+@dataclass(frozen=True)
+class Outcome:
+    scores: np.ndarray
+    predicted: np.ndarray | None  # classes, from a detector that has a classifier
+
+
+def fit_on(detector: Any, setting: Setting) -> Any:
+    return detector.fit(setting.train_images, setting.train_labels, unlabeled=setting.test_images)
+
+
+def outcome_of(detector: Detector, setting: Setting) -> Outcome:
+    """``detector`` may be left unfitted."""
+
+    def compute() -> Arrays:
+        fitted = fit_on(detector, setting) if detector.needs_batch else _fit_once(detector, setting)
+        arrays = {"scores": fitted.ood_score(setting.test_images)}
+        if isinstance(fitted, ClassifierDetector) and fitted.networks_:
+            arrays["predicted"] = fitted.predict_proba(setting.test_images).argmax(axis=1)
+        return arrays
+
+    arrays = remembered(detector, setting, "scores", compute)
+    classes = np.unique(setting.train_labels)
+    return Outcome(arrays["scores"], classes[arrays["predicted"]] if len(arrays) > 1 else None)
+
+
+def remembered(
+    detector: Detector, setting: Setting, what: Any, compute: Callable[[], Arrays]
+) -> Arrays:
+    """``compute()``, which must depend only on the other arguments and the scoring code."""
+    if (fit := _fit_key(detector, setting)) is None:
+        return compute()
+    path = cache_dir() / "scores" / f"{digest(fit, setting.test_images, what)}.safetensors"
+    if path.exists():
+        try:
+            return read_bundle(path, "scores", VERSION)[1]
+        except InputError:
+            warnings.warn(f"The cache entry {path} is damaged; computing it again.", stacklevel=2)
+    arrays = compute()
+    write_bundle(path, "scores", VERSION, {}, arrays)
+    return arrays
+
+
+def _fit_once(detector: Detector, setting: Setting) -> Detector:
+    """A detector that never sees the batch serves every batch."""
+    if (fit := _fit_key(detector, setting)) is None:
+        return fit_on(detector, setting)
+    key = digest(fit, cache_dir())
+    if key not in _fitted:
+        # A copy, because the caller may change or refit its own.
+        _fitted[key] = fit_on(type(detector)(**detector.get_params(deep=False)), setting)
+        for oldest in list(_fitted)[:-MOST_FITTED]:
+            del _fitted[oldest]
+    return _fitted[key]
+
+
+def _fit_key(detector: Detector, setting: Setting) -> str | None:
+    """None where the code is not ours, and so can change unseen."""
+    settings = detector.get_params(deep=False)
+    is_ours = type(detector).__module__.startswith("ood_lib.detectors.")
+    if not is_ours or not isinstance(settings.get("model"), str | None):
+        return None
+    device, outliers = detector._device(), settings.pop("outliers", None)
+    platform = [device.type, precision_name(device), torch.__version__, wants_compiling()]
+    code = [detector.name, _code_digest(), _file_state(settings.get("checkpoint"))]
+    return digest(settings, platform, code, outliers, setting.train_images, setting.train_labels)
+
+
+def _file_state(checkpoint: Any) -> list[int]:
+    path = Path(str(checkpoint.get("path") if isinstance(checkpoint, Mapping) else checkpoint))
+    if checkpoint is None or not path.expanduser().is_file():
+        return []
+    status = path.expanduser().stat()
+    return [status.st_size, status.st_mtime_ns]
+
+
+@functools.cache
+def _code_digest() -> str:
+    files = (file for pattern in SCORING_CODE for file in PACKAGE.glob(pattern))
+    return digest([file.read_text("utf-8") for file in sorted(files)])
