@@ -62,7 +62,9 @@ def colour_jitter(images: Tensor, generator: torch.Generator) -> Tensor:
     """
     count = len(images)
     ranges = ((0, 2), (0, 4), (-0.5, 0.5))
-    settings = torch.stack([_uniform(*ends, (count,), generator) for ends in ranges], dim=1)
+    settings = torch.stack(
+        [_uniform(low, high, (count,), generator) for low, high in ranges], dim=1
+    )
     order = torch.rand(count, 3, generator=generator).argsort(1)
     operations = (colour.brightness, colour.saturation, colour.hue)
     return _apply_steps(images, operations, order, settings.gather(1, order))
