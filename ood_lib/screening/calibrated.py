@@ -15,6 +15,7 @@ from ood_lib.screening.batch import Batch
 from ood_lib.screening.collection import collect
 from ood_lib.screening.decision import Promise, decide
 from ood_lib.screening.known import KnownImages
+from ood_lib.screening.resolution import measure_sample, resize_warnings
 from ood_lib.screening.result import Detection, Evidence
 from ood_lib.screening.roles import RESERVE_SHARE
 from ood_lib.screening.scorer import Scorer
@@ -90,7 +91,9 @@ class CalibratedDetector:
         facts = {"Detector": f"{detector.name} on {model}, seed {detector.seed}"} | facts
         evidence = Evidence(batch, promise, calibration.scores, facts, skipped_training)
         table, share = batch.table(scored, decision), decision.unknown_share
-        warnings = decision.warnings + warnings
+        resolution = measure_sample(batch.images.pictures, batch.features)
+        resizing = resize_warnings(self._known.resolution, resolution)
+        warnings = decision.warnings + resizing + warnings
         for message in warnings:
             warn(message, stacklevel=3)
         return Detection(table, share, warnings, self, evidence)

@@ -33,7 +33,7 @@ class Collection:
     def features(self, backbone: str | None, device: torch.device) -> Features:
         if self.own_vectors is not None and backbone is None:
             prints = np.array([digest(vector) for vector in self.own_vectors])
-            return Features(self.own_vectors, prints, np.arange(len(prints)), {})
+            return Features(self.own_vectors, prints, np.arange(len(prints)), {}, list(prints))
         if self.pictures is None or backbone is None:
             raise InputError(
                 "The known and the new images must both be pictures, or both be feature vectors. "

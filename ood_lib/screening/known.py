@@ -11,6 +11,7 @@ import numpy as np
 
 from ood_lib.models.features import Features
 from ood_lib.screening.collection import Collection
+from ood_lib.screening.resolution import MEASURES, measure_sample
 from ood_lib.storage import Arrays
 
 
@@ -23,6 +24,7 @@ class KnownImages:
     fingerprints: np.ndarray
     targets: np.ndarray
     classes: list[Any]
+    resolution: np.ndarray  # of a sample only; empty in a detector that was saved without it
 
     @classmethod
     def of(cls, collection: Collection, features: Features) -> KnownImages:
@@ -32,7 +34,10 @@ class KnownImages:
             None if pictures is None else [pictures[row] for row in rows],
         )
         classes, targets = np.unique(collection.labels(rows), return_inverse=True)
-        return cls(readable, features.vectors, features.fingerprints, targets, classes.tolist())
+        resolution = measure_sample(pictures, features)
+        return cls(
+            readable, features.vectors, features.fingerprints, targets, classes.tolist(), resolution
+        )
 
     def to_bundle(self) -> tuple[dict[str, Any], Arrays]:
         """Pictures are not stored. Files are noted, to be shown if they are still there."""
@@ -44,10 +49,18 @@ class KnownImages:
             "fingerprints": self.fingerprints.tolist(),
             "classes": self.classes,
         }
-        return header, {"vectors": self.vectors, "targets": self.targets}
+        return header, {"vectors": self.vectors, "targets": self.targets, MEASURES: self.resolution}
 
     @classmethod
     def from_bundle(cls, header: dict[str, Any], arrays: Arrays) -> KnownImages:
         images = Collection(header["names"], [Path(file) for file in header["files"]] or None)
         fingerprints = np.array(header["fingerprints"])
-        return cls(images, arrays["vectors"], fingerprints, arrays["targets"], header["classes"])
+        resolution = arrays.get(MEASURES, np.empty(0))
+        return cls(
+            images,
+            arrays["vectors"],
+            fingerprints,
+            arrays["targets"],
+            header["classes"],
+            resolution,
+        )
