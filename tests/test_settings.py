@@ -1,9 +1,14 @@
+import os
+from collections import OrderedDict
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from ood_lib import InputError, load_setting
+from ood_lib.data import caching
+from ood_lib.data.sources import load_source
 from ood_lib.data.splits import hold_out
 
 
@@ -72,3 +77,37 @@ def test_hold_out_is_a_partition_that_keeps_every_class(labels, share):
 def test_bad_settings(known, unknown, options, message):
     with pytest.raises(InputError, match=message):
         load_setting(known, unknown, **options)
+
+
+def test_a_caller_cannot_spoil_the_next_setting():
+    def arrays():
+        setting = load_setting("digits:0-4", "photos", test_size=50)
+        return setting.train_images, setting.train_labels, setting.test_images
+
+    first = arrays()
+    kept = [array.copy() for array in first]
+    for array in first:
+        array[...] = 0
+    for array, expected in zip(arrays(), kept, strict=True):
+        np.testing.assert_array_equal(array, expected)
+    with pytest.raises(ValueError, match="read-only"):
+        load_source("digits").train[0][0] = 0
+
+
+def test_a_file_is_read_again_only_when_it_has_changed(tmp_path):
+    file = tmp_path / "own.npz"
+    for value in (1, 2):
+        np.savez(file, images=np.full((5, 4, 4), value, np.uint8))
+        os.utime(file, (value, value))
+        assert load_source(str(file)).test[0] is load_source(str(file)).test[0]
+        setting = load_setting("digits", str(file))
+        assert set(setting.test_images[setting.is_ood].flat) == {value}
+
+
+def test_the_memory_is_bounded(monkeypatch):
+    monkeypatch.setattr(caching, "MEMORY_BYTES", 250)
+    monkeypatch.setattr(caching, "_kept", OrderedDict())
+    built = []
+    for key in "abacab":
+        caching.in_memory(key, lambda key=key: built.append(key) or np.zeros(100, np.uint8))
+    assert "".join(built) == "abcb"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import threading
 import warnings
@@ -25,16 +26,21 @@ _lock = threading.Lock()
 
 
 def stamp(paths: Iterable[PathLike]) -> str:
-    """Changes when one of the files is replaced, moved or removed."""
+    """Changes when one of the files is replaced, moved, removed or made readable."""
 
-    def state(path: PathLike) -> tuple[int, int] | None:
+    def state(path: PathLike) -> tuple[int, ...] | None:
         try:
             status = os.stat(path)
         except OSError:
             return None
-        return status.st_size, status.st_mtime_ns
+        return status.st_size, status.st_mtime_ns, status.st_mode
 
     return digest([(os.path.abspath(path), state(path)) for path in paths])
+
+
+def fingerprints(images: np.ndarray) -> list[bytes]:
+    """Equal for equal images, and small whatever their size."""
+    return [hashlib.sha256(image.tobytes()).digest() for image in images]
 
 
 def in_memory(

@@ -6,36 +6,64 @@ import sys
 from collections.abc import Callable
 from contextlib import redirect_stdout
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ood_lib.data import formats
+from ood_lib.data import formats, layouts
 from ood_lib.data.formats import Content, Part
 from ood_lib.errors import InputError
 from ood_lib.storage import data_dir, make_folder
 
 DEBIAN_FOLDER = Path("/usr/share/datasets")
 FASHION_NAMES = "t-shirt trouser pullover dress coat sandal shirt sneaker bag ankle-boot"
+IMAGENET32_PLACES = (
+    ("", "Imagenet32_*/*_data*"),
+    ("imagenet32", "Imagenet32_*/*_data*"),
+    ("imagenet32", "*_data*"),
+)
+ODIN = "github.com/facebookresearch/odin"
+
+
+@dataclass(frozen=True)
+class Layout:
+    subfolder: str  # of the data folder
+    marker: str  # a pattern that something in it matches
+    read: Callable[[Path], Content]
+    note: str = ""
 
 
 @dataclass(frozen=True)
 class KnownSet:
     name: str
-    sizes: tuple[int, int]  # of the whole training and test splits
-    subfolder: str  # in torchvision's layout
-    marker: str  # a pattern that the files in it match
-    read: Callable[[Path], Content]
-    torchvision_class: str
+    sizes: tuple[int, int]  # of the whole training and test splits; 0 for one that is not needed
+    layouts: list[Layout]
+    torchvision_class: str = ""
     download_options: list[dict[str, Any]] = field(default_factory=lambda: [{}])
+    origin: str = ""  # where to get it, if torchvision cannot
+    is_large: bool = False  # too slow to open just for a listing
+    copy_of: str = ""  # the data set whose pictures these are
 
-    def locate(self) -> Path | None:
+    def find(self) -> tuple[Path, Layout | None] | None:
+        """The place, and its layout unless it is an .npz file."""
         archive = data_dir() / f"{self.name}.npz"
         if archive.exists():
-            return archive
-        folders = (data_dir() / self.subfolder, DEBIAN_FOLDER / self.name)
-        return next((folder for folder in folders if any(folder.glob(self.marker))), None)
+            return archive, None
+        places = [(data_dir() / layout.subfolder, layout) for layout in self.layouts]
+        places += [(DEBIAN_FOLDER / self.name, layout) for layout in self.layouts]
+        return next((place for place in places if any(place[0].glob(place[1].marker))), None)
 
-    def download(self) -> Path:
+    def locate(self) -> Path | None:
+        return found[0] if (found := self.find()) else None
+
+    def download(self) -> tuple[Path, Layout]:
+        layout = self.layouts[0]
+        if not self.torchvision_class:
+            raise InputError(
+                f"{self.name} is not in {data_dir()}, and cannot be downloaded for you. Get it "
+                f"from {self.origin}, and unpack it so that {Path(layout.subfolder, layout.marker)} "
+                "is there, or point OOD_LIB_DATA at the folder that has it."
+            )
         import torchvision.datasets
 
         root = make_folder(data_dir())
@@ -51,7 +79,7 @@ class KnownSet:
                 "torchvision's files there, or point OOD_LIB_DATA at the folder that has them. "
                 f"({' '.join(str(error).split())[:200]})"
             ) from error
-        return root / self.subfolder
+        return root / layout.subfolder, layout
 
 
 def _idx_part(folder: Path, prefix: str) -> Part:
@@ -100,34 +128,139 @@ def _svhn(folder: Path) -> Content:
 KNOWN_SETS = {
     known.name: known
     for known in (
-        KnownSet("mnist", (60_000, 10_000), "MNIST/raw", "*-ubyte*", _mnist, "MNIST"),
+        KnownSet("mnist", (60_000, 10_000), [Layout("MNIST/raw", "*-ubyte*", _mnist)], "MNIST"),
         KnownSet(
             "fashion-mnist",
             (60_000, 10_000),
-            "FashionMNIST/raw",
-            "*-ubyte*",
-            _fashion_mnist,
+            [Layout("FashionMNIST/raw", "*-ubyte*", _fashion_mnist)],
             "FashionMNIST",
         ),
         KnownSet(
             "emnist-letters",
             (124_800, 20_800),
-            "EMNIST/raw",
-            "emnist-letters-*",
-            _emnist_letters,
+            [Layout("EMNIST/raw", "emnist-letters-*", _emnist_letters)],
             "EMNIST",
             [{"split": "letters"}],
         ),
-        KnownSet("cifar10", (50_000, 10_000), "cifar-10-batches-py", "*", _cifar10, "CIFAR10"),
-        KnownSet("cifar100", (50_000, 10_000), "cifar-100-python", "*", _cifar100, "CIFAR100"),
+        KnownSet(
+            "cifar10", (50_000, 10_000), [Layout("cifar-10-batches-py", "*", _cifar10)], "CIFAR10"
+        ),
+        KnownSet(
+            "cifar100", (50_000, 10_000), [Layout("cifar-100-python", "*", _cifar100)], "CIFAR100"
+        ),
         KnownSet(
             "svhn",
             (73_257, 26_032),
-            "",
-            "*_32x32.mat",
-            _svhn,
+            [Layout("", "*_32x32.mat", _svhn)],
             "SVHN",
             [{"split": "train"}, {"split": "test"}],
         ),
+        KnownSet(
+            "cifar10.1",
+            (0, 2_000),
+            [
+                Layout(folder, "cifar10.1_v6_*.npy", layouts.cifar10_1)
+                for folder in ("", "CIFAR-10.1", "CIFAR-10.1/datasets")
+            ],
+            origin="github.com/modestyachts/CIFAR-10.1",
+        ),
+        KnownSet(
+            "imagenet",
+            (1_281_167, 50_000),
+            [
+                Layout("imagenet", "val", layouts.imagenet),
+                *(
+                    Layout(folder, marker, layouts.imagenet32, "imagenet is its 32-pixel release")
+                    for folder, marker in IMAGENET32_PLACES
+                ),
+            ],
+            origin="image-net.org (ILSVRC2012, or its downsampled 32-pixel release)",
+            is_large=True,
+        ),
+        KnownSet(
+            "objectnet",
+            (0, 50_000),
+            [Layout("objectnet-1.0/images", "*", layouts.objectnet)],
+            origin="objectnet.dev",
+            is_large=True,
+        ),
+        KnownSet(
+            "tiny-imagenet",
+            (100_000, 10_000),
+            [Layout("tiny-imagenet-200", "val", layouts.tiny_imagenet)],
+            origin="cs231n.stanford.edu/tiny-imagenet-200.zip",
+            is_large=True,
+        ),
+        KnownSet(
+            "tiny-imagenet-odin",
+            (0, 10_000),
+            [Layout("Imagenet_resize", "*", layouts.odin)],
+            origin=ODIN,
+            copy_of="tiny-imagenet",
+        ),
+        KnownSet(
+            "lsun",
+            (0, 10_000),
+            [
+                Layout("lsun/test_lmdb", "data.mdb", layouts.lsun_lmdb),
+                Layout("lsun/test", "*", layouts.image_folders),
+                Layout("lsun", "*", layouts.image_folders),
+            ],
+            origin="github.com/fyu/lsun (the test set)",
+            is_large=True,
+        ),
+        KnownSet(
+            "lsun-odin",
+            (0, 10_000),
+            [Layout("LSUN_resize", "*", layouts.odin)],
+            origin=ODIN,
+            copy_of="lsun",
+        ),
+        KnownSet(
+            "places365",
+            (0, 36_500),
+            [
+                Layout(folder, "places365_val.txt", layouts.places365)
+                for folder in ("", "places365")
+            ],
+            "Places365",
+            [{"split": "val", "small": True}],
+            is_large=True,
+        ),
+        KnownSet(
+            "textures",
+            (0, 5_640),
+            [
+                Layout(folder, "*", layouts.image_folders)
+                for folder in ("dtd/dtd/images", "dtd/images")
+            ],
+            "DTD",
+        ),
     )
+}
+
+
+def _sc_ood(name: str, their_name: str) -> KnownSet:
+    listing = f"imglist/benchmark_cifar10/test_{their_name}.txt"
+    note = f"{name} is SC-OOD's copy, and joint means a class that CIFAR-10 has too"
+    read = partial(layouts.sc_ood, listing=listing)
+    return KnownSet(
+        f"SC-OOD's {name}",
+        (0, 0),
+        [Layout(folder, listing, read, note) for folder in ("scood", "scood/data", "")],
+        origin="github.com/Jingkang50/ICCV21_SCOOD",
+        copy_of=name,
+    )
+
+
+# What NAME:joint and NAME:disjoint read.
+SC_OOD_SETS = {
+    name: _sc_ood(name, their_name)
+    for name, their_name in {
+        "cifar100": "cifar100",
+        "lsun": "lsun",
+        "places365": "places365",
+        "textures": "texture",
+        "tiny-imagenet": "tin",
+    }.items()
 }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -28,13 +29,14 @@ def check_regular_file(path: Path) -> None:
         raise UnreadableImageError("broken link" if path.is_symlink() else "not a regular file")
 
 
-def read_image(path: Path, smallest_side: int | None = None) -> Image.Image:
+def read_image(path: Path | io.BytesIO, smallest_side: int | None = None) -> Image.Image:
     """Decode one file upright. A large JPEG is decoded at a fraction above ``smallest_side``."""
     too_large = f"more than {MAX_PIXELS:,} pixels; scale it down"
     try:
-        check_regular_file(path)
-        if path.stat().st_size == 0:
-            raise UnreadableImageError("empty file")
+        if not isinstance(path, io.BytesIO):
+            check_regular_file(path)
+            if path.stat().st_size == 0:
+                raise UnreadableImageError("empty file")
         Image.init()
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # Pillow's own size limit, and odd EXIF blocks

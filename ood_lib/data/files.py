@@ -6,8 +6,10 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from ood_lib.data.caching import on_disk, stamp
 from ood_lib.data.decode import MODES, UnreadableImageError, read_image
@@ -54,13 +56,19 @@ class ImageFiles:
 
     def _cached(self, shape: tuple[int, ...], method: str) -> np.ndarray:
         return on_disk(
-            ("files", stamp(self.paths), self.border, shape, method),
+            ("files", self._state(), self.border, shape, method),
             lambda: np.stack([self._read_one(path, shape, method) for path in self.paths]),
         )
 
+    def _state(self) -> Any:
+        return stamp(self.paths)
+
+    def _decode(self, path: str) -> Image.Image:
+        return read_image(Path(path))
+
     def _read_one(self, path: str, shape: tuple[int, ...], method: str) -> np.ndarray:
         try:
-            picture = read_image(Path(path))
+            picture = self._decode(path)
         except UnreadableImageError as error:
             raise InputError(f"Cannot read {path}: {error}. Restore the file.") from error
         if 0 < 2 * (cut := self.border) < min(picture.size):

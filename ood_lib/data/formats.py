@@ -76,9 +76,9 @@ def read_cifar(paths: list[Path], label_key: str) -> Part:
     images, labels = [], []
     for path in paths:
         with _reading(path):
-            batch = _unpickle(path)
+            batch = read_npz(path) if path.suffix == ".npz" else _unpickle(path)
             images.append(batch["data"].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1))
-            labels += batch[label_key]
+            labels += list(batch[label_key])
     return np.concatenate(images), np.array(labels)
 
 
@@ -103,7 +103,10 @@ def read_npy(path: Path) -> np.ndarray:
 def read_lines(path: Path) -> list[str]:
     """Those of a text file that are not blank, stripped."""
     with _reading(path):
-        return [line.strip() for line in path.read_text("utf-8-sig").splitlines() if line.strip()]
+        lines = [line.strip() for line in path.read_text("utf-8-sig").splitlines() if line.strip()]
+        if not lines:
+            raise ValueError("it is empty")
+        return lines
 
 
 def read_npz(path: Path) -> dict[str, np.ndarray]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from ood_lib.data.caching import fingerprints
 from ood_lib.data.names import parse_name
 from ood_lib.data.photos import photo_crops
 from ood_lib.data.resizing import METHODS
@@ -33,9 +34,7 @@ def load_outliers(
     check_seed(seed)
     if resize is not None:
         check_choice("resize method", resize, METHODS)
-    forbidden = {
-        image.tobytes() for part in (setting.test_images, *setting.clean_twins) for image in part
-    }
+    forbidden = set().union(*map(fingerprints, (setting.test_images, *setting.clean_twins)))
     height, width, channels = shape = setting.test_images.shape[1:]
     if name is None:
         sources = {parse_name(side).source for side in (setting.id_data, setting.ood_data)}
@@ -66,7 +65,7 @@ def load_outliers(
 
 
 def _are_allowed(images: np.ndarray, forbidden: set[bytes]) -> np.ndarray:
-    return np.array([image.tobytes() not in forbidden for image in images], bool)
+    return np.array([content not in forbidden for content in fingerprints(images)], bool)
 
 
 def _draw(
@@ -90,9 +89,8 @@ def _refuse_leaks(chosen: Selection, known: Selection, unknown: Selection) -> No
     known_classes = chosen.shared_classes(known)
     tested_classes = chosen.shared_classes(unknown)
     # Known classes under another corruption tell nothing of the test's; unknown ones do.
-    if tested_classes and (
-        corruption == unknown.name.corruption or set(tested_classes) - set(known_classes)
-    ):
+    is_telling = corruption == unknown.name.corruption or set(tested_classes) - set(known_classes)
+    if (tested_classes and is_telling) or chosen.is_another_copy_of(unknown):
         raise InputError(
             f"The outliers {name} are of the kind that the test set's {unknown.name.text} holds, "
             "which only an oracle may see. Name other classes or another source."

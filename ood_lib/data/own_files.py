@@ -87,7 +87,8 @@ def folder_lists(root: Path) -> list[FileList]:
 def read_lists(lists: list[FileList]) -> tuple[list[Part], list[ImageFiles], list[str]]:
     """Small copies of the readable files, those files themselves, and warnings about the rest."""
     header, arrays = bundle_on_disk(
-        ("small copies", *(stamp(each.paths) for each in lists)), lambda: _small_copies(lists)
+        ("small copies", *((stamp(each.paths), each.names) for each in lists)),
+        lambda: _small_copies(lists),
     )
     parts, originals, cautions = [], [], []
     for index, (each, skipped) in enumerate(zip(lists, header["skipped"], strict=True)):
@@ -129,6 +130,10 @@ def _read_small(files: FileList) -> tuple[list[np.ndarray], dict[str, str]]:
             width, height = (max(1, round(side * shrink)) for side in image.size)
             images.append(resized(image, height, width))
     if not images:
-        kind = "folder" if files.labels is None else "list"
-        raise InputError(f"The {kind} {files.place} holds no readable image. Check the path.")
+        if files.labels is None:
+            raise InputError(f"The folder {files.place} holds no readable image. Check the path.")
+        raise InputError(
+            f"{files.place} lists no readable image ({files.paths[0]}: {skipped[files.names[0]]}). "
+            "Write the paths relative to its folder."
+        )
     return images, skipped

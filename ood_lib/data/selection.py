@@ -12,10 +12,12 @@ import numpy as np
 
 from ood_lib.data import corruptions, relatives
 from ood_lib.data.caching import in_memory, on_disk, stamp
+from ood_lib.data.catalogue import KNOWN_SETS, SC_OOD_SETS
 from ood_lib.data.decode import conform
 from ood_lib.data.files import ImageFiles, Images, join
+from ood_lib.data.layouts import SC_OOD_GROUPS
 from ood_lib.data.names import DataName, parse_name
-from ood_lib.data.sources import Source, load_source, source_identity
+from ood_lib.data.sources import Source, load_known, load_source, source_identity
 from ood_lib.errors import InputError, unknown_name
 
 
@@ -96,6 +98,15 @@ class Selection:
         same_source = self.identity == other.identity
         return sorted(set(self.classes) & set(other.classes)) if same_source else []
 
+    def is_another_copy_of(self, other: Selection) -> bool:
+        """The same pictures in other files, whose classes cannot be compared."""
+
+        def original(name: str) -> str:
+            return (name in KNOWN_SETS and KNOWN_SETS[name].copy_of) or name
+
+        is_alike = original(self.name.source) == original(other.name.source)
+        return is_alike and self.identity != other.identity
+
     def _of_classes(self, images: Images, labels: np.ndarray, key: Hashable) -> Pool:
         rows = np.flatnonzero(np.isin(labels, self.classes))
         return Pool(images, rows, labels[rows], (key, tuple(self.classes)))
@@ -104,6 +115,8 @@ class Selection:
 def select(text: str, full_resolution: bool = False, loaded: Selection | None = None) -> Selection:
     """``loaded`` lends its source if it is the same one, which may be too large to hold twice."""
     name = parse_name(text)
+    if name.source in SC_OOD_SETS and name.classes and set(name.classes) <= set(SC_OOD_GROUPS):
+        return _select_sc_ood(name)
     identity = source_identity(name.source)
     source = loaded.source if loaded and loaded.identity == identity else load_source(name.source)
     if full_resolution:
@@ -115,6 +128,15 @@ def select(text: str, full_resolution: bool = False, loaded: Selection | None = 
         name = replace(name, classes=tuple(items))
         notes.append(relatives.NOTE)
     return Selection(name, identity, source, _select_classes(source, name.classes), tuple(notes))
+
+
+def _select_sc_ood(name: DataName) -> Selection:
+    known = SC_OOD_SETS[name.source]
+    source = load_known(known)
+    groups = [group for group in name.classes or () if group in source.test[1]]
+    if not groups:
+        raise InputError(f"SC-OOD's list has no images for {name.text}. Choose another data set.")
+    return Selection(name, known.name, source, groups, (source.note,))
 
 
 def _select_classes(source: Source, items: tuple[str, ...] | None) -> list[Any]:

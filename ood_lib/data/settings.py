@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ood_lib.data.caching import in_memory
+from ood_lib.data.caching import fingerprints, in_memory
+from ood_lib.data.files import ImageFiles
 from ood_lib.data.formats import Part
 from ood_lib.data.resizing import METHODS
 from ood_lib.data.selection import Pool, Selection, select
@@ -14,7 +15,7 @@ from ood_lib.data.splits import stratified_order
 from ood_lib.errors import InputError, check_choice, check_count, check_seed, check_share
 
 LARGEST_IMAGE_SIZE = 1024
-# Of a larger training split that must be decoded or resized, only what is drawn is read.
+# Of a larger split that is costly to read, only what is drawn is read.
 READ_WHOLE_UP_TO = 20_000
 
 
@@ -52,6 +53,14 @@ class _TestSide:
     @property
     def pool(self) -> Pool:
         return self.clean if self.published is None else self.published
+
+    def drawn(self, count: int, random: np.random.Generator) -> tuple[_TestSide, np.ndarray]:
+        """The positions to test on, in a side that has shed the files it need not read."""
+        positions = random.permutation(len(self.pool))[:count]
+        if not isinstance(self.pool.images, ImageFiles) or len(self.pool) <= READ_WHOLE_UP_TO:
+            return self, positions
+        kept, positions = np.unique(positions, return_inverse=True)
+        return replace(self, clean=self.clean.subset(kept)), positions
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -107,10 +116,10 @@ class _Sides:
     def _without_repeats(self, train: Pool) -> np.ndarray:
         """Drop training images that repeat each other or a test image, so no two sets overlap."""
         sides = self.known, self.unknown
-        seen = {image.tobytes() for side in sides for image in self._whole(side.clean)}
+        seen = {content for side in sides for content in fingerprints(self._whole(side.clean))}
         keep = []
-        for index, image in enumerate(self._whole(train)):
-            if (content := image.tobytes()) not in seen:
+        for index, content in enumerate(fingerprints(self._whole(train))):
+            if content not in seen:
                 seen.add(content)
                 keep.append(index)
         return np.array(keep, np.int64)
@@ -203,11 +212,12 @@ def load_setting(
     sides = _open_sides(id_data, ood_data, resize, image_size)
     random = np.random.default_rng(seed)
     counts = _test_counts(len(sides.known.pool), len(sides.unknown.pool), test_size, ood_ratio)
+    known_side, known_positions = sides.known.drawn(counts[0], random)
+    unknown_side, unknown_positions = sides.unknown.drawn(counts[1], random)
+    sides = replace(sides, known=known_side, unknown=unknown_side)
     train = sides.draw_train(train_size, seed)
-    (known, known_twins), (unknown, unknown_twins) = (
-        sides.draw_test(side, random.permutation(len(side.pool))[:count], seed)
-        for side, count in zip((sides.known, sides.unknown), counts, strict=True)
-    )
+    known, known_twins = sides.draw_test(known_side, known_positions, seed)
+    unknown, unknown_twins = sides.draw_test(unknown_side, unknown_positions, seed)
     order = random.permutation(sum(counts))
     return Setting(
         id_data,

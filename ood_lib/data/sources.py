@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from sklearn.datasets import load_digits
 
-from ood_lib.data import own_files, photos
+from ood_lib.data import csv_lists, own_files, photos
 from ood_lib.data.arrays import as_array, as_bytes, as_labels
 from ood_lib.data.caching import in_memory, stamp
 from ood_lib.data.catalogue import KNOWN_SETS, KnownSet
@@ -83,10 +83,14 @@ def load_source(name: str) -> Source:
             )
         return _remembered(name, EMBEDDED[name])
     if name in KNOWN_SETS:
-        return _load_known(KNOWN_SETS[name])
+        return load_known(KNOWN_SETS[name])
     path = _own_path(name)
     if name and path.is_dir():
         return _load_lists(path, own_files.folder_lists(path))
+    if path.suffix.lower() in (".xls", ".xlsx", ".ods"):
+        raise InputError(f"{path} is a workbook. Save its sheet of paths and labels as CSV.")
+    if path.suffix.lower() in csv_lists.SUFFIXES:
+        return _load_lists(path, csv_lists.csv_lists(path))
     if path.is_file() or path.suffix.lower() == ".npz":
         return _remembered(stamp([path]), lambda: _checked(path, *own_files.npz_parts(path)))
     if len(path.parts) > 1:
@@ -144,24 +148,28 @@ def _from_content(name: object, content: Content) -> Source:
     return Source((images[:0], labels[:0]), (images, labels), names, has_own_split=False)
 
 
-def _load_known(known: KnownSet) -> Source:
-    place = known.locate() or known.download()
+def load_known(known: KnownSet) -> Source:
+    place, layout = known.find() or known.download()
 
     def load() -> Source:
-        if place.is_file():
+        if layout is None:
             source = _checked(place, *own_files.npz_parts(place))
         else:
-            source = _from_content(place, known.read(place))
-        train_size, test_size = len(source.train[0]), len(source.test[0])
-        if train_size >= known.sizes[0] and test_size >= known.sizes[1]:
+            source = replace(_from_content(place, layout.read(place)), note=layout.note)
+        sizes = len(source.train[0]), len(source.test[0])
+        if sizes[0] >= known.sizes[0] and sizes[1] >= known.sizes[1]:
             return source
-        note = (
-            f"{known.name} is a partial copy: {train_size:,} of {known.sizes[0]:,} training images "
-            f"and {test_size:,} of {known.sizes[1]:,} test images"
+        if not (known.sizes[0] or source.has_own_split) and sum(sizes) >= known.sizes[1]:
+            return source
+        partial = f"{known.name} is a partial copy: " + " and ".join(
+            f"{size:,} of {whole:,} {split} images"
+            for size, whole, split in zip(sizes, known.sizes, ("training", "test"), strict=True)
+            if whole
         )
-        return replace(source, note=note, cautions=(note,))
+        note = f"{source.note}; {partial}" if source.note else partial
+        return replace(source, note=note, cautions=(partial,))
 
-    files = [place] if place.is_file() else sorted(place.glob(known.marker))
+    files = [place] if layout is None else sorted(place.glob(layout.marker))
     return _remembered(f"{known.name} {stamp(files)}", load)
 
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 import json
 import warnings
 
-from ood_lib.data.catalogue import KNOWN_SETS, KnownSet
-from ood_lib.data.sources import load_source
+from ood_lib.data.catalogue import KNOWN_SETS, SC_OOD_SETS, KnownSet
+from ood_lib.data.corruptions import CORRUPTIONS, PUBLISHED_FOLDERS, published_file
+from ood_lib.data.sources import EMBEDDED, load_known
 from ood_lib.detectors.registry import DETECTORS
 from ood_lib.errors import InputError
 from ood_lib.models.backbones import BACKBONES
@@ -17,13 +18,33 @@ from ood_lib.study.notebooks import bundled_notebooks, short_name
 
 def _presence(known: KnownSet) -> str:
     if (place := known.locate()) is None:
-        return "absent (downloaded on first use)"
+        remedy = f"get it from {known.origin}" if known.origin else "downloaded on first use"
+        return f"absent ({remedy})"
+    if known.is_large:
+        return f"found at {place} (checked on first use)"
     try:
         with warnings.catch_warnings(action="ignore"):
-            note = load_source(known.name).note
+            cautions = load_known(known).cautions
     except InputError as error:
         return f"unusable: {error}"
-    return f"present at {place}" + note.removeprefix(known.name).replace(" is ", ", ", 1)
+    return f"present at {place}" + "".join(cautions).removeprefix(known.name).replace(
+        " is ", ", ", 1
+    )
+
+
+def _corruption_files(source: str) -> str:
+    count = sum(published_file(source, name) is not None for name in CORRUPTIONS)
+    rest = "; the others are generated" if count < len(CORRUPTIONS) else ""
+    return f"{count} of {len(CORRUPTIONS)} files present{rest}" if count else "absent (generated)"
+
+
+def _data_sets() -> dict[str, str]:
+    entries = dict.fromkeys(EMBEDDED, "present (embedded)")
+    entries |= {name: _presence(known) for name, known in KNOWN_SETS.items()}
+    entries |= {folder: _corruption_files(name) for name, folder in PUBLISHED_FOLDERS.items()}
+    listed = ", ".join(name for name, known in SC_OOD_SETS.items() if known.locate())
+    absent = f"absent (get them from {SC_OOD_SETS['lsun'].origin})"
+    return entries | {"SC-OOD lists": f"found for {listed}" if listed else absent}
 
 
 def inventory() -> dict[str, dict[str, str]]:
@@ -32,8 +53,7 @@ def inventory() -> dict[str, dict[str, str]]:
         source = f"frozen {backbone.repository}" if backbone.repository else "raw pixels"
         models[name] = f"{source}, at {backbone.size} pixels"
     return {
-        f"Data sets (data folder: {data_dir()})": {"digits": "present (embedded)"}
-        | {name: _presence(known) for name, known in KNOWN_SETS.items()},
+        f"Data sets (data folder: {data_dir()})": _data_sets(),
         "Models": models,
         "Detectors": {name: str(kind.__doc__).split("\n")[0] for name, kind in DETECTORS.items()},
         "Notebooks": {
