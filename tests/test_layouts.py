@@ -260,3 +260,12 @@ def test_bad_csv(data, content, message):
     (data / "list.csv").write_text(content)
     with pytest.raises(InputError, match=message):
         load_source(str(data / "list.csv"))
+
+
+def test_a_csv_with_numbers_for_labels_and_a_missing_file(data, write):
+    write("{i}.png", SMALL)
+    spellings = ["0", "1", "0.0", "1.00E+00"] * 3
+    rows = "".join(f"{index}.png,{label}\n" for index, label in enumerate(spellings))
+    (data / "list.csv").write_text(f"path,label\n{rows}Total,12\n")
+    with pytest.warns(UserWarning, match="Skipped 1 file.*Total"):
+        assert unknown_side("list.csv:1") == shrunk(SMALL[1::2])

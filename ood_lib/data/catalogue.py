@@ -59,10 +59,11 @@ class KnownSet:
     def download(self) -> tuple[Path, Layout]:
         layout = self.layouts[0]
         if not self.torchvision_class:
+            expected = Path(layout.subfolder, layout.marker)
             raise InputError(
                 f"{self.name} is not in {data_dir()}, and cannot be downloaded for you. Get it "
-                f"from {self.origin}, and unpack it so that {Path(layout.subfolder, layout.marker)} "
-                "is there, or point OOD_LIB_DATA at the folder that has it."
+                f"from {self.origin}, and unpack it so that {expected} is there, or point "
+                "OOD_LIB_DATA at the folder that has it."
             )
         import torchvision.datasets
 

@@ -67,7 +67,7 @@ def _columns(cells: list[str]) -> dict[str, int]:
 
 def _table(path: Path) -> tuple[dict[str, int], list[str], list[Row]]:
     """The columns by role, the header, and the rows below it. A title may stand above it."""
-    text = _text(path).rstrip("\x1a\0")
+    text = _text(path).replace("\0", "").rstrip("\x1a")
     start = "\n".join(text[:100_000].splitlines()[:HEADER_WITHIN])
     headers = [
         (len(columns), -line, delimiter, columns, cells)
@@ -86,8 +86,11 @@ def _table(path: Path) -> tuple[dict[str, int], list[str], list[Row]]:
 
 
 def _label(cell: str) -> str:
-    """A spreadsheet may write the class 1 as 1.0, and macOS spells accents as two code points."""
-    return unicodedata.normalize("NFC", re.sub(r"^(-?\d+)[.,]0+$", r"\1", cell))
+    """A spreadsheet may write 1 as 1.0 or 1.00E+00, and macOS spells accents as two code points."""
+    is_number = re.fullmatch(r"-?\d+([.,]\d+([eE][+-]?\d+)?|[eE][+-]\d+)", cell)
+    if is_number and (number := float(cell.replace(",", "."))).is_integer():
+        return str(int(number))
+    return unicodedata.normalize("NFC", cell)
 
 
 def _name(folder: Path, cell: str) -> str:
