@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import errno
+import functools
 import hashlib
 import json
 import os
+import re
+import time
 import uuid
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +23,8 @@ from ood_lib.errors import InputError
 
 PathLike = str | os.PathLike[str]
 Arrays = dict[str, np.ndarray]
+DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
+SECONDS_UNTIL_ABANDONED = 600
 
 
 def cache_dir() -> Path:
@@ -50,8 +56,15 @@ def to_json(value: Any, **options: Any) -> str:
     return json.dumps(value, default=plain, **options)
 
 
+def explain(error: Exception) -> str:
+    """The error's message, with a fix if the cause is a full disk."""
+    if isinstance(error, OSError) and error.errno in DISK_FULL:
+        return f"Cannot write {error.filename or 'a file'}: {error.strerror}. Free some space."
+    return str(error)
+
+
 def _cannot_write(path: Path, error: OSError) -> InputError:
-    fix = "Free some space" if error.errno == errno.ENOSPC else "Choose a place you can write to"
+    fix = "Free some space" if error.errno in DISK_FULL else "Choose a place you can write to"
     return InputError(f"Cannot write {path}: {error.strerror}. {fix}.")
 
 
@@ -67,10 +80,28 @@ def make_folder(path: PathLike) -> Path:
     return folder
 
 
+def is_partial(path: Path) -> bool:
+    return bool(re.fullmatch(r"\.[0-9a-f]{32}\.partial", path.name))
+
+
+def is_abandoned(partial: Path) -> bool:
+    """Its writer was killed. Age tells that even of a writer on another machine."""
+    return time.time() - partial.stat().st_mtime > SECONDS_UNTIL_ABANDONED
+
+
+@functools.lru_cache(maxsize=4096)
+def _remove_abandoned_once(folder: Path) -> None:
+    for path in folder.glob(".*.partial"):
+        with suppress(OSError):
+            if is_partial(path) and is_abandoned(path):
+                path.unlink()
+
+
 def write_atomically(path: PathLike, content: str | bytes) -> None:
     """A reader sees the old file or the whole new one, never a part."""
     target = Path(path)
     partial = make_folder(target.parent) / f".{uuid.uuid4().hex}.partial"
+    _remove_abandoned_once(target.parent)
     # A file name that is not valid Unicode must not cost the user the whole result.
     data = content.encode("utf-8", "backslashreplace") if isinstance(content, str) else content
     try:

@@ -6,7 +6,7 @@ import pytest
 
 from ood_lib import RETO, load_setting
 from ood_lib.metrics import auroc
-from ood_lib.study.experiment import fit_on
+from ood_lib.study.experiment import Experiment, fit_on
 
 DIGITS = ("evaluate", "--id", "digits:0-4", "--ood", "digits:5-9")
 
@@ -19,6 +19,20 @@ def test_evaluate_prints_what_the_library_measures(cli):
     row = json.loads(printed)
     assert (status, row["auroc"]) == (0, auroc(setting.is_ood, scores))
     assert {"fpr_at_95_tpr", "seconds"} < set(row)
+
+
+def test_evaluate_hands_its_options_to_the_experiment(cli, monkeypatch):
+    seen = []
+
+    def stop(experiment, *_):
+        seen.append(experiment)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Experiment, "detector", stop)
+    options = ("--outliers", "svhn", "--patience", 2, "--max-steps", 30, "--resize", "box")
+    assert cli(*DIGITS, *options)[0] == cli(*DIGITS)[0] == 130
+    given = [(e.outliers, e.patience, e.max_steps, e.resize) for e in seen]
+    assert given == [("svhn", 2, 30, "box"), (None,) * 4]
 
 
 def test_list(cli):
@@ -37,6 +51,11 @@ def test_list(cli):
         ((*DIGITS, "--model", "mpl"), "Did you mean 'mlp'"),
         ((*DIGITS, "--detector", "knn", "--model", "mpl"), "Did you mean 'mlp'"),
         (("evaluate", "--id", "digits:0", "--ood", "digits:1"), "one class only"),
+        ((*DIGITS, "--patience", "0"), "patience must be"),
+        ((*DIGITS, "--max-steps", "0"), "max_steps must be"),
+        ((*DIGITS, "--resize", "bicubik"), "Did you mean 'bicubic'"),
+        ((*DIGITS, "--detector", "outlier-exposure", "--outliers", "svnh"), "svhn"),
+        (("run", "tour", "--jobs", "0"), "--jobs must be"),
         (("run", "tuor"), "Did you mean 'tour'"),
         (("run", "tour", "-p", "seed", "1"), "Did you mean 'seeds'"),
         (("run", "tour", "-p", "ood_data", "digits:4-9"), "overlap"),

@@ -16,6 +16,10 @@ from ood_lib.storage import cache_dir, make_folder
 
 VERSION = 1  # raise it when decoding, resizing or pooling changes
 Result = TypeVar("Result")
+FIXES = {
+    sqlite3.SQLITE_BUSY: "Stop the process that holds it",
+    sqlite3.SQLITE_READONLY: "Make it writable",
+}
 
 
 class Entry(NamedTuple):
@@ -48,6 +52,7 @@ class FeatureCache:
         self._use(lambda db: db.executemany("REPLACE INTO features VALUES (?, ?, ?, ?)", rows))
 
     def _use(self, action: Callable[[sqlite3.Connection], Result], retry: bool = True) -> Result:
+        make_folder(self.path.parent)
         try:
             with closing(sqlite3.connect(self.path, timeout=60)) as db, db:
                 db.execute(
@@ -56,11 +61,15 @@ class FeatureCache:
                 )
                 return action(db)
         except sqlite3.DatabaseError as error:
+            code = getattr(error, "sqlite_errorcode", 0)
+            if code == sqlite3.SQLITE_READONLY_DBMOVED and retry:  # another process cleared it
+                return self._use(action, retry=False)
             # An OperationalError is a full disk or a lock: the file itself is sound.
             if isinstance(error, sqlite3.OperationalError) or not retry:
+                fix = FIXES.get(code, "Free some space")
                 raise InputError(
-                    f"Cannot use the cache {self.path}: {error}. Free some space, or point "
-                    "OOD_LIB_CACHE at another folder."
+                    f"Cannot use the cache {self.path}: {error}. {fix}, or point OOD_LIB_CACHE at "
+                    "another folder."
                 ) from error
             warnings.warn(f"Rebuilding the damaged cache {self.path}.", stacklevel=2)
             self.path.unlink(missing_ok=True)

@@ -1,27 +1,16 @@
-"""Find the notebooks, and execute them with papermill."""
+"""Find the notebooks, and plan their runs."""
 
 from __future__ import annotations
 
 import json
-import logging
-import os
-import sys
-import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from ood_lib.errors import InputError, unknown_name
-from ood_lib.storage import make_folder, write_atomically
-from ood_lib.study.params import assigned_names, check_names, read_params
-
-KERNEL = "ood-lib"
-
-
-class NotebookFailedError(Exception):
-    """A cell raised something other than an InputError."""
+from ood_lib.study.grid import Point, expand, folder_name
+from ood_lib.study.params import GRID, assigned_values, check_names, check_version, read_params
 
 
 def bundled(folder: str) -> Path:
@@ -50,13 +39,30 @@ def find_notebook(name: str) -> Path:
     raise unknown_name("notebook", name, map(short_name, bundled_notebooks()))
 
 
-def declared_parameters(notebook: Path) -> list[str]:
+def _read(notebook: Path) -> tuple[str, dict[str, Any]]:
+    """Its text, and the parameters that it declares, with their defaults."""
     try:
-        cells = json.loads(notebook.read_bytes())["cells"]
-        tagged = [cell for cell in cells if "parameters" in cell["metadata"].get("tags", ())]
-    except (ValueError, KeyError, TypeError) as error:
+        source = notebook.read_text("utf-8-sig")
+        cells = [(c["metadata"], "".join(c["source"]), c["cell_type"]) for c in _cells(source)]
+        tagged = [code for about, code, _ in cells if "parameters" in about.get("tags", ())]
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise InputError(f"{notebook} is not a notebook. Save it again from JupyterLab.") from error
-    return [name for cell in tagged for name in assigned_names("".join(cell["source"]))]
+    return source, {k: v for code in tagged for k, v in assigned_values(code).items()}
+
+
+def _cells(source: str) -> list[dict[str, Any]]:
+    return json.loads(source)["cells"]
+
+
+def declared_parameters(notebook: Path) -> list[str]:
+    return list(_read(notebook)[1])
+
+
+def question_of(source: str) -> str:
+    """A notebook's first heading."""
+    texts = ("".join(cell["source"]) for cell in _cells(source) if cell["cell_type"] == "markdown")
+    lines = (line for text in texts for line in text.splitlines())
+    return next((line.lstrip("#").strip() for line in lines if line.startswith("#")), "")
 
 
 def _profile_file(notebook: Path, profile: str) -> Path:
@@ -69,9 +75,23 @@ def _profile_file(notebook: Path, profile: str) -> Path:
 
 @dataclass(frozen=True)
 class Job:
+    """One execution of a notebook."""
+
     notebook: Path
+    source: str = field(repr=False)  # as it was when planned, whatever is edited meanwhile
     parameters: dict[str, Any]
+    profile: str
     folder: Path
+    root: Path  # where the index page goes
+    point: Point = field(default_factory=dict)  # empty outside a sweep
+
+    @property
+    def home(self) -> Path:
+        """The notebook's folder, which in a sweep holds a folder for each point."""
+        return self.folder.parent if self.point else self.folder
+
+    def __str__(self) -> str:
+        return f"{self.notebook.stem}/{self.folder.name}" if self.point else self.notebook.stem
 
 
 def plan(
@@ -81,96 +101,44 @@ def plan(
     overrides: dict[str, Any],
     out: Path | None,
 ) -> list[Job]:
-    """Check every name before the first notebook starts."""
+    """A job for each notebook, or for each point of its grid. Checks every name first."""
     notebooks = [find_notebook(name) for name in names] or bundled_notebooks()
-    declared = {notebook: declared_parameters(notebook) for notebook in notebooks}
-    check_names(overrides, {name for known in declared.values() for name in known})
-    jobs = []
-    for notebook, known in declared.items():
+    contents = {notebook: _read(notebook) for notebook in notebooks}
+    check_names(overrides, {name for _, defaults in contents.values() for name in defaults})
+    jobs, homes = [], set()
+    for notebook, (source, defaults) in contents.items():
         file = params_file or _profile_file(notebook, profile)
-        parameters = {"profile": file.stem} if "profile" in known else {}
-        parameters |= read_params(file) | {k: v for k, v in overrides.items() if k in known}
-        check_names(parameters, known)
-        default = Path("runs", str(parameters.get("profile", file.stem)), notebook.stem)
-        folder = out / notebook.stem if out else Path(str(parameters.get("out_dir") or default))
-        if "out_dir" in known:
+        own = {name: value for name, value in overrides.items() if name in defaults}
+        parameters = {"profile": file.stem} if "profile" in defaults else {}
+        parameters |= read_params(file) | own
+        grid = None if GRID in defaults else parameters.pop(GRID, None)
+        check_names(parameters, defaults)
+        if "params_version" in own:
+            check_version(own["params_version"])
+        label = str(parameters.get("profile", file.stem))
+        root = out or Path("runs", label)
+        folder = root / notebook.stem
+        if not out and parameters.get("out_dir"):
+            root = folder = Path(str(parameters["out_dir"]))
+        if folder in homes:
+            raise InputError(f"Two notebooks would write to {folder}. Run them one by one.")
+        homes.add(folder)
+        if "out_dir" in defaults:
             parameters["out_dir"] = str(folder)
-        jobs.append(Job(notebook, parameters, folder))
+        job = Job(notebook, source, parameters, label, folder, root)
+        jobs += [job] if grid is None else _sweep(job, expand(grid, defaults | parameters, own))
     return jobs
 
 
-@contextmanager
-def _own_kernel() -> Iterator[Path]:
-    """A scratch folder with a kernel for this very interpreter, whatever else is registered."""
-    command = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
-    spec = {
-        "argv": [*command, "--IPKernelApp.capture_fd_output=False", "--log-level=ERROR"],
-        "display_name": KERNEL,
-        "language": "python",
-        "env": {
-            "OOD_LIB_PROGRESS": os.environ.get("OOD_LIB_PROGRESS", "terminal"),
-            "MPLBACKEND": "module://matplotlib_inline.backend_inline",
-        },
-    }
-    before = os.environ.get("JUPYTER_PATH")
-    with tempfile.TemporaryDirectory() as scratch:
-        write_atomically(Path(scratch, "kernels", KERNEL, "kernel.json"), json.dumps(spec))
-        os.environ["JUPYTER_PATH"] = os.pathsep.join(filter(None, [scratch, before]))
-        try:
-            yield Path(scratch)
-        finally:
-            os.environ.pop("JUPYTER_PATH")
-            os.environ.update({} if before is None else {"JUPYTER_PATH": before})
-
-
-def execute(job: Job) -> Path:
-    """Leave the executed notebook and its HTML page in the job's folder; return the page."""
-    import nbformat
-    import papermill
-    from nbconvert import HTMLExporter
-
-    name, folder = job.notebook.stem, make_folder(job.folder)
-    failed = folder / f"{name}.failed.ipynb"
-    logging.getLogger("papermill").setLevel(logging.ERROR)
-    with _own_kernel() as scratch:
-        output = scratch / "output.ipynb"
-        try:
-            papermill.execute_notebook(
-                job.notebook, output, job.parameters, kernel_name=KERNEL, progress_bar=False
-            )
-        except papermill.PapermillExecutionError as error:
-            if error.ename in ("InputError", "UnreadableImageError"):
-                raise InputError(error.evalue) from error
-            write_atomically(failed, output.read_bytes())
-            raise NotebookFailedError(
-                f"{name} failed with {error.ename}: {error.evalue}. See {failed}."
-            ) from error
-        notebook = nbformat.read(output, as_version=4)
-    # The temporary kernel is gone, so the copy must open with the ordinary one.
-    notebook.metadata["kernelspec"] = {
-        "name": "python3",
-        "display_name": "Python 3",
-        "language": "python",
-    }
-    write_atomically(folder / f"{name}.ipynb", nbformat.writes(notebook))
-    exporter = HTMLExporter(exclude_input_prompt=True, exclude_output_prompt=True)
-    exporter.log.setLevel(logging.ERROR)
-    page = exporter.from_notebook_node(notebook, {"metadata": {"name": name}})[0]
-    write_atomically(folder / f"{name}.html", page)
-    failed.unlink(missing_ok=True)
-    return folder / f"{name}.html"
-
-
-def summary_of(job: Job) -> str:
-    """The summary table of an executed job, under what it was measured on. Empty without one."""
-    import pandas as pd
-
-    if not (job.folder / "run.json").exists():
-        return ""
-    record = json.loads((job.folder / "run.json").read_bytes())
-    parameters = record["parameters"]
-    shown = ["profile", "model", "seeds", "seed"]
-    shown += [] if parameters.get("train_dir") else ["id_data", "ood_data", "stand_in_model"]
-    origin = [f"{k}: {v}" for k, v in parameters.items() if k in shown and v is not None]
-    table = pd.read_csv(job.folder / "summary.csv").to_string(index=False, na_rep="-")
-    return "".join(f"{part}\n" for part in (", ".join(origin), record["data_note"], table) if part)
+def _sweep(job: Job, points: list[Point]) -> list[Job]:
+    if "out_dir" not in job.parameters:
+        raise InputError(
+            f"The runs of a grid would overwrite each other's files, as {job.notebook} has no "
+            "out_dir parameter. Add one, and write all files there."
+        )
+    jobs = []
+    for point in points:
+        folder = job.folder / folder_name(point)
+        parameters = job.parameters | point | {"out_dir": str(folder)}
+        jobs.append(replace(job, parameters=parameters, folder=folder, point=point))
+    return jobs

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import ast
+import json
+from collections import Counter
 from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
@@ -13,17 +15,35 @@ from ood_lib.errors import InputError, check_choice
 
 PARAMS_VERSION = 1
 PROFILES = ("smoke", "laptop", "paper")
+GRID = "grid"
+MAX_BYTES = 200_000
+MAX_VALUES = 50_000  # counted with every alias written out
 
 
-def assigned_names(source: str) -> list[str]:
-    """The names that a cell assigns at its top level."""
+def assigned_values(source: str) -> dict[str, Any]:
+    """What a cell assigns at its top level. A value that is no literal is given as its code."""
     try:
         statements = ast.parse(source).body
     except SyntaxError:
-        return []
-    targets = [t for s in statements if isinstance(s, ast.Assign) for t in s.targets]
-    targets += [s.target for s in statements if isinstance(s, ast.AnnAssign)]
-    return [target.id for target in targets if isinstance(target, ast.Name)]
+        return {}
+    pairs: list[tuple[ast.expr, ast.expr | None]] = []
+    for statement in statements:
+        if isinstance(statement, ast.Assign):
+            pairs += [(target, statement.value) for target in statement.targets]
+        elif isinstance(statement, ast.AnnAssign):
+            pairs.append((statement.target, statement.value))
+    return {name.id: _literal(value) for name, value in pairs if isinstance(name, ast.Name)}
+
+
+def _literal(node: ast.expr | None) -> Any:
+    try:
+        return node and json.loads(json.dumps(ast.literal_eval(node)))
+    except (ValueError, TypeError):
+        return node and ast.unparse(node)
+
+
+def assigned_names(source: str) -> list[str]:
+    return list(assigned_values(source))
 
 
 def check_names(given: Iterable[str], declared: Collection[str]) -> None:
@@ -39,20 +59,62 @@ def check_version(version: object) -> None:
         )
 
 
-def parse_value(text: str) -> Any:
-    """The value of ``-p NAME VALUE``, read as it would be in a params file."""
+class _Loader(yaml.SafeLoader):
+    """A date stays text, as it does under papermill."""
+
+
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", yaml.SafeLoader.construct_yaml_str)
+
+
+def _load(text: str, origin: str) -> Any:
+    """YAML as plain JSON values. Raises YAMLError, or InputError."""
     try:
-        value = None if text == "None" else yaml.safe_load(text)
+        _check_nodes(yaml.compose(text, _Loader), origin)
+        return json.loads(json.dumps(yaml.load(text, _Loader)))
+    except InputError:
+        raise
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InputError(
+            f"{origin} holds a value that a notebook cannot take ({error}). Use numbers, text, "
+            "lists and mappings."
+        ) from error
+
+
+def _check_nodes(root: yaml.Node | None, origin: str) -> None:
+    nodes = [root]
+    for node in nodes:
+        if isinstance(node, yaml.SequenceNode):
+            nodes += node.value
+        elif isinstance(node, yaml.MappingNode):
+            nodes += [part for pair in node.value for part in pair]
+            names = Counter(key.value for key, _ in node.value if isinstance(key.value, str))
+            if repeated := ", ".join(sorted(name for name in names if names[name] > 1)):
+                raise InputError(f"{origin} sets {repeated} more than once. Keep one line each.")
+        if len(nodes) > MAX_VALUES:
+            raise InputError(f"{origin} holds more than {MAX_VALUES:,} values. Shorten it.")
+
+
+def parse_value(text: str) -> Any:
+    """The value of ``-p NAME VALUE``, read as in a params file. A mapping needs its braces."""
+    try:
+        value = None if text == "None" else _load(text, "The value after -p")
     except yaml.YAMLError:
         return text
+    if isinstance(value, dict) and text.lstrip().startswith("{") and (":" in text or not value):
+        if any(":" in key and item is None for key, item in value.items()):
+            raise InputError(f"{text} needs a space after each colon, as in {{name: 1}}.")
+        return value
     return value if value is None or isinstance(value, int | float | list) else text
 
 
 def read_params(path: Path) -> dict[str, Any]:
     try:
-        content = path.read_bytes()
+        with path.open("rb") as file:
+            content = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    if len(content) > MAX_BYTES:
+        raise InputError(f"{path} has over {MAX_BYTES:,} bytes. Check that it is a params file.")
     try:
         text = content.decode(
             "utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
@@ -61,14 +123,11 @@ def read_params(path: Path) -> dict[str, Any]:
         text = content.decode("cp1252", "replace")
     text = text.replace("\xa0", " ").expandtabs(2).rstrip("\x1a\0")
     try:
-        params, node = yaml.safe_load(text), yaml.compose(text, yaml.SafeLoader)
+        params = _load(text, str(path))
     except yaml.YAMLError as error:
         problem = " ".join(str(error).replace('in "<unicode string>", ', "at ").split())
         raise InputError(f"{path} is not valid YAML: {problem}") from error
-    if node is None or not isinstance(params, dict):
+    if not isinstance(params, dict):
         raise InputError(f"{path} must hold one 'name: value' line for each parameter.")
-    names = [str(key.value) for key, _ in node.value]
-    if repeated := sorted({name for name in names if names.count(name) > 1}):
-        raise InputError(f"{path} sets {', '.join(repeated)} more than once. Keep one line each.")
     check_version(params.get("params_version", PARAMS_VERSION))
     return params

@@ -17,7 +17,7 @@ from ood_lib import __version__
 from ood_lib.device import choose_device, precision_name
 from ood_lib.errors import InputError, one_line_warning
 from ood_lib.storage import make_folder, to_json, write_atomically
-from ood_lib.study.params import assigned_names, check_names, check_version
+from ood_lib.study.params import GRID, assigned_names, check_names, check_version
 from ood_lib.tables import to_csv
 
 RESULTS_VERSION = 1
@@ -74,5 +74,11 @@ def _read_parameters(namespace: Mapping[str, Any]) -> dict[str, Any]:
     if declared is None:
         raise InputError("The parameters cell has not run. Run the notebook from the top.")
     for cell in injected[-1:]:
-        check_names(assigned_names(cell), declared)
+        given = assigned_names(cell)
+        if GRID in given and GRID not in declared:
+            raise InputError(
+                "These params hold a grid, and papermill executes a notebook only once. "
+                "Run the sweep with: ood-lib run NOTEBOOK --params FILE"
+            )
+        check_names(given, declared)
     return {name: namespace[name] for name in declared}

@@ -1,0 +1,130 @@
+"""What each command does. Each imports what it needs, so that --help is instant."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
+from typing import TYPE_CHECKING, TextIO
+
+from ood_lib.errors import InputError, check_count
+
+if TYPE_CHECKING:
+    from ood_lib.screening.result import Detection
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from ood_lib.study.notebooks import plan
+    from ood_lib.study.params import parse_value
+
+    at_once = 1 if arguments.jobs is None else arguments.jobs
+    check_count("--jobs", at_once)
+    overrides = {name: parse_value(value) for name, value in arguments.parameters}
+    jobs = plan(arguments.notebooks, arguments.profile, arguments.params, overrides, arguments.out)
+    # jsonschema would spend over a second on a grammar of web addresses, which no notebook needs.
+    with _as_if_missing("rfc3987_syntax"):
+        from ood_lib.study.runner import run_jobs
+    return run_jobs(jobs, at_once, arguments.scheduler, arguments.force)
+
+
+@contextmanager
+def _as_if_missing(module: str) -> Iterator[None]:
+    sys.modules.setdefault(module, None)  # type: ignore[arg-type]
+    try:
+        yield
+    finally:
+        if sys.modules[module] is None:
+            del sys.modules[module]
+
+
+def cache(arguments: argparse.Namespace) -> int:
+    from ood_lib.cache import KINDS, clear, usage
+    from ood_lib.storage import cache_dir
+
+    action = clear if arguments.verb else usage
+    kinds = list(KINDS) if arguments.kind is None else [arguments.kind]
+    amounts = {kind: action(kind) for kind in kinds}
+    print(f"{'Deleted from' if arguments.verb else 'Cache:'} {cache_dir()}")
+    for kind, amount in amounts.items():
+        print(f"  {kind:9}{amount}  {KINDS[kind].about}")
+    return 0
+
+
+def evaluate(arguments: argparse.Namespace) -> int:
+    from ood_lib.study.experiment import Experiment
+
+    method = arguments.detector
+    if method == "reto" and arguments.init == "pretrained":
+        method = "reto-pretrained"
+    shared = ("model", "members", "train_size", "test_size", "ood_ratio", "epochs", "device")
+    extras = ("outliers", "patience", "max_steps", "resize")
+    options = {name: getattr(arguments, name) for name in (*shared, *extras)}
+    experiment = Experiment(arguments.id, arguments.ood, seeds=[arguments.seed], **options)
+    with redirect_stdout(sys.stderr):
+        detector = experiment.detector(method, arguments.seed)
+        setting = experiment.setting()
+        row = experiment.evaluate(method, detector, setting)[0] | {"data_note": setting.note}
+    if arguments.json:
+        print(json.dumps(row))
+        return 0
+    for name, value in row.items():
+        if value not in (None, ""):
+            print(f"{name:27}{round(value, 4) if isinstance(value, float) else value}")
+    return 0
+
+
+def detect(arguments: argparse.Namespace) -> int:
+    from ood_lib.screening.detect import detect
+    from ood_lib.storage import make_folder
+
+    if arguments.save is not None:
+        if arguments.save.is_dir():
+            raise InputError(f"--save needs a file name, but {arguments.save} is a folder.")
+        make_folder(arguments.save.parent)
+    options = {
+        name: getattr(arguments, name) for name in ("fdr", "fpr", "model", "out", "seed", "device")
+    }
+    result = detect(arguments.train, arguments.new, **options)
+    _print_outcome(result, arguments.out, sys.stdout)
+    if arguments.save is not None:
+        result.detector.save(arguments.save)
+        print(f"Detector: {arguments.save}")
+    return 0
+
+
+def score(arguments: argparse.Namespace) -> int:
+    from ood_lib.screening.calibrated import CalibratedDetector
+
+    detector = CalibratedDetector.load(arguments.detector, arguments.device)
+    result = detector.score(arguments.new, fdr=arguments.fdr, fpr=arguments.fpr, out=arguments.out)
+    if arguments.out is None:
+        sys.stdout.buffer.write(result._csv().encode("utf-8", "backslashreplace"))
+    _print_outcome(result, arguments.out, sys.stdout if arguments.out else sys.stderr)
+    return 0
+
+
+def _print_outcome(result: Detection, out: Path | None, stream: TextIO) -> None:
+    print(result.verdict, file=stream)
+    if skipped := int(result.table["score"].isna().sum()):
+        print(f"{skipped:,} file(s) were skipped; the status column says why.", file=stream)
+    if out is not None:
+        print(f"Scores: {out / 'scores.csv'}\nReport: {out / 'report.html'}", file=stream)
+
+
+def list_all(_: argparse.Namespace) -> int:
+    from ood_lib.study.inventory import inventory
+
+    for title, entries in inventory().items():
+        print(title)
+        print("".join(f"  {name:22}{about}\n" for name, about in entries.items()))
+    return 0
+
+
+def lab(arguments: argparse.Namespace) -> int:
+    from ood_lib.study.lab import open_lab
+
+    open_lab(arguments.dir, arguments.port, browser=not arguments.no_browser)
+    return 0

@@ -1,0 +1,77 @@
+"""index.html: one page over all executed notebooks in an output folder."""
+
+from __future__ import annotations
+
+import warnings
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import jinja2
+
+from ood_lib.errors import InputError
+from ood_lib.storage import write_atomically
+from ood_lib.study.grid import as_text
+from ood_lib.study.receipts import RECEIPT, read_record
+from ood_lib.study.sweep import NUMBER, RECORD, TABLES, read_table
+
+MARK = b'<meta name="generator" content="ood_lib index 1">'
+MAX_ROWS = 30
+
+
+def write_index(root: Path) -> Path | None:
+    """An index.html that is not ours is left alone."""
+    page = root / "index.html"
+    if page.exists() and MARK not in page.read_bytes():
+        warnings.warn(f"{page} is not from ood-lib, so no index is written there.", stacklevel=2)
+        return None
+    # A notebook with an out_dir of its own has its index inside that folder.
+    alone = any((root / name).is_file() for name in (RECEIPT, RECORD))
+    folders = sorted(path for path in root.iterdir() if path.is_dir())
+    if alone:
+        folders = [root, *([] if (root / RECORD).is_file() else folders)]
+    entries = [entry for folder in folders if (entry := _entry(folder, root))]
+    source = Path(__file__).with_name("index_page.html").read_text("utf-8")
+    template = jinja2.Template(source, autoescape=True, undefined=jinja2.StrictUndefined)
+    write_atomically(page, template.render(entries=entries))
+    return page
+
+
+def _entry(folder: Path, root: Path) -> dict[str, Any] | None:
+    def link(*parts: str) -> str | None:
+        path = folder.joinpath(*parts)
+        relative = path.relative_to(root).as_posix()
+        return quote(relative, errors="surrogateescape") if path.is_file() else None
+
+    def outcome(run: dict[str, Any], *place: str) -> dict[str, Any]:
+        suffix = {"finished": ".html", "failed": ".failed.html"}.get(run["status"])
+        page = link(*place, record["notebook"] + suffix) if suffix else None
+        label = ", ".join(f"{k} = {as_text(v)}" for k, v in run.get("point", {}).items())
+        return {"status": run["status"], "error": run["error"], "page": page, "label": label}
+
+    record = read_record(folder / RECORD) or read_record(folder / RECEIPT)
+    try:
+        is_sweep = "runs" in record
+        runs = [outcome(r, r["folder"]) for r in record["runs"]] if is_sweep else [outcome(record)]
+        tables = [name for name in TABLES if is_sweep or name in record["files"]]
+        has_summary = "summary.csv" in tables and link("summary.csv")
+        header, rows = read_table(folder / "summary.csv") if has_summary else ([], [])
+        measured = [folder / run["folder"] for run in record["runs"]] if is_sweep else [folder]
+        notes = (read_record(place / "run.json").get("data_note") for place in measured)
+        return {
+            **{key: record[key] for key in ("notebook", "question", "profile")},
+            "is_sweep": is_sweep,
+            "runs": runs,
+            "notes": list(dict.fromkeys(filter(None, notes))) if rows else [],
+            "header": header,
+            "numeric": [at for at in range(len(header)) if _is_numeric(at, rows)],
+            "rows": rows[:MAX_ROWS],
+            "more_rows": max(0, len(rows) - MAX_ROWS),
+            "downloads": {name: link(name) for name in tables if link(name)},
+        }
+    except (KeyError, TypeError, AttributeError, InputError):
+        return None  # not a run's folder, or one whose record was damaged
+
+
+def _is_numeric(column: int, rows: list[list[str]]) -> bool:
+    return all(NUMBER.fullmatch(cell) for row in rows for cell in row[column : column + 1] if cell)

@@ -1,0 +1,179 @@
+"""``ood-lib run``: skip what is finished, execute the rest, and store and print what comes back."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Generator, Sequence
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Any
+
+from ood_lib.errors import InputError
+from ood_lib.storage import explain, is_partial, make_folder, write_atomically
+from ood_lib.study import receipts, sweep
+from ood_lib.study.execution import Execution
+from ood_lib.study.index_page import write_index
+from ood_lib.study.notebook_page import to_page
+from ood_lib.study.notebooks import Job
+from ood_lib.study.processes import run_locally
+
+Snapshot = dict[str, tuple[int, int, int]]
+
+
+def run_jobs(
+    jobs: Sequence[Job], at_once: int = 1, scheduler: str | None = None, force: bool = False
+) -> int:
+    """Return the exit status: 2 if a run met bad input, 1 if one failed otherwise, or 0."""
+    ledger = _Ledger(jobs, force)
+    status = 0
+    with ExitStack() as stack:
+        executions = _start(ledger.to_do, at_once, scheduler, stack)
+        ledger.open()
+        stack.callback(ledger.close)
+        for job, execution in stack.enter_context(closing(executions)):
+            try:
+                ledger.store(job, execution)
+            except (InputError, OSError) as error:
+                execution = Execution(error=explain(error), bad_input=True)
+                ledger.receipts[job.folder] = {"status": "failed", "error": execution.error}
+            _report(job, execution)
+            if execution.error:
+                status = max(status, 2 if execution.bad_input else 1)
+    return status
+
+
+def _start(
+    jobs: Sequence[Job], at_once: int, scheduler: str | None, stack: ExitStack
+) -> Generator[tuple[Job, Execution], None, None]:
+    """Nothing runs before the first execution is asked for."""
+    if not jobs:
+        return (nothing for nothing in ())
+    if scheduler is None:
+        return run_locally(jobs, at_once, lambda job: _say(f"Running {job} ..."))
+
+    from ood_lib.study.cluster import connect, run_on_cluster
+
+    client = connect(scheduler)
+    stack.callback(client.close)
+    _say(f"Sending {len(jobs)} run(s) to {scheduler} ...")
+    return run_on_cluster(jobs, client)
+
+
+class _Ledger:
+    """Keeps the records in the output folder in step with the runs."""
+
+    def __init__(self, jobs: Sequence[Job], force: bool) -> None:
+        library = receipts.library_digest()
+        self.jobs = jobs
+        self.keys = {job.folder: receipts.key_of(job, library) for job in jobs}
+        self.sweeps: dict[Path, list[Job]] = {}
+        self.receipts: dict[Path, dict[str, Any]] = {}
+        for job in jobs:
+            if job.point:
+                self.sweeps.setdefault(job.home, []).append(job)
+                if not force and (found := receipts.intact_receipt(job, self.keys[job.folder])):
+                    self.receipts[job.folder] = found
+        self.to_do = [job for job in jobs if job.folder not in self.receipts]
+        self.before = {job.folder: _snapshot(job) for job in self.to_do}
+
+    def open(self) -> None:
+        if self.receipts:
+            _say(f"Skipping {len(self.receipts)} finished run(s); --force runs them again.")
+        for job in self.to_do:
+            make_folder(job.folder)
+            if job.point:
+                (job.folder / receipts.RECEIPT).unlink(missing_ok=True)
+        for home, jobs in self.sweeps.items():
+            (home / receipts.RECEIPT).unlink(missing_ok=True)
+            sweep.write_record(jobs, self.receipts)
+            sweep.write_tables(jobs, self.receipts)
+
+    def store(self, job: Job, execution: Execution) -> None:
+        for name, content in execution.files.items():
+            if not (job.folder / name).resolve().is_relative_to(job.folder.resolve()):
+                raise InputError(f"A worker sent the file {name}, which is outside its out_dir.")
+            write_atomically(job.folder / name, content)
+        stem = job.notebook.stem
+        for suffix in ("ipynb", "html"):
+            (job.folder / f"{stem}.failed.{suffix}").unlink(missing_ok=True)
+        if execution.notebook and not execution.bad_input:
+            name = f"{stem}.failed" if execution.error else stem
+            write_atomically(job.folder / f"{name}.ipynb", execution.notebook)
+            write_atomically(job.folder / f"{name}.html", to_page(execution.notebook, stem))
+        before = self.before[job.folder]
+        written = [name for name, state in _snapshot(job).items() if state != before.get(name)]
+        self.receipts[job.folder] = receipts.write_receipt(
+            job, self.keys[job.folder], execution.error, [] if execution.error else written
+        )
+        if job.point:
+            sweep.write_record(self.sweeps[job.home], self.receipts)
+        else:
+            (job.folder / sweep.RECORD).unlink(missing_ok=True)
+
+    def close(self) -> None:
+        """Also after Ctrl-C, so that the tables hold what has finished."""
+        finished = {f for f, receipt in self.receipts.items() if receipt["status"] == "finished"}
+        for home, jobs in self.sweeps.items():
+            sweep.write_record(jobs, self.receipts)
+            sweep.write_tables(jobs, self.receipts)
+            _report_sweep(home, sum(job.folder in finished for job in jobs), len(jobs))
+        for root in dict.fromkeys(job.root for job in self.jobs):
+            if (page := write_index(root)) and finished:
+                print(f"Index: {page}")
+
+
+def _snapshot(job: Job) -> Snapshot:
+    """To tell a run's files from older ones. A plain run's folder may be any of the user's."""
+    paths = job.folder.rglob("*") if job.point else job.folder.glob("*")
+    states = {
+        path.relative_to(job.folder).as_posix(): path.stat()
+        for path in paths
+        if path.is_file() and not is_partial(path)
+    }
+    states.pop(receipts.RECEIPT, None)
+    return {name: (s.st_mtime_ns, s.st_size, s.st_ino) for name, s in states.items()}
+
+
+def _say(line: str) -> None:
+    sys.stderr.write(f"{line}\n")  # in one piece, as threads write too
+
+
+def _report(job: Job, execution: Execution) -> None:
+    base = job.folder / job.notebook.stem
+    if execution.error and execution.notebook and not execution.bad_input:
+        _say(f"error: {job}: {execution.error.rstrip('.')}. See {base}.failed.html.")
+    elif execution.error:
+        _say(f"error: {job}: {execution.error}")
+    elif job.point:
+        _say(f"Finished {job}")
+    else:
+        print(f"{_summary_of(job.folder)}Notebook: {base}.ipynb\nPage: {base}.html\n", flush=True)
+
+
+def _summary_of(folder: Path) -> str:
+    """The summary table, under what it was measured on. Empty without one."""
+    record = receipts.read_record(folder / "run.json")
+    if "parameters" not in record or not (folder / "summary.csv").is_file():
+        return ""
+    parameters = record["parameters"]
+    shown = ["profile", "model", "seeds", "seed"]
+    shown += [] if parameters.get("train_dir") else ["id_data", "ood_data", "stand_in_model"]
+    origin = [f"{k}: {v}" for k, v in parameters.items() if k in shown and v is not None]
+    parts = (", ".join(origin), record.get("data_note"), _table_text(folder / "summary.csv"))
+    return "".join(f"{part}\n" for part in parts if part)
+
+
+def _table_text(path: Path) -> str:
+    import pandas as pd
+
+    if not sweep.read_table(path)[1]:
+        return ""
+    table = pd.read_csv(path, dtype=str, keep_default_na=False, encoding_errors="replace")
+    return table.replace("", "-").to_string(index=False)
+
+
+def _report_sweep(home: Path, finished: int, total: int) -> None:
+    if (home / "summary.csv").is_file():
+        print(_table_text(home / "summary.csv"))
+    print(f"{finished} of {total} runs finished.\nRecord: {home / sweep.RECORD}")
+    print(f"Results: {home / 'results.csv'}\n" if (home / "results.csv").is_file() else "")

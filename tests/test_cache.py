@@ -1,0 +1,142 @@
+import errno
+import os
+import sqlite3
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+import safetensors.numpy
+
+from ood_lib import RETO, InputError, load_setting
+from ood_lib.cache import KINDS, usage
+from ood_lib.models.feature_cache import Entry, FeatureCache
+from ood_lib.storage import digest, read_bundle, write_atomically, write_bundle
+from ood_lib.study.demo import write_demo_folders
+
+ENTRY = Entry("pixels", np.arange(4096, dtype=np.float32))
+
+
+def files_in(folder):
+    return {path for path in folder.rglob("*") if not path.is_dir()}
+
+
+def leave_partial(folder, age):
+    path = folder / f".{digest(age)}.partial"
+    path.write_bytes(b"half")
+    os.utime(path, (time.time() - age,) * 2)
+    return path
+
+
+def test_clearing_deletes_all_that_ood_lib_wrote_and_nothing_else(cli, empty_cache, tmp_path):
+    cache = empty_cache()
+    data = load_setting("digits:0-1", "digits:2", train_size=20, test_size=6)
+    RETO(members=2, epochs=1).fit(data.train_images, data.train_labels, unlabeled=data.test_images)
+    FeatureCache("pixels@32-float32").put({"key": ENTRY})
+    train, _ = write_demo_folders(data)
+    for kind in ("scores", "data"):
+        write_bundle(cache / kind / f"{digest(kind)}-v1.safetensors", kind, 1, {}, {})
+    (cache / "models" / f"{digest('damaged')}-v1.safetensors").write_bytes(b"cut sh")
+    leave_partial(cache / "models", age=3600)
+    ours = {kind: files_in(cache / kind) for kind in KINDS}
+
+    theirs = {cache / name for name in ("notes.txt", "data/cifar10.npz", "features/my-v1.sqlite")}
+    theirs |= {cache / "models/final.safetensors", cache / "demo/a.png", train / "holiday.png"}
+    for path in theirs:
+        path.write_text("mine")
+    theirs.add(weights := cache / "models" / f"{digest('theirs')}.safetensors")
+    safetensors.numpy.save_file({"weight": np.ones(3)}, weights)
+    theirs.add(leave_partial(cache / "scores", age=0))  # still being written
+    (tmp_path / "elsewhere/new").mkdir(parents=True)
+    (linked := tmp_path / "elsewhere/new/00000-known.png").write_text("mine")
+    (cache / "demo" / digest("link")).symlink_to(tmp_path / "elsewhere")
+
+    for kind, files in ours.items():
+        assert files
+        assert usage(kind) == (len(files), sum(path.stat().st_size for path in files))
+    status, printed, _ = cli("cache")
+    shown = {line.split()[0]: int(line.split()[1]) for line in printed.splitlines()[1:]}
+    assert (status, shown) == (0, {kind: len(files) for kind, files in ours.items()})
+    assert cli("cache", "clear", "models")[0] == 0
+    assert files_in(cache) == theirs.union(*(ours[kind] for kind in KINDS if kind != "models"))
+    assert cli("cache", "clear")[0] == 0
+    assert files_in(cache) == theirs
+    assert linked.exists()
+    assert not (train.parent / "new").exists()
+
+
+def test_an_absent_cache_is_empty_and_a_wrong_kind_is_refused(cli, empty_cache):
+    cache = empty_cache()
+    assert cli("cache")[0] == cli("cache", "clear")[0] == 0
+    assert not cache.exists()
+    assert "Did you mean 'models'" in cli("cache", "clear", "model")[2]
+    assert cli("cache", "clear", "..")[0] == cli("cache", "clear", "")[0] == 2
+
+
+def test_a_write_removes_what_killed_writers_left(tmp_path):
+    leave_partial(tmp_path, age=3600)
+    kept = {leave_partial(tmp_path, age=5), tmp_path / ".download.partial"}
+    (tmp_path / ".download.partial").touch()
+    os.utime(tmp_path / ".download.partial", (0, 0))
+    write_atomically(tmp_path / "table.csv", "")
+    assert files_in(tmp_path) == kept | {tmp_path / "table.csv"}
+
+
+SHARER = """
+import sys, numpy as np
+from ood_lib.models.feature_cache import Entry, FeatureCache
+from ood_lib.storage import cache_dir, read_bundle, write_bundle
+me, path = int(sys.argv[1]), cache_dir() / "models" / "shared"
+print(flush=True), input()
+for step in range(40):
+    entry = Entry("", np.full(999, step, np.float32))
+    FeatureCache("net").put({f"{me}-{step}": entry, "both": entry})
+    write_bundle(path, "checkpoint", 1, {}, {"weights": np.full(99_999, me)})
+    assert len(set(read_bundle(path, "checkpoint", 1)[1]["weights"])) == 1
+"""
+
+
+def test_two_processes_share_a_cache(empty_cache):
+    cache = empty_cache()
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+    both = [subprocess.Popen([sys.executable, "-Werror", "-c", SHARER, n], **pipes) for n in "01"]
+    for process in both:
+        process.stdout.readline()
+    for process in both:
+        process.stdin.write(b"\n")
+    assert [process.wait() for process in both] == [0, 0]
+    found = FeatureCache("net").get(f"{me}-{step}" for me in "01" for step in range(40))
+    assert sorted(entry.vector[0] for entry in found.values()) == sorted([*range(40)] * 2)
+    assert read_bundle(cache / "models/shared", "checkpoint", 1)
+
+
+def test_features_outlive_a_cache_that_is_deleted_under_them(empty_cache):
+    empty_cache()
+    features = FeatureCache("net")
+    features.path.parent.rmdir()
+    features.put({"key": ENTRY})
+    assert list(features.get(["key"])) == ["key"]
+
+
+def test_a_full_feature_cache_is_explained_and_loses_nothing(empty_cache, monkeypatch):
+    def connect_to_a_full_disk(*arguments, connect=sqlite3.connect, **options):
+        database = connect(*arguments, **options)
+        database.execute("PRAGMA max_page_count = 1")  # no more than it has
+        return database
+
+    features = FeatureCache("net")
+    features.put({"old": ENTRY})
+    monkeypatch.setattr(sqlite3, "connect", connect_to_a_full_disk)
+    with pytest.raises(InputError, match="disk is full. Free some space"):
+        features.put({"new": ENTRY})
+    assert list(features.get(["old", "new"])) == ["old"]
+
+
+def test_a_spent_quota_is_a_full_disk(tmp_path, monkeypatch):
+    def over_quota(_):
+        raise OSError(errno.EDQUOT, "Disk quota exceeded")
+
+    monkeypatch.setattr(os, "fsync", over_quota)
+    with pytest.raises(InputError, match="quota exceeded. Free some space"):
+        write_atomically(tmp_path / "table.csv", "new")
