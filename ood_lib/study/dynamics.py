@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from itertools import combinations, islice
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from ood_lib.data.settings import Setting
 from ood_lib.detectors.ensemble import uncertainty
 from ood_lib.detectors.reto import disagreement
 from ood_lib.metrics import auroc, fpr_at_95_tpr
@@ -17,19 +20,46 @@ from ood_lib.study.experiment import Experiment, fit_on
 MOST_SUBSETS = 20
 
 
+def member_probabilities(detector: Any, images: np.ndarray) -> np.ndarray:
+    """(members, N, classes), of a fitted detector that trains classifiers."""
+    return probabilities(detector.networks_, detector._inputs(images))
+
+
+def fitted_for_inspection(
+    experiment: Experiment, methods: Iterable[str], setting: Setting
+) -> tuple[str, Any]:
+    """Of methods that have just run, the one whose members tell most; the cache has its models."""
+    method = min(methods, key=lambda name: (not name.startswith("reto"), "ensemble" not in name))
+    return method, fit_on(experiment.detector(method, experiment.seeds[0]), setting)
+
+
+@dataclass(frozen=True)
+class TrackedRun:
+    """``curves`` covers all seeds. ``scores`` are the first seed's, as (epochs, batch)."""
+
+    curves: pd.DataFrame
+    scores: np.ndarray
+    is_ood: np.ndarray
+
+
 def learning_curves(experiment: Experiment) -> pd.DataFrame:
     """One row for each seed, member and epoch.
 
     ``test_id`` and ``test_ood`` are the shares of the batch's known and unknown images that get
     the member's made-up label. ``auroc`` is that of all members, stopped at the row's epoch.
     """
-    tables = []
+    return tracked_run(experiment).curves
+
+
+def tracked_run(experiment: Experiment) -> TrackedRun:
+    tables, batches = [], []
     for seed in experiment.seeds:
         setting = experiment.setting(seed)
         reto = fit_on(experiment.detector("reto", seed, track=True), setting)
         predicted = reto.classes_[reto.trajectory_.argmax(axis=3)]
         takes_label = predicted == reto.artificial_labels_[:, None]
-        by_epoch = [auroc(setting.is_ood, disagreement(epoch)) for epoch in reto.trajectory_]
+        scores = np.stack([disagreement(epoch) for epoch in reto.trajectory_])
+        by_epoch = [auroc(setting.is_ood, epoch) for epoch in scores]
         table = reto.history_.assign(
             test_id=takes_label[..., ~setting.is_ood].mean(axis=2).T.ravel(),
             test_ood=takes_label[..., setting.is_ood].mean(axis=2).T.ravel(),
@@ -38,7 +68,8 @@ def learning_curves(experiment: Experiment) -> pd.DataFrame:
         )
         origin = experiment.describe("reto", reto, setting)
         tables.append(table.assign(**origin)[[*origin, *table]])
-    return pd.concat(tables, ignore_index=True)
+        batches.append((scores, setting.is_ood))
+    return TrackedRun(pd.concat(tables, ignore_index=True), *batches[0])
 
 
 def stopping_summary(curves: pd.DataFrame) -> pd.DataFrame:
@@ -59,7 +90,7 @@ def ensemble_sizes(experiment: Experiment) -> pd.DataFrame:
         setting = experiment.setting(seed)
         for method, (statistic, smallest) in methods.items():
             detector = fit_on(experiment.detector(method, seed), setting)
-            outputs = probabilities(detector.networks_, detector._inputs(setting.test_images))
+            outputs = member_probabilities(detector, setting.test_images)
             for size in range(smallest, len(outputs) + 1):
                 subsets = islice(combinations(range(len(outputs)), size), MOST_SUBSETS)
                 scores = [statistic(outputs[list(subset)]) for subset in subsets]

@@ -14,6 +14,12 @@ from ood_lib.metrics import auroc, roc
 from ood_lib.viz.style import KNOWN, NEUTRAL, PALETTE, UNKNOWN, colour_of, panels
 
 GALLERY_COLUMNS = 12
+ACCURACY_LINES = {
+    "train_accuracy": ("training set, true label", NEUTRAL),
+    "validation_accuracy": ("validation set, true label", PALETTE[2]),
+    "test_ood": ("test OOD, made-up label", UNKNOWN),
+    "test_id": ("test ID, made-up label", KNOWN),
+}
 
 
 def _image_rows(rows: Mapping[str, np.ndarray], images: np.ndarray, is_ood: np.ndarray) -> Figure:
@@ -87,13 +93,7 @@ def _legend_below(figure: Figure, axes: Any, columns: int) -> None:
 def learning_curves(curves: pd.DataFrame) -> Figure:
     """Bands are one standard deviation over members and seeds."""
     figure, (accuracy, loss, detection) = panels(3, 3, (3.9, 4))
-    lines = {
-        "train_accuracy": ("training set, true label", NEUTRAL),
-        "validation_accuracy": ("validation set, true label", PALETTE[2]),
-        "test_ood": ("test OOD, made-up label", UNKNOWN),
-        "test_id": ("test ID, made-up label", KNOWN),
-    }
-    for column, (label, colour) in lines.items():
+    for column, (label, colour) in ACCURACY_LINES.items():
         _band(accuracy, curves, "epoch", column, color=colour, label=label, legend=False)
     _band(loss, curves, "epoch", "validation_loss", color=PALETTE[2])
     _band(detection, curves[curves["member"] == 0], "epoch", "auroc", color=colour_of("reto"))
@@ -139,4 +139,20 @@ def promised_and_observed(rates: pd.DataFrame) -> Figure:
             axes.axline((0, 0), slope=1, color=NEUTRAL, ls=":", label="the promise")
         axes.set(xlabel=f"promised {promised}", ylabel=observed)
     _legend_below(figure, all_axes[0], columns=4)
+    return figure
+
+
+def disputed_shares(results: pd.DataFrame) -> Figure:
+    """Bars are one standard deviation over seeds."""
+    figure, (axes,) = panels(1, 1, (9, 4))
+    names = "Figure " + results["figure"].astype(str) + ": " + results["detector"]
+    shares = results.assign(case=names + ", " + results["model"]).melt(
+        "case", ["unknown_disputed", "known_disputed"], "points", "share"
+    )
+    shares["points"] = shares["points"].str.replace("_disputed", " points")
+    style = {"palette": [UNKNOWN, KNOWN], "saturation": 1, "errorbar": "sd", "capsize": 0.2}
+    sns.barplot(shares, x="share", y="case", hue="points", ax=axes, err_kws={"lw": 1}, **style)
+    axes.set(xlabel="share of the batch's points on which the members disagree", ylabel="")
+    axes.get_legend().remove()
+    _legend_below(figure, axes, columns=2)
     return figure

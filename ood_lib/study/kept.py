@@ -1,0 +1,85 @@
+"""Result tables of earlier runs, read without any data set or model."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from ood_lib.errors import InputError
+from ood_lib.storage import PathLike
+from ood_lib.study.notebooks import bundled
+from ood_lib.study.run import RESULTS_VERSION
+
+
+@dataclass(frozen=True)
+class KeptRun:
+    folder: Path  # PROFILE/NOTEBOOK
+
+    @property
+    def name(self) -> str:
+        return f"{self.folder.name} ({self.folder.parent.name})"
+
+    def _damaged(self, file: str) -> InputError:
+        return InputError(
+            f"{self.folder / file} is missing or is not as its notebook wrote it. Run that again."
+        )
+
+    def record(self) -> dict[str, Any]:
+        try:
+            record = json.loads((self.folder / "run.json").read_bytes())
+            version = int(record["format_version"])
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise self._damaged("run.json") from error
+        if version > RESULTS_VERSION:
+            raise InputError(
+                f"{self.folder} has format version {version}, and this release reads up to "
+                f"{RESULTS_VERSION}. Upgrade ood_lib."
+            )
+        return record
+
+    def table(self, name: str) -> pd.DataFrame:
+        """``name`` is "results" or "summary"."""
+        try:
+            table = pd.read_csv(self.folder / f"{name}.csv", keep_default_na=False, na_values=[""])
+        except (OSError, ValueError) as error:
+            raise self._damaged(f"{name}.csv") from error
+        if table.shape[1] < 2:
+            raise self._damaged(f"{name}.csv")
+        return table
+
+    def origin(self) -> str:
+        """Where the tables came from."""
+        record = self.record()
+        try:
+            parameters, versions = record["parameters"], record["versions"]
+            given = [
+                f"{name} = {value}"
+                for name, value in parameters.items()
+                if value is not None and name not in ("params_version", "profile")
+            ]
+            note = f" Data: {record['data_note']}" if record["data_note"] else ""
+            return (
+                f"From {self.folder.parent.parent.name}/{self.folder.parent.name}/"
+                f"{self.folder.name}, written by the notebook {record['notebook']} at the profile "
+                f"{parameters['profile']}, on {record['machine']} ({record['device']}, "
+                f"{record['precision']}), with ood_lib {versions['ood_lib']} and torch "
+                f"{versions['torch']}. Parameters: {'; '.join(given)}.{note}"
+            )
+        except (KeyError, TypeError, AttributeError) as error:
+            raise self._damaged("run.json") from error
+
+
+def kept_runs(folder: PathLike | None = None) -> list[KeptRun]:
+    """The runs in ``folder``; by default, those that come with ood_lib."""
+    root = bundled("results") if folder is None else Path(folder).expanduser()
+    folders = [file.parent for file in root.glob("*/*/run.json")]
+    if not folders:
+        raise InputError(
+            f"There are no results in {root}. Name a folder that holds PROFILE/NOTEBOOK/run.json, "
+            "such as runs."
+        )
+    return [KeptRun(found) for found in sorted(folders, key=lambda f: (f.name, f.parent.name))]

@@ -1,0 +1,116 @@
+"""Figures 2 to 4 of the RETO paper, which are cartoons there, with trained models."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import torch
+
+from ood_lib.detectors.ensemble import Ensemble
+from ood_lib.detectors.reto import RETO
+from ood_lib.errors import InputError, check_count
+from ood_lib.storage import cache_dir, digest, read_bundle, write_bundle
+from ood_lib.study import toy
+from ood_lib.study.experiment import as_list
+from ood_lib.training import checkpoints
+
+CACHE_VERSION = 1
+EARLY_EPOCHS = 150  # enough to pass the stopping point
+
+
+@dataclass(frozen=True)
+class Case:
+    title: str
+    detector: str
+    model: str
+
+
+@dataclass(frozen=True)
+class Illustration:
+    """Ensembles on the two blobs, with the unknown cluster in one place."""
+
+    place: str
+    unknown_at: tuple[float, float]
+    cases: Sequence[Case]
+
+
+FIGURES = {
+    2: Illustration("a cluster between them", (-0.9, 2.6), [Case("RETO", "reto", "linear")]),
+    3: Illustration(
+        "a cluster above one",
+        (2.2, 2.2),
+        [
+            Case("vanilla ensemble", "ensemble", "network"),
+            Case("RETO, stopped early", "reto", "network"),
+            Case("RETO, never stopped", "reto-unregularised", "network"),
+        ],
+    ),
+    4: Illustration(
+        "a cluster behind one",
+        (3.0, -1.2),
+        [Case("linear members", "reto", "linear"), Case("small networks", "reto", "network")],
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Illustrations:
+    """``figures`` holds the first seed's ensembles, by figure number and title."""
+
+    results: pd.DataFrame
+    figures: dict[int, dict[str, toy.Opinions]]
+
+    def summary(self) -> pd.DataFrame:
+        """Means and standard deviations over the seeds."""
+        cases = self.results.groupby(["figure", "detector", "model"], sort=False)
+        table = cases[["unknown_disputed", "known_disputed", "auroc"]].agg(["mean", "std"])
+        table.columns = [name + "_sd" * (kind == "std") for name, kind in table.columns]
+        return table.round(3)
+
+
+def _trained(case: Case, scene: toy.Scene, epochs: int, seed: int) -> toy.Opinions:
+    kind = Ensemble if case.detector == "ensemble" else RETO
+    settings: dict[str, Any] = {"epochs": toy.VANILLA_EPOCHS}
+    if kind is RETO:
+        regularised = case.detector == "reto"
+        settings["epochs"] = min(epochs, EARLY_EPOCHS) if regularised else epochs
+        # Linear members need no early stop: their model class is the regulariser.
+        settings["stop_on"] = "loss" if regularised and case.model != "linear" else "last"
+    build, rate = toy.MODELS[case.model]
+    detector = toy.fit(kind, scene, build(scene.classes), rate, seed=seed, **settings)
+    return toy.opinions_of(detector, scene)
+
+
+def _cached(case: Case, scene: toy.Scene, epochs: int, seed: int) -> toy.Opinions:
+    """The checkpoint cache cannot see a module's code. Here the code is known, and in the key."""
+    code = [Path(file).read_text("utf-8") for file in (toy.__file__, __file__)]
+    settings = [asdict(case), epochs, seed, checkpoints.VERSION, torch.__version__]
+    path = cache_dir() / "toy" / f"{digest(scene.train, scene.batch, code, settings)}.safetensors"
+    with suppress(InputError):  # absent or damaged
+        return toy.Opinions(scene, read_bundle(path, "toy ensemble", CACHE_VERSION)[1]["outputs"])
+    opinions = _trained(case, scene, epochs, seed)
+    write_bundle(path, "toy ensemble", CACHE_VERSION, {}, {"outputs": opinions.outputs})
+    return opinions
+
+
+def illustrate(seeds: Sequence[int], epochs: int = toy.EPOCHS) -> Illustrations:
+    """A seed draws the points and the initial weights. Every ensemble is scored by disagreement."""
+    check_count("epochs", epochs)
+    if not (seeds := as_list(seeds)):
+        raise InputError("seeds is empty. Give at least one, as in [0].")
+    rows, figures = [], {number: dict[str, toy.Opinions]() for number in FIGURES}
+    for seed in seeds:
+        for number, figure in FIGURES.items():
+            scene = toy.make_scene("two blobs", figure.unknown_at, seed)
+            origin = {"figure": number, "id_data": "two blobs", "ood_data": figure.place}
+            for case in figure.cases:
+                opinions = _cached(case, scene, epochs, seed)
+                figures[number].setdefault(case.title, opinions)
+                method = {"detector": case.detector, "model": case.model, "seed": seed}
+                rows.append(origin | method | opinions.measures())
+    return Illustrations(pd.DataFrame(rows), figures)

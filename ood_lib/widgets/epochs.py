@@ -1,0 +1,79 @@
+"""A real RETO run, epoch by epoch."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from ood_lib.study.dynamics import TrackedRun
+from ood_lib.viz.plots import ACCURACY_LINES
+from ood_lib.viz.style import KNOWN, UNKNOWN, colour_of, panels
+from ood_lib.widgets.base import Explorer, slider
+from ood_lib.widgets.canvas import heading
+
+BINS = np.linspace(0, 1, 26)
+
+
+class EpochSlider(Explorer):
+    """Shows the first seed, with all members at one epoch."""
+
+    def __init__(self, run: TrackedRun) -> None:
+        self.seed = run.curves["seed"].iloc[0]
+        first = run.curves[run.curves["seed"] == self.seed]
+        self.means = first.groupby("epoch")[[*ACCURACY_LINES, "auroc"]].mean()
+        self.stops = first.loc[first["chosen"], "epoch"]
+        self.shares = {
+            name: np.stack(
+                [np.histogram(epoch[rows], BINS)[0] / rows.sum() for epoch in run.scores]
+            )
+            for name, rows in (("known", ~run.is_ood), ("unknown", run.is_ood))
+        }
+        start = int(self.stops.median())
+        super().__init__(epoch=slider("epoch", 1, len(run.scores), 600, value=start))
+
+    def backdrop(self) -> Figure:
+        figure, (accuracy, scores, detection) = panels(3, 3, (3.6, 3.9))
+        for column, (label, colour) in ACCURACY_LINES.items():
+            accuracy.plot(self.means[column], color=colour, label=label)
+        detection.plot(self.means["auroc"], color=colour_of("reto"))
+        span = self.stops.min() - 0.3, self.stops.max() + 0.3
+        for axes, name in ((accuracy, "accuracy"), (detection, "AUROC")):
+            axes.axvspan(*span, color="black", alpha=0.08, lw=0, label="where the members stop")
+            axes.set(xlabel="epoch", ylabel=name, title=" ")
+        highest = max(shares.max() for shares in self.shares.values())
+        scores.set(xlim=(0, 1), ylim=(0, 1.05 * highest), title=" ")
+        scores.set(xlabel="OOD score (disagreement)", ylabel="share of the images")
+        for name, colour in (("known", KNOWN), ("unknown", UNKNOWN)):
+            scores.fill([], [], color=colour, alpha=0.6, label=name)
+        scores.legend(frameon=False, loc="upper center", ncols=2)
+        entries = accuracy.get_legend_handles_labels()
+        figure.legend(*entries, frameon=False, loc="outside lower center", ncols=3)
+        return figure
+
+    def phase(self) -> str:
+        if self["epoch"] < self.stops.min():
+            return "before the stopping point"
+        late = self["epoch"] > self.stops.max()
+        return "past the stopping point" if late else "around the stopping point"
+
+    def paint(self, all_axes: list[Any]) -> str:
+        accuracy, scores, detection = all_axes
+        epoch = self["epoch"]
+        now = self.means.loc[epoch]
+        for axes in (accuracy, detection):
+            axes.axvline(epoch, color="black", lw=1)
+        for column, (_, colour) in ACCURACY_LINES.items():
+            accuracy.plot(epoch, now[column], "o", color=colour)
+        detection.plot(epoch, now["auroc"], "o", color=colour_of("reto"))
+        for shares, colour in zip(self.shares.values(), (KNOWN, UNKNOWN), strict=True):
+            scores.stairs(shares[epoch - 1], BINS, fill=True, color=colour, alpha=0.6)
+        heading(accuracy, f"epoch {epoch}", size=12)
+        heading(scores, self.phase(), size=12)
+        heading(detection, f"AUROC {now['auroc']:.3f}", size=12)
+        return (
+            f"At epoch {epoch}, a member gives its made-up label to {now['test_ood']:.0%} of the "
+            f"unknown images and {now['test_id']:.0%} of the known ones. Validation accuracy is "
+            f"{now['validation_accuracy']:.1%}. Seed {self.seed}; means over the members."
+        )

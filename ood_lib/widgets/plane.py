@@ -1,0 +1,127 @@
+"""The playground: train RETO on points in the plane, and scrub through its epochs."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import ipywidgets
+import numpy as np
+from matplotlib.figure import Figure
+
+from ood_lib.errors import check_choice
+from ood_lib.study import toy
+from ood_lib.viz import planes
+from ood_lib.viz.style import KNOWN, UNKNOWN, panels
+from ood_lib.widgets.base import Explorer, menu, row, slider, steps
+from ood_lib.widgets.canvas import heading
+
+REACH = toy.EDGE - 0.6  # keeps the unknown cluster in the picture
+
+
+class Playground(Explorer):
+    """The first row of controls needs a new training. Epoch and members read the stored one."""
+
+    def __init__(self, data: str = "three blobs", model: str = "network", seed: int = 0) -> None:
+        check_choice("data", data, toy.LAYOUTS)
+        check_choice("model", model, toy.MODELS)
+        self.seed, self.epochs = seed, toy.film_epochs(toy.EPOCHS)
+        self.film: toy.Film | None = None
+        self.filmed: tuple[Any, ...] = ()
+        self.shown_data = data
+        self.button = ipywidgets.Button(description="Train", button_style="primary")
+        self.button.layout.width = "90px"
+        self.button.on_click(self.guarded(self.train))
+        self.progress = ipywidgets.FloatProgress(max=1, layout={"width": "130px"})
+        layout, place = toy.LAYOUTS[data], {"step": 0.1, "readout_format": ".1f"}
+        super().__init__(
+            data=menu("data", toy.LAYOUTS, 160, value=data),
+            model=menu("model", toy.MODELS, 140, value=model),
+            x=slider("unknown at x", -REACH, REACH, 270, value=layout.unknown_at[0], **place),
+            y=slider("y", -REACH, REACH, 200, value=layout.unknown_at[1], **place),
+            epoch=steps("epoch", self.epochs, 420),
+            members=slider("members", 2, layout.classes, 220, value=layout.classes),
+        )
+
+    def toolbars(self) -> list[Any]:
+        *setup, epoch, members = self.controls.values()
+        return [row(setup), row([epoch, members, self.button, self.progress])]
+
+    def _setup(self) -> tuple[Any, ...]:
+        # The browser sends 2.8 back as 2.8000000000000003, which is not a move.
+        return self["data"], self["model"], (round(self["x"], 1), round(self["y"], 1))
+
+    def _scene(self) -> toy.Scene:
+        return toy.make_scene(self["data"], self._setup()[2], self.seed)
+
+    def start(self) -> None:
+        if self.film is None:
+            self.train()
+
+    def train(self) -> None:
+        self.button.disabled, self.progress.value = True, 0
+        try:
+            setup = self._setup()
+            self.repaint()
+            film = toy.film(self._scene(), self["model"], toy.EPOCHS, self.seed, self._advance)
+        finally:
+            self.button.disabled = False
+        self.film, self.filmed = film, setup
+        self["epoch"] = film.stopping_epoch(self["members"])
+        self.repaint()
+
+    def _advance(self, share: float) -> None:
+        self.progress.value = round(share, 2)  # a message to the browser for each change
+
+    def draw(self) -> None:
+        if self.shown_data != self["data"]:
+            self.shown_data, layout = self["data"], toy.LAYOUTS[self["data"]]
+            self["x"], self["y"] = layout.unknown_at
+            self.controls["members"].max = layout.classes
+            self["members"] = layout.classes
+        super().draw()
+
+    def backdrop(self) -> Figure:
+        figure, (vanilla, reto, curves) = panels(3, 3, (3.6, 4.6))
+        for axes in (vanilla, reto):
+            planes.frame(axes)
+            axes.set_title(" \n ")
+        curves.set(xscale="log", xlim=(1, toy.EPOCHS), ylim=(-0.03, 1.03), box_aspect=1)
+        curves.set_xticks([1, 10, 100], ["1", "10", "100"])
+        curves.set(xlabel="epoch", ylabel="share of the points that RETO disputes")
+        for name, colour in (("unknown", UNKNOWN), ("known", KNOWN)):
+            curves.plot([], [], color=colour, label=name)
+        curves.legend(frameon=False, loc="lower center", bbox_to_anchor=(0.5, 1.04), ncols=2)
+        planes.legend(figure)
+        return figure
+
+    def paint(self, all_axes: list[Any]) -> str:
+        vanilla, reto, curves = all_axes
+        if self.film is None or self.filmed != self._setup():
+            for axes, name in ((vanilla, "vanilla ensemble"), (reto, "RETO")):
+                planes.points(axes, self._scene())
+                heading(axes, f"{name}\nnot trained on these points yet")
+            if self.button.disabled:
+                return "Training the members..."
+            self.progress.value = 0
+            return "Press Train. It takes a few seconds."
+        members, epoch = self["members"], self["epoch"]
+        frames = {number: frame.of_first(members) for number, frame in self.film.frames.items()}
+        for axes, name, opinions in (
+            (vanilla, "vanilla ensemble", self.film.vanilla.of_first(members)),
+            (reto, f"RETO at epoch {epoch}", frames[epoch]),
+        ):
+            planes.ensemble(axes, opinions)
+            heading(axes, f"{name}\n{planes.tally(opinions)}")
+        disputed = np.stack([frame.disputed for frame in frames.values()])
+        is_ood, stop = frames[epoch].scene.is_ood, self.film.stopping_epoch(members)
+        for rows, colour in ((is_ood, UNKNOWN), (~is_ood, KNOWN)):
+            curves.plot(self.epochs, disputed[:, rows].mean(axis=1), color=colour, lw=2)
+        curves.axvline(stop, color="black", ls="--", lw=1)
+        curves.text(stop, 1.04, "stop", ha="center", va="bottom", fontsize=9)
+        curves.axvline(epoch, color="black", lw=5, alpha=0.2)
+        return (
+            "Each RETO member is told that the whole batch has one class, and each a different "
+            "one. Nothing contradicts that on unknown points, so the members soon disagree "
+            f"there. Their mean validation loss is lowest at epoch {stop}, marked “stop”. Drag "
+            "the epoch to see what happens before and after."
+        )

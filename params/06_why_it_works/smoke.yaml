@@ -1,0 +1,5 @@
+# Points in the plane: a first look, in seconds.
+params_version: 1
+profile: smoke
+seeds: [0, 1]
+epochs: 500

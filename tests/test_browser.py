@@ -1,0 +1,140 @@
+"""JupyterLab in a real browser."""
+
+import json
+import os
+import re
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import suppress
+
+import pytest
+
+sync_api = pytest.importorskip("playwright.sync_api")
+expect = sync_api.expect
+
+CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser"])), None)
+PATIENCE = 300  # seconds; only a failing test waits so long
+
+pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="chromium is not on PATH")
+
+
+def wait_for(condition, what):
+    deadline = time.monotonic() + PATIENCE
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"Gave up waiting for {what}."
+        time.sleep(0.2)
+    return result
+
+
+@pytest.fixture
+def lab(tmp_path):
+    """The address, with its token, of ``ood-lib lab`` on copies of the notebooks in tmp_path."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    settings = tmp_path / "config/lab/user-settings/@jupyterlab"
+    for name, values in {
+        # No news feed, and every cell in the page, so that the test need not scroll to find one.
+        "apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
+        "notebook-extension/tracker": {"windowingMode": "none"},
+    }.items():
+        (settings / name).parent.mkdir(parents=True)
+        (settings / f"{name}.jupyterlab-settings").write_text(json.dumps(values))
+    homes = {f"JUPYTER_{kind}_DIR": kind.lower() for kind in ("CONFIG", "DATA", "RUNTIME")}
+    homes["IPYTHONDIR"] = "ipython"
+    environment = os.environ | {name: str(tmp_path / home) for name, home in homes.items()}
+    command = [sys.executable, "-m", "ood_lib", "lab", "--no-browser", "--port", str(port)]
+    log = tmp_path / "lab.log"
+    with log.open("w") as output:
+        server = subprocess.Popen(
+            [*command, "--dir", tmp_path / "study"],
+            **{"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output},
+            env=environment,
+            start_new_session=True,
+        )
+
+    def address():
+        assert server.poll() is None, log.read_text()
+        found = re.search(rf"http://127\.0\.0\.1:{port}/\S*token=\w+(?=\s)", log.read_text())
+        with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+            return found and found[0]
+
+    try:
+        yield wait_for(address, "JupyterLab to start")
+    finally:
+        server.terminate()  # Jupyter then ends its kernels; an orphaned kernel ends itself
+        try:
+            server.wait(60)
+        except subprocess.TimeoutExpired:
+            os.killpg(server.pid, signal.SIGKILL)
+            server.wait()
+
+
+@pytest.fixture
+def page(lab):
+    expect.set_options(timeout=PATIENCE * 1000)
+    with sync_api.sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=CHROMIUM, timeout=PATIENCE * 1000)
+        page = browser.new_page(viewport={"width": 1500, "height": 1000})
+        page.set_default_timeout(PATIENCE * 1000)
+        page.goto(lab)
+        yield page
+        browser.close()
+
+
+def run_all(page, heading):
+    notebook = page.locator(".jp-NotebookPanel", has=page.locator("h1", has_text=heading))
+    expect(notebook).to_be_visible()
+    expect(notebook.locator(".jp-Notebook-ExecutionIndicator")).to_have_attribute(
+        "data-status", "idle"
+    )
+    page.get_by_role("menuitem", name="Run", exact=True).click()
+    page.locator('.lm-Menu [data-command="runmenu:run-all"]').click()
+    # The last cell gets its number when all are done, and loses its star too if one fails.
+    last_prompt = notebook.locator(".jp-CodeCell .jp-InputPrompt").last
+    done = last_prompt.filter(has_text=re.compile(r"\d"))
+    errors = notebook.locator(".jp-OutputArea-output", has_text="Traceback")
+    expect(done.or_(errors).first).to_be_attached()
+    assert errors.all_inner_texts() == []
+    return notebook
+
+
+def test_a_slider_in_the_tour_changes_its_figure(page, tmp_path):
+    page.get_by_role("link", name="Tour", exact=True).click()  # on the index
+    notebook = run_all(page, "Which of these new images")
+    cell = notebook.locator(".jp-CodeCell", has_text="widgets.threshold_explorer")
+    figure = cell.locator("img.ood-figure")
+    figure.scroll_into_view_if_needed()
+    expect(figure).not_to_have_js_property("naturalWidth", 0)
+    still = cell.get_by_alt_text("A still of the widget")
+    expect(still).to_be_attached()
+    expect(still).to_be_hidden()
+
+    def pixels():
+        read = "async image => [...new Uint8Array(await (await fetch(image.src)).arrayBuffer())]"
+        return figure.evaluate(read)
+
+    before, source = pixels(), figure.get_attribute("src")
+    cell.get_by_role("slider").press("End")
+    expect(cell.locator(".widget-html", has_text=" flags, ")).to_contain_text(", and 0 of ")
+    expect(figure).not_to_have_attribute("src", source)
+    assert pixels() != before
+
+    # Saved, and opened again without its kernel, the notebook shows the still instead.
+    def is_saved():
+        with suppress(FileNotFoundError):  # Jupyter replaces the file
+            return b"ood-still" in (tmp_path / "study/notebooks/01_tour.ipynb").read_bytes()
+
+    page.keyboard.press("ControlOrMeta+s")
+    wait_for(is_saved, "the save")
+    expect(page.locator(".lm-TabBar-tab.jp-mod-current.jp-mod-dirty")).to_have_count(0)
+    page.get_by_role("menuitem", name="Kernel", exact=True).click()
+    with page.expect_response(lambda response: response.request.method == "DELETE"):
+        page.locator('.lm-Menu [data-command="kernelmenu:shutdown"]').click()
+    page.on("dialog", lambda dialog: dialog.accept())
+    page.goto(page.url.partition("/lab")[0] + "/lab/tree/notebooks/01_tour.ipynb")
+    expect(still).to_be_visible()
+    expect(figure).to_have_count(0)

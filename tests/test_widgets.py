@@ -1,0 +1,253 @@
+import base64
+import io
+import json
+import shutil
+from itertools import product
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+from scipy.spatial.distance import cdist
+
+from ood_lib import KNN, RETO, InputError, widgets
+from ood_lib.metrics import auroc
+from ood_lib.study import toy
+from ood_lib.study.dynamics import tracked_run
+from ood_lib.study.experiment import Experiment, fit_on
+from ood_lib.study.kept import kept_runs
+from ood_lib.widgets import base
+
+
+def results(formula, **factors):
+    """One row for each combination; seeds 0, 1 and 2 add -0.01, 0 and 0.01, an sd of 0.01."""
+    factors = {"id_data": ["a"], "ood_data": ["b"], "seed": [0, 1, 2]} | factors
+    table = pd.DataFrame(product(*factors.values()), columns=list(factors))
+    values = table.apply(formula, axis=1) + 0.01 * (table["seed"] - 1)
+    return table.assign(auroc=values, fpr_at_95_tpr=1 - values, id_accuracy=np.nan)
+
+
+def move(widget, control, value):
+    before = widget.png()
+    widget[control] = value
+    assert widget.problem.value == ""
+    assert widget.png() != before
+    return widget.caption.value
+
+
+@pytest.fixture
+def threshold():
+    scores = {"good": np.arange(10.0), "tied": np.array([0] * 4 + [1] * 6)}
+    is_ood = np.array([0, 0, 1, 0, 0, 0, 1, 0, 1, 1])
+    images = np.arange(10, dtype=np.uint8).repeat(4).reshape(10, 2, 2) * 25
+    return widgets.threshold_explorer(scores, is_ood, images)
+
+
+def test_the_threshold_sorts_the_images_into_outcomes(threshold):
+    caption = move(threshold, "share", 30)
+    outcomes = {name: list(images) for name, images in threshold.outcomes().items()}
+    assert outcomes == {
+        "found": [8, 9],
+        "missed": [6, 2],
+        "falsely flagged": [7],
+        "passed": [5, 4, 3, 1, 0],
+    }
+    assert "Of 3 flags, 1 are false, and 2 of 4" in caption
+    assert "Of 6 flags" in move(threshold, "detector", "tied")
+    assert "Of 0 flags" in move(threshold, "share", 0)
+    assert "Of 10 flags" in move(threshold, "share", 100)
+
+
+def test_a_slider_leaves_no_trace_of_earlier_positions(threshold):
+    first, start = threshold.png(), threshold["share"]
+    move(threshold, "share", 90)
+    move(threshold, "share", start)
+    assert threshold.png() == first
+
+
+def test_a_widget_leaves_a_still_that_only_the_live_widget_hides(threshold, monkeypatch):
+    outputs = []
+    monkeypatch.setattr(base, "display", lambda output, **_: outputs.append(output))
+    threshold._ipython_display_()
+    live, still = outputs
+    assert Image.open(io.BytesIO(base64.b64decode(still["image/png"]))).width > 1000
+    name = still["text/html"].split('"')[1]
+    assert f".{name}" in live.children[1].value
+    assert "display: none" not in still["text/html"]
+
+
+def test_the_playground_trains_only_by_its_button(monkeypatch):
+    monkeypatch.setattr(toy, "EPOCHS", 60)
+    playground = widgets.playground()
+    assert playground.film is None
+    playground.button.click()
+    film = playground.film
+    assert playground.progress.value == 1
+    assert playground["epoch"] == film.stopping_epoch(3)
+    assert film.frames[playground["epoch"]].measures()["auroc"] > 0.95
+    playground["x"] += 1e-15  # as the browser echoes it
+    move(playground, "epoch", 1)
+    move(playground, "members", 2)
+    assert "Press Train" in move(playground, "x", -2.0)
+    assert "Press Train" in move(playground, "data", "ring of five")
+    assert (playground["members"], playground["x"], playground.film) == (5, 0, film)
+
+    monkeypatch.setitem(toy.MODELS, "network", (toy.WavyNetwork, -1))
+    playground.button.click()
+    assert "learning_rate must be a number above 0" in playground.problem.value
+    assert not playground.button.disabled
+
+
+def test_the_epoch_slider_shows_the_scores_of_a_training_cut_short():
+    run = tracked_run(Experiment("digits:0-4", "digits:5-9", members=2, epochs=8, seeds=[4, 5]))
+    slider = widgets.epoch_slider(run)
+    slider["epoch"] = 8
+    caption = move(slider, "epoch", 3)
+    setting = Experiment("digits:0-4", "digits:5-9").setting(4)
+    reto = fit_on(RETO("mlp", 2, epochs=3, stop_on="last", seed=4), setting)
+    scores = reto.ood_score(setting.test_images)
+    np.testing.assert_allclose(run.scores[2], scores, atol=1e-4)
+    assert slider.means.loc[3, "auroc"] == pytest.approx(auroc(setting.is_ood, scores), abs=1e-3)
+    assert slider.shares["known"][2, :5].sum() == pytest.approx(
+        np.mean(scores[~setting.is_ood] < 0.2), abs=0.01
+    )
+    assert "At epoch 3" in caption
+
+
+def test_the_inspector_shows_each_member_and_the_nearest_images(digits):
+    reto = fit_on(RETO("mlp", 3, epochs=15), digits)
+    inspector = widgets.image_inspector(reto, digits)
+    scores = reto.ood_score(digits.test_images)
+    inspector["kind"] = "known images"
+    caption = move(inspector, "place", inspector.controls["place"].max)
+    position = inspector.position()
+    index = inspector.offered[position]
+    assert not digits.is_ood[index]
+    assert scores[index] <= np.quantile(scores[~digits.is_ood], 0.02)
+    image = digits.test_images[index][None]
+    mean = inspector.outputs[:, position].mean(axis=0)
+    np.testing.assert_allclose(mean, reto.predict_proba(image)[0], atol=1e-5)
+    distances = cdist(image.reshape(1, -1), digits.train_images.reshape(-1, image.size))[0]
+    np.testing.assert_allclose(distances[inspector.neighbours[position]], np.sort(distances)[:12])
+    assert f"Image {index} " in caption
+    assert "members" not in widgets.image_inspector(fit_on(KNN(), digits), digits).caption.value
+
+
+def test_ensemble_size():
+    table = results(
+        lambda r: 0.5 + r.members / 10, detector=["ensemble", "reto"], members=[1, 2, 3]
+    )
+    widget = widgets.ensemble_size(table.query("detector == 'ensemble' or members > 1"))
+    assert widget["size"] == 2
+    assert "ensemble 0.800 ± 0.010, reto 0.800 ± 0.010" in move(widget, "size", 3)
+    assert "reto" not in move(widget, "size", 1)
+    assert "0.400" in move(widget, "metric", "fpr_at_95_tpr")
+    assert "id_accuracy" not in dict(widget.controls["metric"].options).values()
+
+
+def test_composition_leaves_absent_cells_empty():
+    table = results(
+        lambda r: r.test_size / 2000 + r.ood_ratio - 0.1 * (r.detector == "detect"),
+        detector=["reto", "detect"],
+        test_size=[1000, 200],
+        ood_ratio=[0.4, 0.05],
+    )
+    widget = widgets.composition(table.query("test_size > 200 or ood_ratio > 0.05"))
+    np.testing.assert_allclose(widget.cells(), [[np.nan, 0.5], [0.55, 0.9]])
+    move(widget, "detector", "detect")
+    assert widget.cells().loc[1000, 0.4] == pytest.approx(0.8)
+    assert "80 unknown images among 200: reto 0.500 ± 0.010" in move(widget, "size", 200)
+
+
+def test_resize_methods_are_ordered_by_sharpness():
+    energy = {"nearest": 0.3, "area": 0.1, "cubic": 0.2}
+    table = results(
+        lambda r: energy[r["resize"]] + 0.5 * (r.ood_data == "c"),
+        detector=["msp"],
+        ood_data=["b", "c"],
+        resize=list(energy),
+    )
+    table["high_frequency_energy"] = table["resize"].map(energy) + table["seed"] / 1000
+    pictures = np.random.default_rng(0).integers(256, size=(2, 8, 8, 3), dtype=np.uint8)
+    widget = widgets.resize_methods(table, {"area": pictures, "cubic": pictures})
+    assert widget.methods == ["area", "cubic", "nearest"]
+    assert "msp 0.300 ± 0.010" in move(widget, "method", "nearest")
+    assert "msp 0.800" in move(widget, "setting", "a against c")
+    move(widget, "picture", 2)
+    assert widgets.resize_methods(table).png()
+    with pytest.raises(InputError, match="Did you mean 'cubic'"):
+        widgets.resize_methods(table, {"bicubic": pictures})
+
+
+def test_a_variation_is_compared_with_the_base_of_its_own_setting():
+    gain = {"mixup": 0.1, "base": 0, "dropout": -0.2}
+    table = results(
+        lambda r: 0.6 + gain[r.variation] * (1 + (r.ood_data == "c")) * (r.id_data == "a"),
+        id_data=["a", "z"],
+        ood_data=["b", "c"],
+        detector=["msp"],
+        variation=list(gain),
+    ).query("variation == 'base' or seed == 1")
+    widget = widgets.training_variations(table)
+    changes = widget.changes().query("variation == 'dropout'")
+    np.testing.assert_allclose(changes[["mean", "sd"]], [[-0.2, 0.01], [-0.4, 0.01]])
+    assert "msp 0.400. " in move(widget, "variation", "dropout")
+    move(widget, "setting", "z against b")
+    np.testing.assert_allclose(widget.changes()["mean"], 0, atol=1e-12)
+    with pytest.raises(InputError, match="named 'base'"):
+        widgets.training_variations(table.query("variation != 'base'"))
+
+
+def test_a_ranking_averages_over_seeds_and_nothing_else():
+    table = results(
+        lambda r: r.severity / 10 + 0.2 * (r.detector == "reto"),
+        detector=["$\\knn$<b>", "reto"],
+        severity=[1, 5],
+    )
+    widget = widgets.detector_ranking(table.assign(loss=np.arange(len(table)) / 7))
+    assert widget.controls["setting"].options == tuple(f"a against b, severity {s}" for s in "15")
+    np.testing.assert_allclose(widget.means[["mean", "sd"]], [[0.3, 0.01], [0.1, 0.01]])
+    move(widget, "metric", "fpr_at_95_tpr")
+    assert widget.means["detector"].iloc[0] == "reto"
+    move(widget, "compared", "severity")
+    assert widget.means["severity"].tolist() == [5, 1]
+
+
+@pytest.mark.parametrize(
+    ("show", "message"),
+    [
+        (lambda: widgets.composition("results.csv"), "read_csv"),
+        (lambda: widgets.composition(results(len, detector=["reto"])), "test_size, ood_ratio"),
+        (lambda: widgets.detector_ranking(results(len, detector=["reto"])[:0]), "no measurement"),
+        (lambda: widgets.threshold_explorer([1, 2], [0, 1], np.zeros((3, 4, 4))), "3 images"),
+        (lambda: widgets.kept_results("nowhere"), "no results in nowhere"),
+    ],
+)
+def test_bad_input(show, message):
+    with pytest.raises(InputError, match=message):
+        show()
+
+
+def test_every_kept_run_opens_and_says_where_it_came_from(empty_cache):
+    cache, browser = empty_cache(), widgets.kept_results()
+    assert "01_tour (laptop)" in browser.runs
+    for name, run in browser.runs.items():
+        browser.choice.value = name
+        assert browser.problem.value == "", name
+        assert run.record()["machine"] in browser.words()
+    assert not cache.exists()
+
+
+def test_a_damaged_run_is_reported_and_a_name_stays_text(tmp_path):
+    tour = next(run for run in kept_runs() if run.name == "01_tour (laptop)")
+    newer, cut, odd = (shutil.copytree(tour.folder, tmp_path / p / "01_tour") for p in "abc")
+    (newer / "run.json").write_text(json.dumps(tour.record() | {"format_version": 99}))
+    (cut / "results.csv").write_text("")
+    (odd / "run.json").write_text(json.dumps(tour.record() | {"data_note": "<script>"}))
+    browser = widgets.kept_results(tmp_path)
+    assert "Upgrade ood_lib" in browser.problem.value
+    browser.choice.value = "01_tour (b)"
+    assert "results.csv is missing or is not as" in browser.problem.value
+    browser.choice.value = "01_tour (c)"
+    assert (browser.problem.value, browser.view.means["detector"].iloc[0][:4]) == ("", "reto")
+    assert "&lt;script&gt;" in browser.words()
