@@ -46,7 +46,7 @@ def _add_run(parser: argparse.ArgumentParser) -> None:
 def _add_cache(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("verb", nargs="?", choices=["clear"], help="delete what ood_lib has cached")
-    add("kind", nargs="?", metavar="KIND", help="models, features, scores, data or demo (all)")
+    add("kind", nargs="?", metavar="KIND", help="one of those that ood-lib cache shows (all)")
     parser.set_defaults(action=commands.cache)
 
 

@@ -1,14 +1,17 @@
 import errno
 import os
+import re
 import sqlite3
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
 import safetensors.numpy
 
+import ood_lib
 from ood_lib import RETO, InputError, load_setting
 from ood_lib.cache import KINDS, usage
 from ood_lib.models.feature_cache import Entry, FeatureCache
@@ -35,7 +38,7 @@ def test_clearing_deletes_all_that_ood_lib_wrote_and_nothing_else(cli, empty_cac
     RETO(members=2, epochs=1).fit(data.train_images, data.train_labels, unlabeled=data.test_images)
     FeatureCache("pixels@32-float32").put({"key": ENTRY})
     train, _ = write_demo_folders(data)
-    for kind in ("scores", "data"):
+    for kind in ("scores", "data", "toy"):
         write_bundle(cache / kind / f"{digest(kind)}-v1.safetensors", kind, 1, {}, {})
     (cache / "models" / f"{digest('damaged')}-v1.safetensors").write_bytes(b"cut sh")
     leave_partial(cache / "models", age=3600)
@@ -64,6 +67,11 @@ def test_clearing_deletes_all_that_ood_lib_wrote_and_nothing_else(cli, empty_cac
     assert files_in(cache) == theirs
     assert linked.exists()
     assert not (train.parent / "new").exists()
+
+
+def test_every_folder_that_the_library_caches_in_is_a_kind():
+    code = "".join(path.read_text("utf-8") for path in Path(ood_lib.__file__).parent.rglob("*.py"))
+    assert set(re.findall(r'cache_dir\(\)\s+/ "(\w+)"', code)) == set(KINDS)
 
 
 def test_an_absent_cache_is_empty_and_a_wrong_kind_is_refused(cli, empty_cache):

@@ -399,8 +399,10 @@ def scheduler():
 
 @pytest.fixture
 def start_worker(scheduler, tmp_path):
-    def start(name):
+    def start(name, has_ood_lib=True):
         (home := tmp_path / name).mkdir()
+        if not has_ood_lib:
+            (home / "ood_lib.py").write_text("raise ImportError('not installed')")
         options = ["--host", "127.0.0.1", "--nthreads", 1, "--no-nanny", "--no-dashboard"]
         options += ["--dashboard-address", "127.0.0.1:0", "--local-directory", home]
         worker = ("distributed.cli.dask_worker", scheduler.scheduler_address, *options)
@@ -453,6 +455,7 @@ def test_a_cluster_that_cannot_run_the_sweep_says_why(
         assert status != 0
         return errors.splitlines()[-1]
 
+    monkeypatch.setattr(cluster, "SECONDS_WITHOUT_WORKERS", 1)
     with monkeypatch.context() as patch:
         patch.setattr(cluster, "SECONDS_TO_CONNECT", 1)
         with socket.socket() as closed:
@@ -461,13 +464,19 @@ def test_a_cluster_that_cannot_run_the_sweep_says_why(
         assert "has no workers" in error_at(scheduler.scheduler_address)
     assert not tiny.out.exists()
 
+    bare = start_worker("bare", has_ood_lib=False)
+    wait_for(lambda: scheduler.scheduler.workers)
+    assert "cannot load ood_lib" in error_at(scheduler.scheduler_address)
+    bare.kill()
+    wait_for(lambda: not scheduler.scheduler.workers)
+
     worker = start_worker("one")
     wait_for(lambda: scheduler.scheduler.workers)
-    monkeypatch.setattr(cluster, "library_digest", lambda: "another release")
-    assert "has other code" in error_at(scheduler.scheduler_address)
+    with monkeypatch.context() as patch:
+        patch.setattr(receipts, "PACKAGE", tiny.home / "bare")
+        assert "has other code" in error_at(scheduler.scheduler_address)
 
-    monkeypatch.setattr(cluster, "SECONDS_WITHOUT_WORKERS", 0.2)
-    monkeypatch.setattr(cluster, "library_digest", lambda: (worker.kill(), worker.wait()))
+    monkeypatch.setattr(runner._Ledger, "open", lambda _: (worker.kill(), worker.wait()))
     assert "no workers left" in error_at(scheduler.scheduler_address)
 
     monkeypatch.setitem(sys.modules, "distributed", None)

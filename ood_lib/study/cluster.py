@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
+import pkgutil
 import time
 from collections.abc import Generator, Sequence
 from typing import Any
@@ -24,8 +25,9 @@ INSTALL = "Install this version of ood_lib on the scheduler and on every worker.
 
 
 def connect(address: str) -> distributed.Client:
-    """A client of a scheduler that has a worker."""
-    logging.getLogger("distributed").setLevel(logging.CRITICAL)
+    """A client of a scheduler whose workers, at least one, have ood_lib."""
+    for name in ("distributed", "distributed.client"):  # they log a lost scheduler as a traceback
+        logging.getLogger(name).setLevel(logging.CRITICAL)
     try:
         client = distributed.Client(address, timeout=SECONDS_TO_CONNECT, set_as_default=False)
     except (OSError, ValueError, TypeError, RuntimeError) as error:
@@ -41,6 +43,12 @@ def connect(address: str) -> distributed.Client:
             f"The Dask scheduler at {address} has no workers. Start one with "
             f"'dask worker {address}', or wait until the queued ones run."
         ) from error
+    # A task that a worker cannot import would take the worker down, without a word to us.
+    versions = client.run(pkgutil.resolve_name, "ood_lib:__version__", on_error="return")
+    for worker, answer in versions.items():
+        if isinstance(answer, ImportError):
+            client.close()
+            raise InputError(f"The worker {worker} cannot load ood_lib: {answer}. {INSTALL}")
     return client
 
 

@@ -18,7 +18,7 @@ NOT_AXES = ("out_dir", "params_version")
 Point = dict[str, Any]
 
 
-def expand(grid: object, unswept: Mapping[str, Any], overrides: Mapping[str, Any]) -> list[Point]:
+def expand(grid: Any, unswept: Mapping[str, Any], overrides: Mapping[str, Any]) -> list[Point]:
     """The distinct points, the last axis changing fastest. Each has a value for every axis.
 
     ``unswept`` has every parameter of the notebook, with its value outside the grid.

@@ -6,6 +6,7 @@ leaves the kernel's children running.
 
 from __future__ import annotations
 
+import gc
 import os
 import shutil
 import signal
@@ -31,6 +32,7 @@ def main(parent: str, scratch: str, *options: str) -> None:
     from ipykernel.kernelapp import launch_new_instance
 
     launch_new_instance(list(options))
+    gc.freeze()  # or the exit would spend a second on searching torch's modules for garbage
 
 
 if __name__ == "__main__":

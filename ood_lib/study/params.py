@@ -63,7 +63,7 @@ class _Loader(yaml.SafeLoader):
     """A date stays text, as it does under papermill."""
 
 
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", yaml.SafeLoader.construct_yaml_str)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
 
 
 def _load(text: str, origin: str) -> Any:

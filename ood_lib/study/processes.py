@@ -14,7 +14,7 @@ def run_locally(
     jobs: Sequence[Job], at_once: int, on_start: Callable[[Job], None]
 ) -> Generator[tuple[Job, Execution], None, None]:
     """In the order in which they end. Closing the generator kills the running kernels."""
-    at_once = min(at_once, len(jobs))
+    at_once = max(1, min(at_once, len(jobs)))
     environment = share_threads(at_once) | ({"OOD_LIB_PROGRESS": "0"} if at_once > 1 else {})
     closed = threading.Event()
 

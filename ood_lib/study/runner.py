@@ -46,9 +46,7 @@ def _start(
     jobs: Sequence[Job], at_once: int, scheduler: str | None, stack: ExitStack
 ) -> Generator[tuple[Job, Execution], None, None]:
     """Nothing runs before the first execution is asked for."""
-    if not jobs:
-        return (nothing for nothing in ())
-    if scheduler is None:
+    if scheduler is None or not jobs:
         return run_locally(jobs, at_once, lambda job: _say(f"Running {job} ..."))
 
     from ood_lib.study.cluster import connect, run_on_cluster
@@ -168,8 +166,13 @@ def _table_text(path: Path) -> str:
 
     if not sweep.read_table(path)[1]:
         return ""
-    table = pd.read_csv(path, dtype=str, keep_default_na=False, encoding_errors="replace")
-    return table.replace("", "-").to_string(index=False)
+    options = {"keep_default_na": False, "na_values": [""], "encoding_errors": "replace"}
+    table = pd.read_csv(path, dtype=str, **options)
+    for name, cells in table.items():
+        written = cells.dropna()
+        if written.str.fullmatch(sweep.NUMBER).all() and written.str.contains(r"\.").any():
+            table[name] = cells.astype(float)  # lines up the decimal points
+    return table.to_string(index=False, na_rep="-")
 
 
 def _report_sweep(home: Path, finished: int, total: int) -> None:
