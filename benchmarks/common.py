@@ -16,6 +16,7 @@ CIFAR100 = ("cifar100:0-49", "cifar100:50-99")
 
 # Benchmarks read the warnings from the result.
 warnings.filterwarnings("ignore", "Too few calibration|The batch has another|The whole batch")
+warnings.filterwarnings("ignore", "The flags may be an artefact")
 
 
 def save(name: str, rows: list[dict]) -> pd.DataFrame:

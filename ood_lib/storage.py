@@ -63,6 +63,12 @@ def explain(error: Exception) -> str:
     return str(error)
 
 
+def download_error(error: Exception, otherwise: str) -> InputError:
+    """A full disk must not pass for a missing connection."""
+    is_full = isinstance(error, OSError) and error.errno in DISK_FULL
+    return InputError(explain(error) if is_full else otherwise)
+
+
 def _cannot_write(path: Path, error: OSError) -> InputError:
     fix = "Free some space" if error.errno in DISK_FULL else "Choose a place you can write to"
     return InputError(f"Cannot write {path}: {error.strerror}. {fix}.")

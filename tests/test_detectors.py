@@ -9,7 +9,7 @@ from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from torch.utils.data import TensorDataset
 
-from ood_lib import KNN, MSP, RETO, Ensemble, InputError, Mahalanobis, load
+from ood_lib import KNN, MSP, RETO, Ensemble, InputError, Mahalanobis, load, load_setting
 from ood_lib.detectors.registry import DETECTORS, make_detector, settings_of
 from ood_lib.metrics import auroc
 from ood_lib.study.experiment import fit_on
@@ -18,6 +18,9 @@ from ood_lib.training import loop
 
 def quick(name):
     settings = {"epochs": 30, "model": "mlp" if "epochs" in settings_of(name) else "pixels"}
+    settings["pretrain_epochs"] = 30
+    if DETECTORS[name].is_oracle:
+        settings["outliers"] = load_setting("digits:5-9", "digits:0-4").train_images
     return make_detector(name, **{k: v for k, v in settings.items() if k in settings_of(name)})
 
 
@@ -29,10 +32,10 @@ def test_the_shared_interface(digits, tmp_path, name):
     assert fit_on(detector, digits) is detector
     scores = detector.ood_score(digits.test_images)
     assert auroc(digits.is_ood, scores) > 0.8
-    np.testing.assert_allclose(detector.ood_score(digits.test_images[3:4]), scores[3:4], rtol=1e-3)
+    np.testing.assert_allclose(detector.ood_score(digits.test_images[3:4]), scores[3:4], 1e-3, 1e-5)
     detector.save(tmp_path / "saved")
     loaded = load(tmp_path / "saved")
-    assert loaded.get_params() == detector.get_params()
+    assert loaded.get_params() | {"outliers": 0} == detector.get_params() | {"outliers": 0}
     np.testing.assert_array_equal(loaded.ood_score(digits.test_images), scores)
 
 

@@ -4,15 +4,22 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from scipy import stats
 from torch.nn import functional
 from torchvision.transforms.v2 import functional as transforms
 
 from ood_lib import MSP, RETO, InputError
 from ood_lib.data.augment import shift_and_flip
-from ood_lib.models.networks import MLP, resnet20
-from ood_lib.training import checkpoints, loop
+from ood_lib.detectors.dpn import DirichletTargets
+from ood_lib.detectors.outlier_exposure import UniformOnOutliers
+from ood_lib.models.groups import Single
+from ood_lib.models.networks import MLP, small_cnn
+from ood_lib.models.published import resnet20
+from ood_lib.training import checkpoints, loop, step
 from ood_lib.training.checkpoints import Checkpoint
+from ood_lib.training.objectives import Objective
 from ood_lib.training.recipes import ADAM, RECIPES
+from ood_lib.training.task import Task
 
 
 def scores_of(digits, **settings):
@@ -27,7 +34,7 @@ def test_stacked_members_learn_what_plain_pytorch_teaches_each_alone():
     networks = [MLP((6,), 3) for _ in range(2)]
     plain = copy.deepcopy(networks)
     recipe = replace(ADAM, epochs=5, batch_size=64)
-    task = loop.Task(inputs, targets, 64, inputs, targets[0], (1, 2), recipe)
+    task = Task(inputs, targets, 64, inputs, targets[0], (1, 2), recipe)
     loop.train(networks, task, Checkpoint(None), "")
     for stacked, alone, wanted in zip(networks, plain, targets, strict=True):
         optimizer = torch.optim.Adam(alone.parameters(), 0.001)
@@ -113,6 +120,97 @@ def test_an_interrupted_training_goes_on_to_the_same_result(
     assert len(started) == 4 * groups + 1
 
 
+def test_schedules_equal_torchs():
+    for changes, scheduler in (
+        ({}, lambda o: torch.optim.lr_scheduler.CosineAnnealingLR(o, 200)),
+        (
+            {"schedule": "steps", "milestones": [0.5, 0.75], "decay": 0.1},
+            lambda o: torch.optim.lr_scheduler.MultiStepLR(o, [100, 150], 0.1),
+        ),
+    ):
+        recipe = RECIPES["resnet34"].changed(changes)
+        optimizer = torch.optim.SGD([torch.zeros(1)], 0.1)
+        theirs = scheduler(optimizer)
+        for epoch in range(200):
+            assert recipe.rate_at(epoch / 200) == pytest.approx(theirs.get_last_lr()[0])
+            optimizer.step()
+            theirs.step()
+
+
+def test_fused_sgd_on_channels_last_equals_plain_sgd():
+    torch.manual_seed(0)
+    inputs, targets = torch.rand(8, 3, 8, 8), torch.arange(8) % 2
+    plain = resnet20((3, 8, 8), 2).double()
+    ours = copy.deepcopy(plain).to(memory_format=torch.channels_last)
+    recipe = replace(RECIPES["resnet20"], epochs=3, augment=False, schedule="constant")
+    recipe = recipe.changed({"nesterov": True})
+    task = Task(inputs.double(), targets[None], 8, inputs.double(), targets, (0,), recipe)
+    loop.train([ours], task, Checkpoint(None), "")
+    optimizer = torch.optim.SGD(plain.parameters(), 0.1, 0.9, weight_decay=5e-4, nesterov=True)
+    for _ in range(3):
+        optimizer.zero_grad()
+        functional.cross_entropy(plain(task.inputs), targets).backward()
+        optimizer.step()
+    torch.testing.assert_close(ours.state_dict(), plain.state_dict(), atol=1e-3, rtol=1e-3)
+
+
+def linear_step(**changes):
+    """Each input is its class's unit vector, so a mixed input shows its own soft label."""
+    torch.manual_seed(0)
+    layer, targets, seen = torch.nn.Linear(4, 4), torch.arange(400) % 4, []
+    layer.register_forward_pre_hook(lambda _, given: seen.append(given[0].detach()))
+    inputs = torch.eye(4)[targets]
+    task = Task(inputs, targets[None], 400, inputs, targets, (0,), ADAM.changed(changes))
+    generators = [torch.Generator().manual_seed(0)]
+    total = step.step_losses(Single(layer), task, torch.arange(400)[None], generators, 0)[0]
+    return layer, seen[0], total
+
+
+def test_mixup_mixes_labels_as_it_mixes_images():
+    layer, mixed, total = linear_step(mixup=1.0)
+    torch.testing.assert_close(total, functional.cross_entropy(layer(mixed), mixed))
+    shares = mixed[torch.arange(400), torch.arange(400) % 4]
+    assert stats.kstest(shares, "uniform").pvalue > 0.01  # Beta(1, 1), drawn for each image
+
+
+def test_the_gradient_penalty_of_a_linear_model():
+    layer, inputs, total = linear_step(gradient_penalty=0.5)
+    gradients = (layer(inputs).softmax(1) - inputs) @ layer.weight
+    expected = (
+        functional.cross_entropy(layer(inputs), inputs) + 0.5 * gradients.square().sum(1).mean()
+    )
+    torch.testing.assert_close(*(torch.autograd.grad(x, layer.weight) for x in (total, expected)))
+
+
+@pytest.mark.parametrize("model", ["mlp", "cnn"])
+def test_patience_ends_each_member_where_it_would_end_alone(digits, model):
+    def history(patience):
+        detector = RETO(model, 2, epochs=8, learning_rate=0.03, patience=patience)
+        return detector.fit(digits.train_images, digits.train_labels, digits.test_images).history_
+
+    full, patient = history(None), history(1)
+    assert len(patient) < len(full)
+    for member, rows in full.groupby("member"):
+        last_gain = np.flatnonzero(rows["validation_loss"].diff() >= 0)[0]
+        chosen = patient.loc[patient["chosen"] & (patient["member"] == member), "epoch"]
+        assert chosen.tolist() == [last_gain]
+
+
+def test_max_steps_counts_across_epochs(digits, empty_cache, monkeypatch):
+    calls = []
+    monkeypatch.setattr(loop, "step_losses", lambda *a: calls.append(1) or step.step_losses(*a))
+    detector = MSP(max_steps=6).fit(digits.train_images, digits.train_labels)
+    assert (len(calls), len(detector.history_)) == (6, 2)
+
+
+def test_a_recipe_changes_the_classifier_and_not_its_fine_tuning(digits, empty_cache, monkeypatch):
+    seen, train_epoch = [], loop._train_epoch
+    monkeypatch.setattr(loop, "_train_epoch", lambda *a: seen.append(a[2]) or train_epoch(*a))
+    settings = {"pretrain_epochs": 1, "epochs": 1, "fine_tune_size": 50}
+    scores_of(digits, init="pretrained", recipe={"mixup": "2e-1"}, **settings)
+    assert [(task.recipe.mixup, task.labelled) for task in seen] == [(0.2, 433), (0, 50)]
+
+
 def test_divergence_is_an_error(digits):
     with pytest.raises(InputError, match="diverged"):
         scores_of(digits, learning_rate=1e30)
@@ -130,3 +228,26 @@ def test_cuda_gives_one_result_for_one_seed(digits, empty_cache, model):
     first = scores_of(digits, model=model, device="cuda")
     empty_cache()
     np.testing.assert_allclose(first, scores_of(digits, model=model, device="cuda"), atol=1e-5)
+
+
+@pytest.mark.parametrize("device", ["meta", "cuda"])
+@pytest.mark.parametrize("objective", [Objective(), UniformOnOutliers(0.5), DirichletTargets(10)])
+def test_a_step_never_waits_for_the_device(device, objective):
+    """A meta tensor has no values, so reading one fails; CUDA reports each wait itself."""
+    if device == "cuda" and not torch.cuda.is_available():
+        pytest.skip("no CUDA device")
+    inputs, index = torch.rand(8, 3, 8, 8, device=device), torch.arange(8, device=device)
+    changes = {"mixup": 1, "augmentation": "autoaugment", "gradient_penalty": 0.1}
+    recipe, targets = RECIPES["cnn"].changed(changes), index[None] % 2
+    companions = None if type(objective) is Objective else inputs
+    task = Task(inputs, targets, 8, inputs, targets[0], (0,), recipe)
+    task = replace(task, objective=objective, companions=companions)
+    group = Single(small_cnn((3, 8, 8), 2).to(device))
+    if device == "cuda":
+        torch.cuda.set_sync_debug_mode("error")
+    try:
+        step.step_losses(group, task, index[None], [torch.Generator()], 0)[0].backward()
+    finally:
+        if device == "cuda":
+            torch.cuda.set_sync_debug_mode("default")
+    assert all(weight.grad is not None for weight in group.parameters())

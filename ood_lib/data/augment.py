@@ -22,13 +22,13 @@ from ood_lib.data import augment_policy as policy
 ERASE_ATTEMPTS = 10
 
 
-def shift_and_flip(images: Tensor, generator: torch.Generator) -> Tensor:
-    """Shift by up to an eighth of the side (4 pixels of 32), and mirror half of colour images.
+def shift_and_flip(images: Tensor, generator: torch.Generator, shift: float = 0.125) -> Tensor:
+    """Shift by up to this share of the side (4 pixels of 32), and mirror half of colour images.
 
     Grey images are not mirrored, because they are often digits or letters.
     """
     count, channels, height, width = images.shape
-    margin = min(height, width) // 8
+    margin = int(min(height, width) * shift)
     top, left = torch.randint(2 * margin + 1, (2, count, 1), generator=generator) - margin
     rows = _reflect(top + torch.arange(height), height)
     columns = _reflect(left + torch.arange(width), width)

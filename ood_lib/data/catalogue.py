@@ -13,7 +13,7 @@ from typing import Any
 from ood_lib.data import formats, layouts
 from ood_lib.data.formats import Content, Part
 from ood_lib.errors import InputError
-from ood_lib.storage import data_dir, make_folder
+from ood_lib.storage import data_dir, download_error, make_folder
 
 DEBIAN_FOLDER = Path("/usr/share/datasets")
 FASHION_NAMES = "t-shirt trouser pullover dress coat sandal shirt sneaker bag ankle-boot"
@@ -75,10 +75,11 @@ class KnownSet:
                         root, download=True, **options
                     )
         except (OSError, RuntimeError) as error:
-            raise InputError(
+            raise download_error(
+                error,
                 f"{self.name} is not in {root}, and the download failed. Put {self.name}.npz or "
                 "torchvision's files there, or point OOD_LIB_DATA at the folder that has them. "
-                f"({' '.join(str(error).split())[:200]})"
+                f"({' '.join(str(error).split())[:200]})",
             ) from error
         return root / layout.subfolder, layout
 

@@ -20,7 +20,9 @@ from ood_lib.models.inference import ascent, batches, layer_outputs
 from ood_lib.models.parts import pooled
 from ood_lib.storage import Arrays
 
-MOST_FOR_TUNING = 1000  # on each side, as in Lee et al.
+# Both as in Lee et al.
+MAGNITUDES = (0.0, 0.0005, 0.001, 0.0014, 0.002, 0.005, 0.01)
+MOST_FOR_TUNING = 1000  # on each side
 
 
 @dataclass(eq=False, repr=False)
@@ -31,9 +33,7 @@ class TunedMahalanobis(Mahalanobis):
     each side, and the other halves choose the step among ``magnitudes`` (for pixels in 0-1).
     """
 
-    magnitudes: Sequence[float] = field(
-        default=(0.0, 0.0005, 0.001, 0.0014, 0.002, 0.005, 0.01), kw_only=True
-    )
+    magnitudes: Sequence[float] | None = field(default=None, kw_only=True)
 
     @abstractmethod
     def _layer_weights(self, known: np.ndarray, other: np.ndarray, held: np.ndarray) -> np.ndarray:
@@ -41,6 +41,8 @@ class TunedMahalanobis(Mahalanobis):
 
     def _check_settings(self) -> None:
         super()._check_settings()
+        if self.magnitudes is None:
+            return
         if not isinstance(self.magnitudes, Sequence) or not self.magnitudes:
             raise InputError("magnitudes must be a list of steps, as in [0, 0.001].")
         for magnitude in self.magnitudes:
@@ -55,7 +57,7 @@ class TunedMahalanobis(Mahalanobis):
         self.gaussians_ = [Gaussians.fit(layer, targets[kept]) for layer in layers]
 
         random = np.random.default_rng(self.seed)
-        magnitudes = self.magnitudes if self.networks_ else [0.0]
+        magnitudes = (self.magnitudes or MAGNITUDES) if self.networks_ else [0.0]
         sides = (
             self._perturbed(side[random.permutation(len(side))[:MOST_FOR_TUNING]], magnitudes)
             for side in (inputs[held], batch)

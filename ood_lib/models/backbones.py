@@ -12,6 +12,7 @@ import torch
 
 from ood_lib.device import autocast
 from ood_lib.errors import InputError, check_choice
+from ood_lib.storage import download_error
 
 IMAGENET = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 CENTRED = ((0.5, 0.5, 0.5), (0.5, 0.5, 0.5))
@@ -83,9 +84,10 @@ def _load(repository: str, device: torch.device) -> Encoder:
     try:
         return load(repository, device)
     except Exception as error:  # the hub's client raises its HTTP library's errors too
-        raise InputError(
+        raise download_error(
+            error,
             f"Cannot load the pretrained weights {repository}. Connect to huggingface.co once, "
-            f"or point HF_HOME at a folder that holds them. ({type(error).__name__})"
+            f"or point HF_HOME at a folder that holds them. ({type(error).__name__})",
         ) from error
 
 

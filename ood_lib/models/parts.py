@@ -31,7 +31,7 @@ class Standardize(nn.Module):
         self.deviation.fill_(float((sample - mean).square().mean().sqrt()) or 1.0)
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
-        return (inputs - self.mean) / self.deviation
+        return (inputs - self.mean).div_(self.deviation)
 
 
 def pooled(hidden: torch.Tensor) -> torch.Tensor:

@@ -10,6 +10,7 @@ from torch import nn
 
 from ood_lib.errors import InputError
 from ood_lib.models.parts import Network, Shape, channels_of, convolution, resnet
+from ood_lib.storage import download_error
 
 DENSENET_WEIGHTS = "timm/densenet121.tv_in1k"
 DENSENET_SMALLEST_SIDE = 29
@@ -87,9 +88,10 @@ def densenet121(shape: Shape, classes: int, pretrained: bool = False) -> Network
     try:
         source: Any = timm.create_model(name, pretrained=pretrained, in_chans=channels)
     except Exception as error:  # the hub's client raises its HTTP library's errors too
-        raise InputError(
+        raise download_error(
+            error,
             f"Cannot load the pretrained weights {DENSENET_WEIGHTS}. Connect to huggingface.co "
-            f"once, or use the model densenet121. ({type(error).__name__})"
+            f"once, or use the model densenet121. ({type(error).__name__})",
         ) from error
     # A stem of three layers, then each dense block with the layer that follows it.
     layers = list(source.features)

@@ -12,10 +12,12 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+from ood_lib.errors import InputError
 from ood_lib.models.parts import Network, Shape, channels_of
 
-PATCH = 2
-WIDTHS = (32, 64, 128)
+PATCH = 4
+WIDTHS = (64, 128, 128)
+LOGIT_SCALE = 0.35
 VARIANCE_FLOOR = 0.005
 
 
@@ -41,21 +43,24 @@ class _Block(nn.Module):
         return hidden + self.branch(hidden)
 
 
-class _HalfOfMaximum(nn.Module):
+class _ScaledMaximum(nn.Module):
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
-        return inputs.amax((2, 3), keepdim=True) / 2
+        return inputs.amax((2, 3), keepdim=True) * LOGIT_SCALE
 
 
 class QuickNet(Network):
     def __init__(self, shape: Shape, classes: int) -> None:
         channels = channels_of(shape, "quicknet")
-        filters = 2 * channels * PATCH**2  # each direction, and its negative
-        stem = nn.Conv2d(channels, filters, PATCH, 2, bias=False).requires_grad_(False)
+        if min(shape[1:]) < 2:
+            raise InputError("quicknet needs images of at least 2 pixels a side. Use mlp.")
+        filters = min(channels * PATCH**2, WIDTHS[0])
+        stem = nn.Conv2d(channels, filters, PATCH, 2, padding=1, bias=False).requires_grad_(False)
         first, second, third = WIDTHS
         stages = [
-            nn.Sequential(stem, nn.GELU(), _convolution(filters, first), *_activation(first)),
+            nn.Sequential(stem, nn.GELU()),
+            _Block(filters, first),
             _Block(first, second),
-            nn.Sequential(_Block(second, third), _HalfOfMaximum()),
+            nn.Sequential(_Block(second, third), _ScaledMaximum()),
         ]
         super().__init__(shape, stages, third, classes)
 
@@ -66,5 +71,6 @@ class QuickNet(Network):
         sample = self.standardize(inputs[:: math.ceil(len(inputs) / 2000)].to(stem.device))
         patches = functional.unfold(sample.cpu().double(), PATCH, stride=2).mT.flatten(0, 1)
         variances, axes = torch.linalg.eigh(patches.T @ patches / len(patches))
-        filters = (axes / (variances + VARIANCE_FLOOR).sqrt()).T
+        # The strongest directions, each also with its sign turned.
+        filters = (axes / (variances + VARIANCE_FLOOR).sqrt()).T[-len(stem) // 2 :]
         stem.copy_(torch.cat([filters, -filters]).view(stem.shape).float())

@@ -90,7 +90,7 @@ class Experiment:
     def from_parameters(cls, parameters: Mapping[str, Any]) -> Experiment:
         """A notebook that runs several settings names its data in each of them."""
         given = {f.name: parameters[f.name] for f in fields(cls) if f.name in parameters}
-        return cls(**{"id_data": "", "ood_data": ""} | given)
+        return cls(given.pop("id_data", ""), given.pop("ood_data", ""), **given)
 
     def changed(self, changes: Mapping[str, Any]) -> Experiment:
         """Entries of ``recipe`` are added to those that are there; all else is replaced."""

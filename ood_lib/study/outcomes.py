@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import warnings
+import weakref
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,12 +24,13 @@ VERSION = 1
 PACKAGE = Path(__file__).parents[1]
 # An edit to any of these can change a score.
 SCORING_CODE = (
-    *("detectors/*.py", "training/*.py", "models/*.py", "geometry.py"),
+    *("detectors/*.py", "training/*.py", "models/*.py", "screening/*.py", "geometry.py"),
     *("data/augment*.py", "data/arrays.py", "data/photos.py", "data/splits.py"),
 )
 MOST_FITTED = 6
 
 _fitted: dict[str, Detector] = {}
+_last_content: list[tuple[weakref.ref[Setting], tuple[str, str]]] = []
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,7 @@ def remembered(
     """``compute()``, which must depend only on the other arguments and the scoring code."""
     if (fit := _fit_key(detector, setting)) is None:
         return compute()
-    path = cache_dir() / "scores" / f"{digest(fit, setting.test_images, what)}.safetensors"
+    path = cache_dir() / "scores" / f"{digest(fit, _content(setting)[1], what)}.safetensors"
     if path.exists():
         try:
             return read_bundle(path, "scores", VERSION)[1]
@@ -95,7 +97,15 @@ def _fit_key(detector: Detector, setting: Setting) -> str | None:
     device, outliers = detector._device(), settings.pop("outliers", None)
     platform = [device.type, precision_name(device), torch.__version__, wants_compiling()]
     code = [detector.name, _code_digest(), _file_state(settings.get("checkpoint"))]
-    return digest(settings, platform, code, outliers, setting.train_images, setting.train_labels)
+    return digest(settings, platform, code, outliers, _content(setting)[0])
+
+
+def _content(setting: Setting) -> tuple[str, str]:
+    """Digests of the training set and the batch. Many detectors in a row ask for one setting."""
+    if not _last_content or _last_content[0][0]() is not setting:
+        digests = digest(setting.train_images, setting.train_labels), digest(setting.test_images)
+        _last_content[:] = [(weakref.ref(setting), digests)]
+    return _last_content[0][1]
 
 
 def _file_state(checkpoint: Any) -> list[int]:

@@ -1,37 +1,72 @@
-"""Figures of the RETO paper (Tifrea et al., 2020), Tables 1 and 8, to show beside ours."""
+"""Figures of Tifrea et al. (2020) and Mariani et al., under our names, to show beside ours.
+
+In published.csv, ``+mean@5`` and ``+worst@5`` stand for all corruptions of one severity.
+"""
 
 from __future__ import annotations
 
+import functools
 import re
+from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
 
-PAPER_METHODS = {
-    ("reto", "random_init"): "reto",
-    ("reto", "fine_tuned"): "reto-pretrained",
-    ("vanilla_ensemble", ""): "ensemble",
-    ("knn", ""): "knn",
-}
+MAIN_TABLES = (1, 5, 8, 10)  # of the RETO paper; Tables 6 and 7 repeat settings of these
 
 
-def _canonical(name: str) -> tuple[str, tuple[int, ...]]:
-    """The same for our 'cifar10:0-4' and the paper's 'CIFAR10[0:4]'."""
-    source, *rest = re.split(r"[:\[]", name, maxsplit=1)
-    spans = re.findall(r"(\d+)(?:[-:](\d+))?", "".join(rest))
-    classes = {label for low, high in spans for label in range(int(low), int(high or low) + 1)}
-    return source.lower().replace("-", ""), tuple(sorted(classes)) or (-len(rest),)
+def _canonical(name: str) -> str:
+    """The same for 'cifar10:0-2' and 'cifar10:0,1,2', and for either spelling of a corruption."""
+    data, plus, corruption = name.partition("+")
+    source, _, classes = data.partition(":")
+    if re.fullmatch(r"[\d, -]+", classes):
+        spans = re.findall(r"(\d+)(?: *- *(\d+))?", classes)
+        labels = {n for low, high in spans for n in range(int(low), int(high or low) + 1)}
+        classes = str(sorted(labels))
+    return f"{source}:{classes}{plus}{corruption.replace('-', '_')}"
+
+
+@functools.cache
+def _figures() -> dict[tuple[str, int, str, str], list[dict]]:
+    table = pd.read_csv(Path(__file__).with_name("published.csv")).fillna({"variant": ""})
+    figures = defaultdict(list)
+    for row in table.to_dict("records"):
+        data = _canonical(row["id_data"]), _canonical(row["ood_data"])
+        figures[row["paper"], row["table"], *data].append(row)
+    return dict(figures)
+
+
+def published(
+    id_data: str, ood_data: str, tables: Sequence[int] = MAIN_TABLES, paper: str = "tifrea2020"
+) -> list[dict]:
+    """The rows for a setting, in the order of ``tables``."""
+    data = _canonical(id_data), _canonical(ood_data)
+    return [row for table in tables for row in _figures().get((paper, table, *data), [])]
 
 
 def published_auroc(id_data: str, ood_data: str, model: str) -> dict[str, float]:
-    """By method. Empty when the paper did not run this setting."""
-    table = pd.read_csv(Path(__file__).with_name("published.csv"), keep_default_na=False)
-    return {
-        PAPER_METHODS[row.method, row.variant]: float(row.value)
-        for row in table.itertuples()
-        if row.metric == "auroc"
-        and (row.method, row.variant) in PAPER_METHODS
-        and row.model.lower() in (model, "none")
-        and _canonical(row.id_data) == _canonical(id_data)
-        and _canonical(row.ood_data) == _canonical(ood_data)
-    }
+    """By detector, of those that the paper ran on this setting with this model, or with none."""
+    rows = published(id_data, ood_data, [*MAIN_TABLES, 7])
+    return {row["detector"]: row["auroc"] for row in rows if row["model"] in (model, "none")}
+
+
+def beside(
+    table: pd.DataFrame,
+    tables: Sequence[int] = MAIN_TABLES,
+    metrics: Sequence[str] = ("auroc",),
+    paper: str = "tifrea2020",
+    variant: str | None = None,
+) -> pd.DataFrame:
+    """``table`` with published figures in columns of their own, and the model behind them.
+
+    ``variant`` names the column that must equal the published variant.
+    """
+    names = {name: f"published_{name}" for name in (*metrics, "model")}
+    added = []
+    for row in table.to_dict("records"):
+        wanted = row["detector"], row[variant] if variant else ""
+        rows = published(row["id_data"], row["ood_data"], tables, paper)
+        found = next((r for r in rows if (r["detector"], r["variant"]) == wanted), {})
+        added.append({column: found.get(name) for name, column in names.items()})
+    return table.join(pd.DataFrame(added, table.index).dropna(axis=1, how="all").infer_objects())

@@ -85,5 +85,6 @@ def _read(path: Path | None) -> Arrays | None:
     try:
         return read_bundle(path, "checkpoint", VERSION)[1]
     except InputError:
-        warnings.warn(f"The cache entry {path} is damaged; training it again.", stacklevel=2)
+        if path.exists():  # and was not removed just now, by a process that finished first
+            warnings.warn(f"The cache entry {path} is damaged; training it again.", stacklevel=2)
         return None

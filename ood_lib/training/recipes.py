@@ -126,7 +126,9 @@ _MEDICAL = replace(_STEPS, batch_size=32, fine_tune_rate=1e-5)
 RECIPES = {
     "mlp": ADAM,
     "cnn": replace(_STEPS, epochs=15, schedule="triangle"),
-    "quicknet": replace(_COSINE, epochs=10, batch_size=64, weight_decay=1e-3, warm_up=0.05),
+    "quicknet": replace(
+        _COSINE, epochs=11, batch_size=64, weight_decay=1e-3, warm_up=0.05, shift=0.0625
+    ),
     # Appendix A of the RETO paper.
     "resnet20": _STEPS,
     "vgg16": _STEPS,

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 import torch
@@ -55,8 +56,11 @@ def step_losses(
 
 
 def _augmented(batch: torch.Tensor, recipe: Recipe, generators: Generators) -> torch.Tensor:
-    changes = [augment.shift_and_flip] if recipe.augment else []
-    changes += [augment.AUGMENTATIONS[recipe.augmentation]] if recipe.augmentation else []
+    changes: list[Callable[[torch.Tensor, torch.Generator], torch.Tensor]] = []
+    if recipe.augment:
+        changes.append(partial(augment.shift_and_flip, shift=recipe.shift))
+    if recipe.augmentation:
+        changes.append(augment.AUGMENTATIONS[recipe.augmentation])
     for change in changes:
         changed = [change(*pair) for pair in zip(batch, generators, strict=True)]
         batch = changed[0][None] if len(changed) == 1 else torch.stack(changed)

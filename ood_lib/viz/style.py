@@ -12,16 +12,21 @@ from matplotlib.figure import Figure
 
 PALETTE = sns.color_palette("colorblind").as_hex()
 KNOWN, UNKNOWN, NEUTRAL = PALETTE[0], PALETTE[3], "#555555"
-_COLOURS = {
-    "reto": PALETTE[3],
-    "reto-pretrained": PALETTE[1],
-    "ensemble": PALETTE[0],
-    "ensemble-max-probability": PALETTE[9],
-    "msp": PALETTE[4],
-    "knn": PALETTE[7],
-    "mahalanobis": PALETTE[2],
-    "kernel-reto": "#000000",
+# Ten colours cannot tell two dozen detectors apart, so relatives share one.
+_FAMILIES = {
+    PALETTE[3]: ("reto",),
+    PALETTE[1]: ("reto-pretrained",),
+    "#000000": ("kernel-reto", "detect"),
+    PALETTE[0]: ("ensemble",),
+    PALETTE[9]: ("ensemble-max-probability", "mcd", "discriminator"),
+    PALETTE[4]: ("msp", "odin", "maxlogit", "energy", "react"),
+    PALETTE[7]: ("knn",),
+    PALETTE[2]: ("mahalanobis", "mahalanobis-oracle", "mahalanobis-transductive"),
+    PALETTE[6]: ("relative-mahalanobis", "feature-knn", "vim", "gram"),
+    PALETTE[5]: ("outlier-exposure", "outlier-exposure-oracle", "dpn"),
+    PALETTE[8]: ("autoencoder", "vae", "gan"),
 }
+_COLOURS = {name: colour for colour, names in _FAMILIES.items() for name in names}
 
 
 def colour_of(detector: str) -> str:

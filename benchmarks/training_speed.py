@@ -1,0 +1,193 @@
+"""Our speed as a ratio to a rival's, each from an empty cache. Needs an idle machine.
+
+python benchmarks/training_speed.py [PART ...]     (all parts but compiled by default)
+"""
+
+import multiprocessing
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import pandas as pd
+import torch
+from common import CIFAR10, RESULTS, save, show
+from plain_pytorch import Pictures, plain_reto
+from pytorch_ood.detector import KNN
+from torch.utils.data import DataLoader
+from torch.utils.flop_counter import FlopCounterMode
+from torchvision import transforms
+
+from ood_lib import RETO, load_setting, make_detector
+from ood_lib.data.settings import Setting
+from ood_lib.data.sources import load_source
+from ood_lib.device import choose_device
+from ood_lib.metrics import auroc
+from ood_lib.models.backbones import find_backbone
+from ood_lib.models.networks import NETWORKS
+from ood_lib.study.experiment import fit_on
+
+FASHION = ("fashion-mnist:0,2,3,7,8", "fashion-mnist:1,4,5,6,9")
+
+
+def cold(work: Callable[[], np.ndarray]) -> tuple[float, np.ndarray]:
+    with tempfile.TemporaryDirectory() as os.environ["OOD_LIB_CACHE"]:
+        started = time.perf_counter()
+        scores = work()
+        return time.perf_counter() - started, scores
+
+
+def scores_of(detector, setting: Setting) -> Callable[[], np.ndarray]:
+    return lambda: fit_on(detector, setting).ood_score(setting.test_images)
+
+
+def race(case: str, setting: Setting, ours: Callable, rival: Callable) -> dict:
+    (seconds, scores), (rival_seconds, rival_scores) = cold(ours), cold(rival)
+    return {
+        "case": case,
+        "data": repr(setting),
+        "seconds": seconds,
+        "rival_seconds": rival_seconds,
+        "ratio": rival_seconds / seconds,
+        "auroc": auroc(setting.is_ood, scores),
+        "rival_auroc": auroc(setting.is_ood, rival_scores),
+    }
+
+
+def matrix_rate() -> float:
+    """float32 operations a second, at best."""
+    matrix, seconds = torch.rand(2048, 2048, device=choose_device()), []
+    for _ in range(6):
+        started = time.perf_counter()
+        float((matrix @ matrix)[0, 0])
+        seconds.append(time.perf_counter() - started)
+    return 2 * 2048**3 / min(seconds)
+
+
+def against_plain(setting: Setting, model: str, members: int, epochs: int) -> dict:
+    ours = RETO(model, members, epochs=epochs)
+    case = f"RETO, {model}, {members} members, {epochs} epochs, against plain PyTorch"
+    row = race(
+        case,
+        setting,
+        scores_of(ours, setting),
+        lambda: plain_reto(setting, model, members, epochs, seed=0),
+    )
+    network = NETWORKS[model](ours.input_shape_, len(ours.classes_))
+    with FlopCounterMode(display=False) as counter:
+        network(torch.rand(2, *ours.input_shape_)).sum().backward()
+    images = members * epochs * (0.8 * len(setting.train_images) + len(setting.test_images))
+    rate, peak = images * counter.get_total_flops() / 2 / row["seconds"], matrix_rate()
+    return row | {"gflops": rate / 1e9, "matrix_gflops": peak / 1e9}
+
+
+def mlp() -> Iterator[dict]:
+    yield against_plain(load_setting(*FASHION), "mlp", members=5, epochs=10)
+
+
+def resnet20() -> Iterator[dict]:
+    """An easy OOD set: in so short a training, the class split's AUROC would be noise."""
+    setting = load_setting("cifar10:0-4", "photos-skimage", train_size=2000, test_size=600)
+    yield against_plain(setting, "resnet20", members=2, epochs=4)
+
+
+def peer_scores(setting: Setting, model: str) -> np.ndarray:
+    """pytorch-ood's kNN, on the backbone as its own library gives it."""
+    backbone = find_backbone(model)
+    if model == "resnet18":
+        import timm
+
+        network = timm.create_model(f"hf-hub:{backbone.repository}", True, num_classes=0)
+    else:
+        import transformers
+
+        network = transformers.AutoModel.from_pretrained(backbone.repository)
+        network.register_forward_hook(lambda _, __, output: output.pooler_output)
+    resize = transforms.Resize(backbone.size, transforms.InterpolationMode.BICUBIC)
+    steps = [resize, transforms.ToTensor(), transforms.Normalize(*backbone.normalisation)]
+    train, batch = (
+        DataLoader(Pictures(images, np.zeros(len(images), int), transforms.Compose(steps)), 32)
+        for images in (setting.train_images, setting.test_images)
+    )
+    device = choose_device()
+    peer = KNN(network.eval().to(device), k=5).to(device).fit(train)
+    with torch.no_grad():
+        return torch.cat([peer(images.to(device)) for images, _ in batch]).cpu().numpy()
+
+
+def features() -> Iterator[dict]:
+    setting = load_setting(*CIFAR10, train_size=150, test_size=150)
+    few = load_setting(*CIFAR10, train_size=10, test_size=4)
+    for model in ("resnet18", "dinov2-small"):
+        peer_scores(few, model)  # the download and the imports are in neither time
+        yield race(
+            f"images to kNN scores, {model}, against pytorch-ood",
+            setting,
+            scores_of(make_detector("feature-knn", model=model, k=5), setting),
+            lambda model=model: peer_scores(setting, model),
+        )
+
+
+def patience() -> Iterator[dict]:
+    setting = load_setting(*FASHION, train_size=6000, test_size=2000)
+    patient, full = (scores_of(RETO(epochs=60, patience=p), setting) for p in (10, None))
+    yield race("RETO, mlp, a patience of 10, against all 60 epochs", setting, patient, full)
+
+
+def compiled() -> Iterator[dict]:
+    setting = load_setting("cifar10:0-4", "photos-skimage", train_size=1600, test_size=256)
+    work = scores_of(RETO("resnet20", 2, epochs=2), setting)
+
+    def with_compiler() -> np.ndarray:
+        os.environ["OOD_LIB_COMPILE"] = "1"
+        try:
+            return work()
+        finally:
+            del os.environ["OOD_LIB_COMPILE"]
+
+    for state in ("the first time", "again"):
+        yield race(f"RETO, resnet20, compiled {state}, against not", setting, with_compiler, work)
+
+
+def _one_batch_size(size: int) -> dict:
+    source = load_source("fashion-mnist")
+    known, batch = [part[:1000] for part in source.test], source.train[0][:size]
+    warm_up()
+    seconds, _ = cold(lambda: RETO(epochs=3).fit(*known, unlabeled=batch).ood_score(batch))
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    case = f"RETO, mlp, 3 epochs, 1,000 known images and a batch of {size:,}"
+    gigabytes = peak / (1e9 if sys.platform == "darwin" else 1e9 / 1024)
+    return {"case": case, "data": "fashion-mnist", "seconds": seconds, "peak_gb": gigabytes}
+
+
+def scaling() -> Iterator[dict]:
+    # A fresh server's children, because a process inherits its parent's peak memory.
+    with multiprocessing.get_context("forkserver").Pool(1, maxtasksperchild=1) as pool:
+        yield from pool.map(_one_batch_size, (6000, 60_000), chunksize=1)
+
+
+def start() -> Iterator[dict]:
+    command = [sys.executable, "-m", "ood_lib", "--help"]
+    seconds = [cold(lambda: subprocess.check_output(command))[0] for _ in range(5)]
+    yield {"case": "ood-lib --help, the median of 5", "seconds": np.median(seconds)}
+
+
+def warm_up() -> None:
+    """torch imports much at its first optimiser step, which would fall on whoever ran first."""
+    cold(scores_of(RETO(epochs=1), load_setting("digits:0-4", "digits:5-9")))
+
+
+if __name__ == "__main__":
+    parts = {f.__name__: f for f in (scaling, mlp, resnet20, features, patience, start, compiled)}
+    file = RESULTS / "training_speed.csv"
+    rows = pd.read_csv(file).to_dict("records") if file.exists() else []
+    warm_up()
+    for name in sys.argv[1:] or list(parts)[:-1]:
+        fresh = [{"part": name} | row for row in parts[name]()]
+        rows = [row for row in rows if row["part"] != name] + fresh
+        save("training_speed", rows)
+        show(pd.DataFrame(fresh).drop(columns=["part", "data"], errors="ignore"))

@@ -1,0 +1,144 @@
+"""Many detectors on many settings, as one tidy table."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ood_lib.data.corruptions import CORRUPTIONS
+from ood_lib.data.selection import select
+from ood_lib.data.settings import Setting
+from ood_lib.detectors.reto import RETO
+from ood_lib.errors import InputError
+from ood_lib.progress import progress_bar
+from ood_lib.study.experiment import Experiment, as_list, as_mapping
+
+EVERY_CORRUPTION = "+all@"
+
+
+@dataclass(frozen=True)
+class Case:
+    """One setting, the detectors to run on it, and columns that say what is special about it."""
+
+    experiment: Experiment
+    detectors: Sequence[str]
+    labels: Mapping[str, Any] = field(default_factory=dict)
+
+    def changed(self, changes: Mapping[str, Any], **labels: Any) -> Case:
+        return Case(self.experiment.changed(changes), self.detectors, {**self.labels, **labels})
+
+
+@dataclass(frozen=True)
+class Measured:
+    results: pd.DataFrame
+    note: str  # on partial, generated and stand-in data
+
+    @classmethod
+    def of(cls, rows: Iterable[Mapping[str, Any]], notes: Iterable[str]) -> Measured:
+        results = pd.DataFrame(list(rows))
+        if "id_accuracy" in results:
+            results = results.astype({"id_accuracy": float})
+        parts = (part for note in notes for part in note.split("; ") if part)
+        return cls(results, "; ".join(dict.fromkeys(parts)))
+
+    def __add__(self, other: Measured) -> Measured:
+        rows = pd.concat([self.results, other.results], ignore_index=True)
+        return replace(Measured.of([], [self.note, other.note]), results=rows)
+
+
+def cases_of(parameters: Mapping[str, Any], settings: Any = None) -> list[Case]:
+    """One case for each entry of ``settings``, which changes parameters for itself alone.
+
+    An entry may have a ``name``. Its ``ood_data`` may be a list, and ``+all@5`` in it stands for
+    each corruption in turn.
+    """
+    experiment = Experiment.from_parameters(parameters)
+    settings = parameters["settings"] if settings is None else settings
+    entries = [settings] if isinstance(settings, Mapping) else as_list(settings)
+    if not entries:
+        raise InputError("settings is empty. Give one, as in [{id_data: A, ood_data: B}].")
+    cases = []
+    for entry in (as_mapping("Each of settings", entry) for entry in entries):
+        name, detectors = entry.pop("name", None), entry.pop("detectors", parameters["detectors"])
+        if not (detectors := list(dict.fromkeys(as_list(detectors)))):
+            raise InputError("detectors is empty. Name at least one, as in [reto, knn].")
+        for ood_data in _each_name(entry.pop("ood_data", experiment.ood_data)):
+            changed = experiment.changed(entry | {"ood_data": ood_data})
+            if not changed.id_data or not ood_data:
+                raise InputError("A setting lacks id_data or ood_data. Give both in each.")
+            label = name or f"{changed.id_data} against {ood_data}"
+            cases.append(Case(changed, detectors, {"setting": str(label)}))
+    return cases
+
+
+def _each_name(names: Any) -> Iterator[str]:
+    for name in map(str, names if isinstance(names, list) else [names]):
+        kinds = CORRUPTIONS if EVERY_CORRUPTION in name else [""]
+        yield from (name.replace(EVERY_CORRUPTION, f"+{kind}@") for kind in kinds)
+
+
+def check(cases: Sequence[Case], data: bool = True) -> None:
+    """Refuse a wrong setting or missing data before the first case trains."""
+    classes: dict[str, int] = {}
+    for case in cases:
+        experiment = case.experiment
+        detectors = {name: experiment.detector(name, 0) for name in case.detectors}
+        if not data:
+            continue
+        outliers = [experiment.outlier_name(*pair) for pair in detectors.items()]
+        for name in {experiment.id_data, experiment.ood_data, *outliers} - {None, *classes}:
+            with warnings.catch_warnings(action="ignore"):
+                classes[str(name)] = len(select(str(name)).classes)
+        for detector in detectors.values():
+            if isinstance(detector, RETO):
+                detector._member_count(classes[experiment.id_data])
+
+
+def row_of(case: Case, method: str, seed: int, setting: Setting) -> dict[str, Any]:
+    experiment = case.experiment
+    detector = experiment.detector(method, seed)
+    outliers = experiment.outlier_name(method, detector)
+    row = {**case.labels, **experiment.evaluate(method, detector, setting)[0]}
+    return row | ({"outliers": outliers or "photos"} if detector.needs_outliers else {})
+
+
+def each_setting(cases: Sequence[Case]) -> Iterator[tuple[Case, int, Setting]]:
+    check(cases)
+    total = sum(len(case.experiment.seeds) for case in cases)
+    with progress_bar("settings", total, "setting") as bar:
+        for case in cases:
+            for seed in case.experiment.seeds:
+                with warnings.catch_warnings():  # the note says it, once
+                    warnings.filterwarnings("ignore", ".* is a partial copy")
+                    setting = case.experiment.setting(seed)
+                yield case, seed, setting
+                bar.update()
+
+
+def measure(cases: Sequence[Case]) -> Measured:
+    rows, notes = [], []
+    for case, seed, setting in each_setting(cases):
+        rows += [row_of(case, method, seed, setting) for method in case.detectors]
+        notes.append(setting.note)
+    return Measured.of(rows, notes)
+
+
+def part_of(setting: Setting, rows: np.ndarray) -> Setting:
+    """The same training set, with these rows of the batch."""
+    names = ("test_images", "test_labels", "is_ood")
+    return replace(setting, **{name: getattr(setting, name)[rows] for name in names})
+
+
+def over_seeds(
+    results: pd.DataFrame, by: Sequence[str], metrics: Sequence[str] = ("auroc",)
+) -> pd.DataFrame:
+    """Means, with the first metric's standard deviation and the number of seeds."""
+    groups = results.groupby(list(by), sort=False, dropna=False)
+    table = groups[list(metrics)].mean()
+    table.insert(1, f"{metrics[0]}_sd", groups[metrics[0]].std())
+    return table.assign(seeds=groups["seed"].nunique()).round(3).reset_index()

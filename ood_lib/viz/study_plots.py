@@ -1,0 +1,177 @@
+"""Figures over tidy result tables. Error bars are one standard deviation over the seeds."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import seaborn as sns
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from ood_lib.viz.style import KNOWN, NEUTRAL, PALETTE, UNKNOWN, colour_of, panels
+
+MARKERS = "osD^vP*X"
+PUBLISHED: dict[str, Any] = {"marker": "|", "color": "black", "markersize": 13, "ls": ""}
+NAMES = {
+    "auroc": "AUROC",
+    "accuracy": "accuracy on known images",
+    "tnr_at_95_tpr_id_positive": "TNR at 95% TPR",
+    "detection_accuracy": "detection accuracy",
+    "high_frequency_energy": "high-frequency energy",
+    "test_size": "images in the batch",
+    "ood_ratio": "share of unknown images",
+    "learning_rate": "learning rate",
+    "batch_size": "training batch size",
+    "joint": "AUROC, classes shared or related",
+    "disjoint": "AUROC, other classes",
+}
+
+
+def _title(axes: Any, text: object) -> None:
+    axes.set_title(str(text).replace(" against ", "\nagainst "), fontsize=10, parse_math=False)
+
+
+def _legend(figure: Figure, axes: Any) -> None:
+    handles, labels = axes.get_legend_handles_labels()
+    figure.legend(handles, labels, frameon=False, loc="outside lower center", ncols=5)
+
+
+def ranking(summary: pd.DataFrame) -> Figure:
+    """From a table of means, with ``auroc``, ``auroc_sd`` and perhaps ``published_auroc``."""
+    groups = summary.reset_index().groupby("setting", sort=False)
+    columns = 2 if groups.ngroups == 4 else 3
+    figure, all_axes = panels(groups.ngroups, columns, (5.2, 1.4 + 0.23 * groups.size().max()))
+    for axes, (name, table) in zip(all_axes, groups, strict=True):
+        positions, errors = np.arange(len(table)), table["auroc_sd"].fillna(0)
+        colours = [colour_of(detector) for detector in table["detector"]]
+        axes.barh(positions, table["auroc"] - 0.5, left=0.5, color=colours, xerr=errors)
+        if "published_auroc" in table:
+            axes.plot(table["published_auroc"], positions, markeredgewidth=2.5, **PUBLISHED)
+        axes.axvline(0.5, color=NEUTRAL, linewidth=0.8)
+        axes.set_yticks(positions, table["detector"])
+        lowest = min(0.45, (table["auroc"] - errors).min() - 0.02)
+        axes.set(xlabel="AUROC (0.5 is guessing)", xlim=(lowest, 1.01), ylim=(len(table), -1))
+        _title(axes, name)
+    if "published_auroc" in summary and summary["published_auroc"].notna().any():
+        mark = Line2D([], [], markeredgewidth=2.5, label="published", **PUBLISHED)
+        figure.legend(handles=[mark], frameon=False, loc="outside lower center")
+    return figure
+
+
+def dots(results: pd.DataFrame, rows: str, by: str, metric: str = "auroc") -> Figure:
+    """One panel for each value of ``by``, one line for each of ``rows``, one dot a detector."""
+    groups, order = results.groupby(by, sort=False), list(results[rows].unique())
+    detectors = list(results["detector"].unique())
+    figure, all_axes = panels(groups.ngroups, 3, (5.6, 1.8 + 0.32 * len(order)))
+    for axes, (name, table) in zip(all_axes, groups, strict=True):
+        for position, detector in enumerate(detectors):
+            values = table[table["detector"] == detector].groupby(rows)[metric]
+            heights = np.arange(len(order)) + 0.6 * ((position + 0.5) / len(detectors) - 0.5)
+            axes.errorbar(
+                values.mean().reindex(order),
+                heights,
+                xerr=values.std().reindex(order).fillna(0),
+                fmt=MARKERS[position % len(MARKERS)],
+                markersize=5,
+                color=colour_of(detector),
+                label=detector,
+            )
+        for line in range(0, len(order), 2):
+            axes.axhspan(line - 0.5, line + 0.5, color="black", alpha=0.04, linewidth=0)
+        axes.set_yticks(range(len(order)), order)
+        axes.set(xlabel=NAMES.get(metric, metric), ylim=(len(order) - 0.5, -0.5))
+        _title(axes, f"{by} {name}" if isinstance(name, int) else name)
+    _legend(figure, all_axes[0])
+    return figure
+
+
+def bars(results: pd.DataFrame, groups: str, bars: str) -> Figure:
+    figure, (axes,) = panels(1, 1, (8, 3.8))
+    colours = [PALETTE[index] for index in (3, 0, 9, 2, 4)][: results[bars].nunique()]
+    sns.barplot(results, x=groups, y="auroc", hue=bars, errorbar="sd", palette=colours, ax=axes)
+    axes.set(xlabel=None, ylabel="AUROC (0.5 is guessing)")
+    axes.set_ylim(min(0.5, results["auroc"].min() - 0.02), 1)
+    sns.move_legend(axes, "center left", bbox_to_anchor=(1, 0.5), title=None, frameon=False)
+    return figure
+
+
+def lines(results: pd.DataFrame, x: str, by: str | None = None, log: bool = False) -> Figure:
+    """Each detector's AUROC against a column."""
+    groups = list(results.groupby(by, sort=False)) if by else [("", results)]
+    figure, all_axes = panels(len(groups), 4, (4.2 if len(groups) > 1 else 7, 4))
+    for axes, (name, table) in zip(all_axes, groups, strict=True):
+        for position, (detector, runs) in enumerate(table.groupby("detector", sort=False)):
+            values = runs.groupby(x)["auroc"]
+            means, marker = values.mean(), MARKERS[position % len(MARKERS)]
+            style = {"color": colour_of(detector), "marker": marker, "label": detector}
+            axes.errorbar(means.index, means, values.std().fillna(0), capsize=2, **style)
+        axes.set(xlabel=NAMES.get(x, x), ylabel="AUROC", xscale="log" if log else "linear")
+        _title(axes, f"{name} {NAMES[by]}" if by in NAMES else name)
+    _legend(figure, all_axes[0])
+    return figure
+
+
+def heat_maps(results: pd.DataFrame, rows: str, columns: str, less: str | None = None) -> Figure:
+    """Each detector's AUROC on a grid, or its lead over the detector ``less``."""
+    table = results.pivot_table("auroc", [rows, columns, "seed"], "detector", sort=False)
+    scale: dict[str, Any] = {"cmap": "viridis", "vmin": table.min().min(), "vmax": 1}
+    if less in table and len(table.columns) > 1:
+        table = table.sub(table[less], axis=0).drop(columns=less)
+        reach = max(table.abs().max().max(), 0.01)
+        scale = {"cmap": "RdBu", "vmin": -reach, "vmax": reach}
+    figure, all_axes = panels(len(table.columns), 3, (4.4, 3.4))
+    for axes, detector in zip(all_axes, table, strict=True):
+        cells = table[detector].groupby([rows, columns])
+        means, deviations = cells.mean().unstack(), cells.std().unstack()
+        errors = deviations.map(lambda value: "" if np.isnan(value) else f"\n±{value:.3f}")
+        text = means.map("{:.3f}".format) + errors
+        sns.heatmap(means, annot=text, fmt="", cbar=False, linewidths=1, ax=axes, **scale)
+        axes.set(xlabel=NAMES.get(columns, columns), ylabel=NAMES.get(rows, rows))
+        _title(axes, f"AUROC of {detector}" + (f", less {less}'s" if scale["vmin"] < 0 else ""))
+    return figure
+
+
+def scatter(table: pd.DataFrame, x: str, y: str, diagonal: bool = False) -> Figure:
+    """One panel for each detector, and one numbered point for each variation."""
+    groups, names = table.groupby("detector", sort=False), list(table["variation"].unique())
+    figure, all_axes = panels(groups.ngroups, 3, (4, 4.6))
+    for axes, (detector, runs) in zip(all_axes, groups, strict=True):
+        for variation, points in runs.groupby("variation", sort=False):
+            centre, spread = points[[x, y]].mean(), points[[x, y]].std().fillna(0)
+            axes.errorbar(*centre, spread[y], spread[x], "o", color=colour_of(detector))
+            number = str(names.index(variation) + 1)
+            axes.annotate(number, tuple(centre), (4, 4), textcoords="offset points", fontsize=9)
+        if diagonal:
+            axes.axline((runs[x].mean(),) * 2, slope=1, color=NEUTRAL, ls=":")
+        axes.set(xlabel=NAMES.get(x, x), ylabel=NAMES.get(y, y), title=detector)
+    keys = [Line2D([], [], ls="", label=f"{n} {name}") for n, name in enumerate(names, start=1)]
+    figure.legend(handles=keys, frameon=False, loc="outside lower center", ncols=7, handlelength=0)
+    return figure
+
+
+def confidence(table: pd.DataFrame) -> Figure:
+    groups = table.groupby("ensemble", sort=False)
+    figure, all_axes = panels(groups.ngroups, 3, (3.9, 3.2))
+    for axes, (name, rows) in zip(all_axes, groups, strict=True):
+        for label, is_ood, colour in (("known", False, KNOWN), ("unknown", True, UNKNOWN)):
+            values = rows.loc[rows["is_ood"] == is_ood, "confidence"]
+            axes.hist(values, np.linspace(0, 1, 31), color=colour, alpha=0.6, label=label)
+        axes.set(xlabel="a member's largest softmax output", ylabel="predictions", title=name)
+    _legend(figure, all_axes[0])
+    return figure
+
+
+def picture_columns(pictures: Mapping[str, np.ndarray], energy: Mapping[str, float]) -> Figure:
+    """The first few images of each kind, under their mean high-frequency energy."""
+    figure, all_axes = panels(len(pictures), 10, (1.25, 5.2))
+    for axes, (name, images) in zip(all_axes, pictures.items(), strict=True):
+        column = np.concatenate(images[:4])
+        shown = column if column.shape[2] > 2 else column[..., 0]
+        axes.imshow(shown, "gray", vmin=0, vmax=255, interpolation="nearest")
+        axes.set_axis_off()
+        label = name.replace("-", "\n").replace("the known ", "known\n")
+        axes.set_title(f"{label}\n{energy[name]:.3f}", fontsize=9)
+    return figure

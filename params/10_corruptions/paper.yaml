@@ -1,0 +1,26 @@
+# The RETO paper's Tables 5 and 9. For a GPU.
+params_version: 1
+profile: paper
+id_data: [cifar10, cifar100]
+corruptions: null
+test_size: null
+model: resnet20
+members: 5
+seeds: [0, 1, 2]
+epochs: 100
+fine_tune_epochs: 10
+outliers: tiny-imagenet  # in place of the withdrawn 80 Million Tiny Images; or your own folder
+detectors: [knn, dpn, ensemble, outlier-exposure, mahalanobis-oracle, mahalanobis-transductive, mcd,
+  reto, reto-pretrained, outlier-exposure-oracle]
+per_detector:  # Appendix A.1
+  outlier-exposure: {model: wrn-40-2}
+  dpn: {model: wrn-28-10, learning_rate: 0.01}
+  mahalanobis-oracle: &lee
+    {model: wrn-28-10, epochs: 200, recipe: {milestones: [0.3, 0.6, 0.8]}}
+  mahalanobis-transductive: *lee
+  mcd:
+    model: wrn-28-10
+    epochs: 200
+    fine_tune_rate: 0.1
+    recipe: {milestones: [0.5, 0.75], decay: 0.1, weight_decay: 0.0001}
+  outlier-exposure-oracle: {model: wrn-40-2}
