@@ -9,10 +9,18 @@ import pandas as pd
 import pytest
 
 from ood_lib import InputError
+from ood_lib.data.catalogue import KNOWN_SETS
+from ood_lib.data.names import parse_name
+from ood_lib.detectors.registry import DETECTORS
+from ood_lib.study.corruption_study import corruption_cases
 from ood_lib.study.experiment import Experiment, as_list
 from ood_lib.study.notebooks import bundled_notebooks, find_notebook, plan
+from ood_lib.study.overlap import overlap_cases
 from ood_lib.study.params import PROFILES, read_params
 from ood_lib.study.published import published_auroc
+from ood_lib.study.resize_study import resize_cases
+from ood_lib.study.series import cases_of, check
+from ood_lib.study.variations import variation_cases
 
 PARAMS = Path(__file__).parents[1] / "params"
 
@@ -63,6 +71,65 @@ def test_the_calibration_notebook_keeps_the_promise(run_smoke):
     assert summary.loc["detect", "found_at_fdr_0.1"] > 0.6
 
 
+def test_the_benchmark_runs_every_detector(run_smoke):
+    summary = run_smoke("benchmark")[0].set_index("detector")
+    assert set(summary.index) == {*DETECTORS, "reto-pretrained"} - {"kernel-reto"}
+    assert summary["auroc"].min() > 0.85
+    assert summary.loc["reto", "auroc"] > summary.loc["ensemble", "auroc"]
+
+
+def test_detect_leads_when_unknown_images_are_rare(run_smoke):
+    rare = run_smoke("test-set-composition")[0].query("ood_ratio == 0.05").iloc[0]
+    assert rare["detect"] > max(rare["reto"], rare["ensemble"])
+
+
+def test_another_class_is_harder_than_another_domain(run_smoke):
+    hardness = run_smoke("task-hardness")[0]["hardness"]
+    assert hardness["digits:0-4 against digits:5-9"] > 1.5 * hardness["digits:0-4 against photos"]
+
+
+def test_stronger_corruptions_are_easier_to_find(run_smoke):
+    auroc = run_smoke("corruptions")[0].set_index("detector", append=True)["auroc"]
+    assert (auroc["digits+mean@5"] > auroc["digits+mean@2"]).all()
+    assert (auroc["digits+mean@2"] > auroc["digits+worst@2"]).all()
+
+
+def test_the_ablations_favour_the_disagreement_and_hold_for_other_images(run_smoke):
+    auroc = run_smoke("ablations")[0].set_index("variant", append=True)["auroc"].sort_index()
+    stopped, images = auroc["RETO, stopped early"], auroc["held-out images"]
+    assert stopped["disagreement"] >= stopped["max-probability"]
+    assert images["held out"] == pytest.approx(images["in the batch"], abs=0.03)
+
+
+def test_the_medical_notebook_says_that_it_is_a_stand_in(run_smoke):
+    summary, _, printed = run_smoke("medical")
+    assert "stand in for medical images" in printed
+    assert summary.index.nunique() == 4
+
+
+def test_aliased_resizing_leaves_more_high_frequencies(run_smoke):
+    energy = run_smoke("resize-effects")[0].set_index("resize")["high_frequency_energy"]
+    assert energy["bilinear"] < energy["lanczos"] < energy["bilinear-aliased"] < energy["nearest"]
+
+
+def test_each_variation_trains_another_network(run_smoke):
+    summary = run_smoke("training-variations")[0].set_index("variation")
+    assert summary["seeds"].to_dict() == {"base": 2, "mixup": 1, "erase": 1, "no-weight-decay": 1}
+    assert summary["accuracy"].min() > 0.85
+    assert summary["mahalanobis"].nunique() == 4
+
+
+def test_the_overlap_notebook_correlates_both_sides(run_smoke):
+    summary = run_smoke("class-overlap")[0]
+    assert ((summary["r_low"] <= summary["r"]) & (summary["r"] <= summary["r_high"])).all()
+
+
+def test_the_index_and_the_plane_run(cli, tmp_path):
+    assert cli("run", "index", "why-it-works", "--out", tmp_path)[0] == 0
+    for page in ("00_index/00_index.html", "06_why_it_works/06_why_it_works.html"):
+        assert "data:image/png" in (tmp_path / page).read_text("utf-8")
+
+
 def test_plain_papermill_works_and_refuses_a_misspelt_key(tmp_path):
     command = [sys.executable, "-m", "papermill", find_notebook("3"), "out.ipynb"]
     command += ["-f", PARAMS / "03_ensemble_size/smoke.yaml", "-p", "epochs", "2", "-p"]
@@ -83,10 +150,34 @@ def test_each_notebook_is_clean_and_has_valid_profiles(notebook):
     files = list((PARAMS / notebook.stem).iterdir())
     assert {file.stem for file in files} >= set(PROFILES)
     for file in files:
-        (job,) = plan([notebook.stem], "smoke", file, {}, None)
-        assert job.parameters["profile"] == file.stem
-        for method in job.parameters.get("detectors", []):
-            assert Experiment.from_parameters(job.parameters).detector(method, 7).seed == 7
+        for job in plan([notebook.stem], "smoke", file, {}, None):
+            assert job.parameters["profile"].split("-")[0] == file.stem.split("-")[0]
+            check(cases_in(notebook, job.parameters), data=False)
+
+
+def cases_in(notebook, given):
+    """All that a params file asks for, with the notebook's own values for the rest."""
+    parameters = {}
+    for cell in nbformat.read(notebook, as_version=4).cells:
+        if "parameters" in cell.metadata.get("tags", []):
+            exec(cell.source, parameters)
+    parameters |= given
+    if "detectors" not in parameters:
+        return []
+    parameters["detectors"] = [name for name in parameters["detectors"] if name != "detect"]
+    builders = {
+        "corruptions": corruption_cases,
+        "methods": resize_cases,
+        "pairs": overlap_cases,
+        "variations": variation_cases,
+        "settings": cases_of,
+    }
+    build = next((f for key, f in builders.items() if key in parameters), lambda p: cases_of(p, {}))
+    cases = build(parameters)
+    for case in cases if given["profile"].startswith("paper") else ():
+        for name in map(parse_name, (case.experiment.id_data, case.experiment.ood_data)):
+            assert name.source in KNOWN_SETS or name.source.endswith(".csv")
+    return cases
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import warnings
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ from ood_lib.detectors.classifiers import ClassifierDetector
 from ood_lib.device import precision_name, wants_compiling
 from ood_lib.errors import InputError
 from ood_lib.storage import Arrays, cache_dir, digest, read_bundle, write_bundle
+from ood_lib.training.outside import checkpoint_path
 
 VERSION = 1
 PACKAGE = Path(__file__).parents[1]
@@ -109,11 +110,8 @@ def _content(setting: Setting) -> tuple[str, str]:
 
 
 def _file_state(checkpoint: Any) -> list[int]:
-    path = Path(str(checkpoint.get("path") if isinstance(checkpoint, Mapping) else checkpoint))
-    if checkpoint is None or not path.expanduser().is_file():
-        return []
-    status = path.expanduser().stat()
-    return [status.st_size, status.st_mtime_ns]
+    status = None if checkpoint is None else checkpoint_path(checkpoint).stat()
+    return [] if status is None else [status.st_size, status.st_mtime_ns]
 
 
 @functools.cache

@@ -11,12 +11,15 @@ import numpy as np
 import pandas as pd
 
 from ood_lib.data.corruptions import CORRUPTIONS
-from ood_lib.data.selection import select
+from ood_lib.data.names import parse_name
 from ood_lib.data.settings import Setting
+from ood_lib.detectors.base import Detector
+from ood_lib.detectors.classifiers import ClassifierDetector
 from ood_lib.detectors.reto import RETO
 from ood_lib.errors import InputError
 from ood_lib.progress import progress_bar
-from ood_lib.study.experiment import Experiment, as_list, as_mapping
+from ood_lib.study.experiment import DATA_FIELDS, Experiment, as_list, as_mapping
+from ood_lib.training.outside import checkpoint_path
 
 EVERY_CORRUPTION = "+all@"
 
@@ -84,19 +87,35 @@ def _each_name(names: Any) -> Iterator[str]:
 
 def check(cases: Sequence[Case], data: bool = True) -> None:
     """Refuse a wrong setting or missing data before the first case trains."""
-    classes: dict[str, int] = {}
-    for case in cases:
+    # All names first: they are quick to check.
+    made = [{name: case.experiment.detector(name, 0) for name in case.detectors} for case in cases]
+    loaded = set()
+    for case, detectors in zip(cases, made, strict=True) if data else ():
         experiment = case.experiment
-        detectors = {name: experiment.detector(name, 0) for name in case.detectors}
-        if not data:
-            continue
-        outliers = [experiment.outlier_name(*pair) for pair in detectors.items()]
-        for name in {experiment.id_data, experiment.ood_data, *outliers} - {None, *classes}:
-            with warnings.catch_warnings(action="ignore"):
-                classes[str(name)] = len(select(str(name)).classes)
-        for detector in detectors.values():
-            if isinstance(detector, RETO):
-                detector._member_count(classes[experiment.id_data])
+        outliers = {experiment.outlier_name(*pair) or "" for pair in detectors.items()}
+        names = [experiment.id_data, experiment.ood_data, *sorted(outliers)]
+        sizes = [getattr(experiment, name) for name in ("members", "checkpoint", *DATA_FIELDS)]
+        # One corruption stands for the others, whose names alone are checked.
+        kind = str([[replace(parse_name(n), text="", corruption=None) for n in names], sizes])
+        if kind not in loaded:
+            loaded.add(kind)
+            _check_data(experiment, detectors)
+
+
+def _check_data(experiment: Experiment, detectors: Mapping[str, Detector]) -> None:
+    setting = _quiet_setting(experiment, experiment.seeds[0])
+    for method, detector in detectors.items():
+        experiment.give_outliers(method, detector, setting)
+        if isinstance(detector, ClassifierDetector) and detector.checkpoint is not None:
+            checkpoint_path(detector.checkpoint)
+        if isinstance(detector, RETO):
+            detector._member_count(len(np.unique(setting.train_labels)))
+
+
+def _quiet_setting(experiment: Experiment, seed: int) -> Setting:
+    with warnings.catch_warnings():  # the note says it, once
+        warnings.filterwarnings("ignore", ".* is a partial copy")
+        return experiment.setting(seed)
 
 
 def row_of(case: Case, method: str, seed: int, setting: Setting) -> dict[str, Any]:
@@ -113,10 +132,7 @@ def each_setting(cases: Sequence[Case]) -> Iterator[tuple[Case, int, Setting]]:
     with progress_bar("settings", total, "setting") as bar:
         for case in cases:
             for seed in case.experiment.seeds:
-                with warnings.catch_warnings():  # the note says it, once
-                    warnings.filterwarnings("ignore", ".* is a partial copy")
-                    setting = case.experiment.setting(seed)
-                yield case, seed, setting
+                yield case, seed, _quiet_setting(case.experiment, seed)
                 bar.update()
 
 

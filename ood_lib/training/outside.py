@@ -20,12 +20,21 @@ Outside = PathLike | Mapping[str, Any]
 SAVED_DETECTOR = "member0/"
 
 
-def load_outside(network: nn.Module, checkpoint: Outside) -> None:
-    """Match tensors by name where the names agree, and otherwise by their order."""
+def checkpoint_path(checkpoint: Outside) -> Path:
     entries = checkpoint if isinstance(checkpoint, Mapping) else {"path": checkpoint}
     for name in entries:
         check_choice("checkpoint entry", name, ("path", "mean", "std"))
-    path = Path(str(entries.get("path"))).expanduser()
+    if not (path := Path(str(entries.get("path"))).expanduser()).is_file():
+        raise InputError(f"There is no checkpoint {path}. Check the path.")
+    return path
+
+
+def load_outside(network: nn.Module, checkpoint: Outside) -> None:
+    """Match tensors by name where the names agree, and otherwise by their order."""
+    entries, path = (
+        checkpoint if isinstance(checkpoint, Mapping) else {},
+        checkpoint_path(checkpoint),
+    )
     given, own = _read(path), network.state_dict()
     wanted = [name for name in own if name in given or not _is_optional(name)]
     if not set(wanted) <= set(given):
@@ -47,8 +56,6 @@ def _is_optional(name: str) -> bool:
 
 
 def _read(path: Path) -> dict[str, torch.Tensor]:
-    if not path.is_file():
-        raise InputError(f"There is no checkpoint {path}. Check the path.")
     try:
         with path.open("rb") as file:
             is_safetensors = file.read(9)[8:] == b"{"

@@ -5,4 +5,4 @@ seeds: [0, 1]
 members: 3
 epochs: 30
 fine_tune_epochs: 10
-long_epochs: 150
+long_epochs: 100

@@ -1,0 +1,174 @@
+"""The tables behind the study's notebooks, on figures whose answer is known."""
+
+from itertools import product
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from ood_lib import MSP, InputError
+from ood_lib.study import benchmark, outcomes, overlap, resize_study, variations
+from ood_lib.study.corruption_study import ORACLE, corruption_cases
+from ood_lib.study.experiment import Experiment
+from ood_lib.study.published import beside
+from ood_lib.study.series import Case, cases_of, measure, part_of
+from ood_lib.training import loop
+
+DIGITS = {"id_data": "digits:0-4", "ood_data": "digits:5-9"}
+
+
+def rows(formula, **factors):
+    factors = {"id_data": ["cifar10"], "model": ["m"], "detector": ["msp"], "seed": [0]} | factors
+    table = pd.DataFrame(product(*factors.values()), columns=list(factors))
+    auroc = table.apply(formula, axis=1)
+    others = dict.fromkeys(["fpr_at_95_tpr", *variations.METRICS[1:]], 1 - auroc)
+    return table.assign(auroc=auroc, id_accuracy=auroc / 2, setting=table["ood_data"], **others)
+
+
+def test_a_setting_changes_parameters_for_itself_alone():
+    settings = [
+        {"id_data": "a", "ood_data": ["b", "a+all@2"], "recipe": {"mixup": 1}, "epochs": 3},
+        {"id_data": "a", "ood_data": "c", "detectors": ["knn"], "name": "last"},
+    ]
+    first, *corrupted, last = cases_of(
+        {"settings": settings, "detectors": "msp", "epochs": 9, "recipe": {"nesterov": True}}
+    )
+    assert len({case.experiment.ood_data for case in corrupted}) == 15
+    assert (first.experiment.epochs, first.experiment.recipe) == (3, {"nesterov": True, "mixup": 1})
+    assert (last.experiment.epochs, last.detectors, last.labels) == (
+        9,
+        ["knn"],
+        {"setting": "last"},
+    )
+
+
+def test_each_stage_gets_its_own_epochs():
+    own = {"dpn": {"init": "pretrained", "model": "cnn", "concentration": "1e2"}}
+    experiment = Experiment("a", "b", "resnet20", epochs=7, fine_tune_epochs=2, per_detector=own)
+    dpn, mcd, reto, vae = (experiment.detector(name, 0) for name in ("dpn", "mcd", "reto", "vae"))
+    assert (dpn.model, dpn.pretrain_epochs, dpn.epochs, dpn.concentration) == ("cnn", 7, 2, 100)
+    assert (mcd.model, mcd.pretrain_epochs, mcd.epochs) == ("resnet20", 7, 2)
+    assert (reto.epochs, vae.model) == (7, "cnn")
+
+
+@pytest.mark.parametrize(
+    ("entry", "message"),
+    [
+        (DIGITS | {"epoch": 3}, "Did you mean 'epochs'"),
+        ({"id_data": "digits"}, "lacks id_data or ood_data"),
+        ("digits", "name: value"),
+        (DIGITS | {"ood_data": "cifar-10"}, "Did you mean 'cifar10'"),
+        (DIGITS | {"detectors": ["reto"], "members": 6}, "5 or fewer"),
+        (DIGITS | {"per_detector": {"msp": {"test_size": 9}}}, "the same data"),
+        (DIGITS | {"per_detector": {"mps": {}}}, "Did you mean 'msp'"),
+        (DIGITS | {"detectors": ["dpn"], "outliers": "absent.npz"}, "absent.npz"),
+        (DIGITS | {"detectors": ["dpn"], "outliers": "digits:7"}, "only an oracle"),
+        (DIGITS | {"ood_data": "digits:4-9"}, "overlap"),
+        (DIGITS | {"test_size": 100_000}, "at most"),
+    ],
+)
+def test_a_wrong_last_setting_is_refused_before_the_first_trains(
+    empty_cache, monkeypatch, entry, message
+):
+    monkeypatch.setattr(loop, "_train_epoch", lambda *_: pytest.fail("training began"))
+    with pytest.raises(InputError, match=message):
+        measure(cases_of({"settings": [DIGITS, entry], "detectors": ["msp"]}))
+
+
+def test_the_table_9_oracle_trains_on_the_other_severity():
+    parameters = {"id_data": "digits", "corruptions": "fog", "severities": [2, 5], "epochs": 2}
+    parameters |= {"detectors": [ORACLE], "per_detector": None, "fine_tune_epochs": 1}
+    results = measure(corruption_cases(parameters)).results
+    assert results[["ood_data", "outliers"]].values.tolist() == [
+        ["digits+fog@2", "digits+fog@5"],
+        ["digits+fog@5", "digits+fog@2"],
+    ]
+
+
+def test_scores_are_reused_only_for_the_same_images_settings_and_code(
+    digits, empty_cache, monkeypatch
+):
+    first = outcomes.outcome_of(MSP(epochs=2), digits)
+    monkeypatch.setattr(MSP, "_score", lambda *_: 1 / 0)
+    again = outcomes.outcome_of(MSP(epochs=2), digits)
+    np.testing.assert_array_equal(again.scores, first.scores)
+    np.testing.assert_array_equal(again.predicted, first.predicted)
+    for detector, setting in ((MSP(epochs=3), digits), (MSP(epochs=2), part_of(digits, [1, 0]))):
+        with pytest.raises(ZeroDivisionError):
+            outcomes.outcome_of(detector, setting)
+    monkeypatch.setattr(outcomes, "_code_digest", lambda: "edited")
+    with pytest.raises(ZeroDivisionError):
+        outcomes.outcome_of(MSP(epochs=2), digits)
+
+
+def test_damaged_scores_are_computed_again(empty_cache):
+    cache, case = empty_cache(), Case(Experiment(**DIGITS), ["knn"])
+    first = measure([case]).results["auroc"]
+    (entry,) = cache.glob("scores/*")
+    entry.write_bytes(entry.read_bytes()[:100])
+    with pytest.warns(UserWarning, match="damaged"):
+        assert measure([case]).results["auroc"].equals(first)
+
+
+def test_corruptions_pool_to_their_mean_and_worst_beside_table_1():
+    auroc = {"cifar10+fog@5": 0.9, "cifar10+snow@5": 0.7, "cifar10+fog@2": 0.6, "svhn": 0.99}
+    results = rows(lambda row: auroc[row["ood_data"]], ood_data=auroc, detector=["ensemble"])
+    table = benchmark.ranking(benchmark.with_corruptions_pooled(results)).droplevel("detector")
+    assert table[["auroc", "published_auroc"]].T.to_dict("list") == {
+        "cifar10+fog@2": [0.6, 0.53],
+        "svhn": [0.99, 0.92],
+        "cifar10 against cifar10+mean@5": [0.8, 0.84],
+        "cifar10 against cifar10+worst@5": [0.7, 0.6],
+    }
+
+
+def test_published_figures_come_from_the_table_that_is_asked_for():
+    row = rows(lambda _: 0.5, id_data=["cifar10:0,1-4"], ood_data=["cifar10:5-9"])
+    row["detector"] = "reto-pretrained"
+    assert [beside(row, [n])["published_auroc"][0] for n in (1, 6, 7)] == [0.91, 0.87, 0.91]
+    assert "published_auroc" not in beside(row, [8])
+    erased = rows(lambda _: 0.5, ood_data=["svhn"], variation=["base", "erase", "blur"])
+    assert variations.table_2(erased)["published_auroc"].tolist() == [0.947, 0.971]
+
+
+def test_the_cost_of_stopping_is_in_points():
+    auroc = {"ensemble": 0.9, "reto": 0.86}
+    results = rows(lambda row: auroc[row["detector"]], detector=auroc, ood_data=["b"])
+    assert benchmark.cost_of_stopping(results).loc["b", ("reto", "mean")] == 2
+
+
+def test_an_effect_is_judged_against_the_bases_seeds():
+    base = rows(
+        lambda row: 0.7 + row["seed"] / 100, variation=["base"], seed=[0, 1, 2], ood_data="ab"
+    )
+    auroc = {"up": 0.74, "same": 0.73, "down": 0.68}
+    others = rows(lambda row: auroc[row["variation"]], variation=auroc, ood_data="ab")
+    results = pd.concat([base, others], ignore_index=True)
+    effects = variations.effects(results)
+    assert effects["effect"].tolist() == [0.03, 0.02, -0.03]
+    assert effects["noise"].tolist() == [round(0.02 * np.sqrt(4 / 3), 3)] * 3
+    assert effects["verdict"].tolist() == ["higher", "within noise", "lower"]
+    assert variations.fragility(results).iloc[0][["lowest", "highest", "r"]].tolist() == [
+        0.68,
+        0.74,
+        1,
+    ]
+
+
+def test_the_overlap_correlation_is_over_the_variations_of_one_network():
+    joint, disjoint = [0.6, 0.7, 0.65, 0.9, 0.1], [0.7, 0.72, 0.8, 0.95, 0.99]
+    names, sides = ["base", "a", "b", "c", "other"], {"joint": joint, "disjoint": disjoint}
+    results = rows(
+        lambda row: sides[row["overlap"]][names.index(row["variation"])],
+        **{"variation": names, "overlap": sides, "pair": ["p"], "ood_data": ["b"]},
+    )
+    results.loc[results["variation"] == "other", "model"] = "another network"
+    expected = np.corrcoef(joint[:4], disjoint[:4])[0, 1]
+    assert overlap.correlation(results)["r"].tolist() == [round(expected, 3)]
+
+
+def test_inflation_compares_the_noisiest_method_with_bilinear():
+    auroc = {"box": 0.5, "bilinear": 0.6, "nearest": 0.9}
+    results = rows(lambda row: auroc[row["resize"]], resize=auroc, ood_data=["b"])
+    found = resize_study.inflation(results.assign(high_frequency_energy=results["auroc"])).iloc[0]
+    assert found[["from", "to", "auroc_gain"]].tolist() == ["bilinear", "nearest", 0.3]
