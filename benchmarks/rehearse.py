@@ -41,11 +41,11 @@ RANDOM = np.random.default_rng(0)
 
 def write_stand_ins(side: int) -> None:
     for name in KNOWN_SETS:
-        count, channels = (200 if name == "cifar100" else 150), (1 if "mnist" in name else 3)
-        arrays = {}
+        channels, arrays = 1 if "mnist" in name else 3, {}
+        classes = [0, 1, 2, 49, 50, 51, 52, 99] if name == "cifar100" else range(10)
         for split in ("train", "test"):
-            arrays[f"{split}_images"] = RANDOM.integers(256, size=(count, side, side, channels))
-            arrays[f"{split}_labels"] = np.arange(count) % (100 if name == "cifar100" else 10)
+            arrays[f"{split}_images"] = RANDOM.integers(256, size=(160, side, side, channels))
+            arrays[f"{split}_labels"] = np.resize(classes, 160)
         np.savez(f"{name}.npz", **{key: value.astype("u1") for key, value in arrays.items()})
     Path("checkpoints").mkdir()
     torch.save(

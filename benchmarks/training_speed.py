@@ -77,8 +77,9 @@ def against_plain(setting: Setting, model: str, members: int, epochs: int) -> di
         scores_of(ours, setting),
         lambda: plain_reto(setting, model, members, epochs, seed=0),
     )
-    network = NETWORKS[model](ours.input_shape_, len(ours.classes_))
-    with FlopCounterMode(display=False) as counter:
+    # On the meta device, the operations are counted as those of direct convolutions.
+    with torch.device("meta"), FlopCounterMode(display=False) as counter:
+        network = NETWORKS[model](ours.input_shape_, len(ours.classes_))
         network(torch.rand(2, *ours.input_shape_)).sum().backward()
     images = members * epochs * (0.8 * len(setting.train_images) + len(setting.test_images))
     rate, peak = images * counter.get_total_flops() / 2 / row["seconds"], matrix_rate()

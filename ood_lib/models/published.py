@@ -10,6 +10,7 @@ from torch import nn
 
 from ood_lib.errors import InputError
 from ood_lib.models.parts import Network, Shape, channels_of, convolution, resnet
+from ood_lib.models.winograd import Convolution3x3
 from ood_lib.storage import download_error
 
 DENSENET_WEIGHTS = "timm/densenet121.tv_in1k"
@@ -34,7 +35,7 @@ class WideBlock(nn.Module):
             convolution(before, after, stride),
             nn.ReLU(inplace=True),
             nn.Dropout(dropout),
-            nn.Conv2d(after, after, 3, padding=1, bias=False),
+            Convolution3x3(after, after),
         )
         self.projection = (
             nn.Conv2d(before, after, 1, stride, bias=False) if before != after else None

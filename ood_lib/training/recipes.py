@@ -127,7 +127,7 @@ RECIPES = {
     "mlp": ADAM,
     "cnn": replace(_STEPS, epochs=15, schedule="triangle"),
     "quicknet": replace(
-        _COSINE, epochs=11, batch_size=64, weight_decay=1e-3, warm_up=0.05, shift=0.0625
+        _COSINE, epochs=12, batch_size=64, weight_decay=1e-3, warm_up=0.05, shift=0.0625
     ),
     # Appendix A of the RETO paper.
     "resnet20": _STEPS,

@@ -122,7 +122,7 @@ def heat_maps(results: pd.DataFrame, rows: str, columns: str, less: str | None =
         table = table.sub(table[less], axis=0).drop(columns=less)
         reach = max(table.abs().max().max(), 0.01)
         scale = {"cmap": "RdBu", "vmin": -reach, "vmax": reach}
-    figure, all_axes = panels(len(table.columns), 3, (4.4, 3.4))
+    figure, all_axes = panels(len(table.columns), 2 if len(table.columns) == 4 else 3, (4.4, 3.4))
     for axes, detector in zip(all_axes, table, strict=True):
         cells = table[detector].groupby([rows, columns])
         means, deviations = cells.mean().unstack(), cells.std().unstack()

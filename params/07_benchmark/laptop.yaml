@@ -19,8 +19,8 @@ settings:
     model: resnet20
     members: 2
     seeds: [0]
-    train_size: 6250
-    test_size: 2500
+    train_size: 5000
+    test_size: 2000
     epochs: 15
     batch_size: 64
     recipe: {schedule: triangle}

@@ -17,8 +17,8 @@ settings:
     model: resnet20
     members: 2
     seeds: [0]
-    train_size: 6250
-    test_size: 2500
+    train_size: 5000
+    test_size: 2000
     epochs: 15
     batch_size: 64
     recipe: {schedule: triangle}
@@ -29,7 +29,7 @@ settings:
       cifar10+brightness@2]
     model: quicknet
     train_size: null
-    epochs: 11
+    epochs: 12
     validation_share: 0.05
     members: 2
     seeds: [0, 1]

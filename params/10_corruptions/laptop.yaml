@@ -6,7 +6,7 @@ id_data: cifar10
 corruptions: null
 model: quicknet
 train_size: null
-epochs: 11
+epochs: 12
 validation_share: 0.05
 members: 2
 seeds: [0, 1]

@@ -9,7 +9,7 @@ methods: [nearest, bilinear, bilinear-aliased, bicubic, bicubic-aliased, box, la
 seeds: [0, 1, 2]
 model: quicknet
 train_size: null
-epochs: 11
+epochs: 12
 validation_share: 0.05
 members: 2
 test_size: 1000

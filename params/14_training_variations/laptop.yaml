@@ -8,7 +8,7 @@ settings:
 seeds: [0]
 model: quicknet
 train_size: null
-epochs: 11
+epochs: 12
 validation_share: 0.05
 members: 2
 test_size: 1000
