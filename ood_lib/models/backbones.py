@@ -110,6 +110,9 @@ def _load_transformer(repository: str, device: torch.device) -> Encoder:
     finally:
         transformers.logging.set_verbosity(verbosity)
     network = network.eval().to(device)
+    if network.config.model_type == "dinov2":
+        # Only the class token is read, so the last layer's MLP can skip all others.
+        network.encoder.layer[-1].mlp.register_forward_pre_hook(lambda _, given: given[0][:, :1])
     options = {"interpolate_pos_encoding": True} if network.config.model_type == "vit" else {}
     # The class token alone: adding the mean patch token ranked worse on the development splits.
     return lambda batch: network(batch, **options).last_hidden_state[:, 0]

@@ -8,13 +8,17 @@ import numpy as np
 import pandas as pd
 
 from ood_lib.calibration import benjamini_hochberg, conformal_p_values
+from ood_lib.data.settings import Setting
 from ood_lib.detectors.reto import RETO
 from ood_lib.errors import check_count, check_share
 from ood_lib.progress import progress_bar
 from ood_lib.screening.detect import detect
+from ood_lib.storage import Arrays
 from ood_lib.study.draws import Draw, FeatureBank
+from ood_lib.study.outcomes import remembered
 
 RATES = (0.02, 0.05, 0.1, 0.15, 0.2, 0.3)
+METHODS = ("RETO, validation images", "RETO, images mixed into the batch", "detect")
 
 
 def flag_rates(flagged: np.ndarray, is_ood: np.ndarray) -> dict[str, float]:
@@ -27,16 +31,19 @@ def flag_rates(flagged: np.ndarray, is_ood: np.ndarray) -> dict[str, float]:
 
 def _p_values(draw: Draw, seed: int, **reto_settings: Any) -> dict[str, np.ndarray]:
     """One RETO training, calibrated in two ways by a quarter of the known images each."""
-    quarter = len(draw.train) // 4
-    mixed_in, validation, train = np.split(draw.train, [quarter, 2 * quarter])
     reto = RETO("mlp", seed=seed, **reto_settings)
-    reto.fit(train, draw.labels[2 * quarter :], np.concatenate([mixed_in, draw.batch]))
-    scores = reto.ood_score(draw.batch)
-    return {
-        "RETO, validation images": conformal_p_values(reto.ood_score(validation), scores),
-        "RETO, images mixed into the batch": conformal_p_values(reto.ood_score(mixed_in), scores),
-        "detect": detect(draw.train, draw.batch, labels=draw.labels, seed=seed).p_values,
-    }
+
+    def compute() -> Arrays:
+        quarter = len(draw.train) // 4
+        mixed_in, validation, train = np.split(draw.train, [quarter, 2 * quarter])
+        reto.fit(train, draw.labels[2 * quarter :], np.concatenate([mixed_in, draw.batch]))
+        scores = reto.ood_score(draw.batch)
+        found = [conformal_p_values(reto.ood_score(x), scores) for x in (validation, mixed_in)]
+        found.append(detect(draw.train, draw.batch, labels=draw.labels, seed=seed).p_values)
+        return {"p_values": np.stack(found)}
+
+    setting = Setting("", "", draw.train, draw.labels, draw.batch, draw.is_ood, draw.is_ood, "")
+    return dict(zip(METHODS, remembered(reto, setting, METHODS, compute)["p_values"], strict=True))
 
 
 def promised_and_observed(
