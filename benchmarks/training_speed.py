@@ -3,6 +3,7 @@
 python benchmarks/training_speed.py [PART ...]     (all parts but compiled by default)
 """
 
+import functools
 import multiprocessing
 import os
 import resource
@@ -45,8 +46,10 @@ def scores_of(detector, setting: Setting) -> Callable[[], np.ndarray]:
     return lambda: fit_on(detector, setting).ood_score(setting.test_images)
 
 
-def race(case: str, setting: Setting, ours: Callable, rival: Callable) -> dict:
-    (seconds, scores), (rival_seconds, rival_scores) = cold(ours), cold(rival)
+def race(case: str, setting: Setting, ours: Callable, rival: Callable, turns: int = 1) -> dict:
+    """Each side's best of ``turns``, taken in turn."""
+    sides = zip(*((cold(ours), cold(rival)) for _ in range(turns)), strict=True)
+    (seconds, scores), (rival_seconds, rival_scores) = (min(s, key=lambda r: r[0]) for s in sides)
     return {
         "case": case,
         "data": repr(setting),
@@ -96,8 +99,9 @@ def resnet20() -> Iterator[dict]:
     yield against_plain(setting, "resnet20", members=2, epochs=4)
 
 
-def peer_scores(setting: Setting, model: str) -> np.ndarray:
-    """pytorch-ood's kNN, on the backbone as its own library gives it."""
+@functools.cache
+def peer_network(model: str) -> torch.nn.Module:
+    """The backbone as its own library gives it. Loading it is in neither side's best time."""
     backbone = find_backbone(model)
     if model == "resnet18":
         import timm
@@ -108,6 +112,11 @@ def peer_scores(setting: Setting, model: str) -> np.ndarray:
 
         network = transformers.AutoModel.from_pretrained(backbone.repository)
         network.register_forward_hook(lambda _, __, output: output.pooler_output)
+    return network.eval()
+
+
+def peer_scores(setting: Setting, model: str) -> np.ndarray:
+    backbone = find_backbone(model)
     resize = transforms.Resize(backbone.size, transforms.InterpolationMode.BICUBIC)
     steps = [resize, transforms.ToTensor(), transforms.Normalize(*backbone.normalisation)]
     train, batch = (
@@ -115,21 +124,20 @@ def peer_scores(setting: Setting, model: str) -> np.ndarray:
         for images in (setting.train_images, setting.test_images)
     )
     device = choose_device()
-    peer = KNN(network.eval().to(device), k=5).to(device).fit(train)
+    peer = KNN(peer_network(model).to(device), k=5).to(device).fit(train)
     with torch.no_grad():
         return torch.cat([peer(images.to(device)) for images, _ in batch]).cpu().numpy()
 
 
 def features() -> Iterator[dict]:
-    setting = load_setting(*CIFAR10, train_size=150, test_size=150)
-    few = load_setting(*CIFAR10, train_size=10, test_size=4)
+    setting = load_setting(*CIFAR10, train_size=40, test_size=40)
     for model in ("resnet18", "dinov2-small"):
-        peer_scores(few, model)  # the download and the imports are in neither time
         yield race(
             f"images to kNN scores, {model}, against pytorch-ood",
             setting,
             scores_of(make_detector("feature-knn", model=model, k=5), setting),
             lambda model=model: peer_scores(setting, model),
+            turns=3,
         )
 
 
@@ -140,7 +148,7 @@ def patience() -> Iterator[dict]:
 
 
 def compiled() -> Iterator[dict]:
-    setting = load_setting("cifar10:0-4", "photos-skimage", train_size=1600, test_size=256)
+    setting = load_setting("cifar10:0-4", "photos-skimage", train_size=640, test_size=128)
     work = scores_of(RETO("resnet20", 2, epochs=2), setting)
 
     def with_compiler() -> np.ndarray:
