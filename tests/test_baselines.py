@@ -88,7 +88,7 @@ def test_training_on_outliers_finds_more_of_their_kind(digits, name):
 
 
 def test_the_oracle_weights_the_layers_to_its_advantage_and_never_sees_the_test_set():
-    experiment = Experiment("digits", "digits+contrast@3", epochs=10)
+    experiment = Experiment("digits", "digits+contrast@1", epochs=10)
     digits = experiment.setting()
     oracle = experiment.detector("mahalanobis-oracle", 0)
     tuned = experiment.evaluate("mahalanobis-oracle", oracle, digits)[0]["auroc"]
