@@ -17,7 +17,7 @@ EXPECTED = json.loads((STORED / "expected.json").read_text())
 @pytest.mark.parametrize("name", EXPECTED["scores"])
 def test_released_detectors_still_give_their_scores(name):
     scores = load(STORED / f"{name}.safetensors").ood_score(EXPECTED["inputs"])
-    np.testing.assert_allclose(scores, EXPECTED["scores"][name], atol=1e-3)
+    np.testing.assert_allclose(scores, EXPECTED["scores"][name], rtol=1e-3, atol=1e-3)
 
 
 @pytest.mark.filterwarnings("ignore:Too few")

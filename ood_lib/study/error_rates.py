@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -39,7 +40,8 @@ def _p_values(draw: Draw, seed: int, **reto_settings: Any) -> dict[str, np.ndarr
         reto.fit(train, draw.labels[2 * quarter :], np.concatenate([mixed_in, draw.batch]))
         scores = reto.ood_score(draw.batch)
         found = [conformal_p_values(reto.ood_score(x), scores) for x in (validation, mixed_in)]
-        found.append(detect(draw.train, draw.batch, labels=draw.labels, seed=seed).p_values)
+        with warnings.catch_warnings(action="ignore"):  # about one rate's flags, and this has many
+            found.append(detect(draw.train, draw.batch, labels=draw.labels, seed=seed).p_values)
         return {"p_values": np.stack(found)}
 
     setting = Setting("", "", draw.train, draw.labels, draw.batch, draw.is_ood, draw.is_ood, "")

@@ -147,6 +147,7 @@ def scatter(table: pd.DataFrame, x: str, y: str, diagonal: bool = False) -> Figu
         if diagonal:
             axes.axline((runs[x].mean(),) * 2, slope=1, color=NEUTRAL, ls=":")
         axes.set(xlabel=NAMES.get(x, x), ylabel=NAMES.get(y, y), title=detector)
+        axes.locator_params(nbins=4)
     keys = [Line2D([], [], ls="", label=f"{n} {name}") for n, name in enumerate(names, start=1)]
     figure.legend(handles=keys, frameon=False, loc="outside lower center", ncols=7, handlelength=0)
     return figure
