@@ -154,7 +154,8 @@ def _summary_of(folder: Path) -> str:
     if "parameters" not in record or not (folder / "summary.csv").is_file():
         return ""
     parameters = record["parameters"]
-    shown = ["profile", "model", "seeds", "seed"]
+    # Each of a notebook's settings may have its own model and seeds, which its table then names.
+    shown = ["profile"] if "settings" in parameters else ["profile", "model", "seeds", "seed"]
     shown += [] if parameters.get("train_dir") else ["id_data", "ood_data", "stand_in_model"]
     origin = [f"{k}: {v}" for k, v in parameters.items() if k in shown and v is not None]
     parts = (", ".join(origin), record.get("data_note"), _table_text(folder / "summary.csv"))
