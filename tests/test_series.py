@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 from ood_lib import MSP, InputError
+from ood_lib.data.corruptions import CORRUPTIONS
 from ood_lib.study import benchmark, outcomes, overlap, resize_study, variations
 from ood_lib.study.corruption_study import ORACLE, corruption_cases
 from ood_lib.study.experiment import Experiment
@@ -111,14 +112,17 @@ def test_damaged_scores_are_computed_again(empty_cache):
 
 
 def test_corruptions_pool_to_their_mean_and_worst_beside_table_1():
-    auroc = {"cifar10+fog@5": 0.9, "cifar10+snow@5": 0.7, "cifar10+fog@2": 0.6, "svhn": 0.99}
+    auroc = {f"cifar10+{kind}@5": 0.9 for kind in CORRUPTIONS} | {"cifar10+snow@5": 0.6}
+    auroc |= {"cifar10+fog@2": 0.6, "svhn": 0.99, "cifar10+fog@3": 0.5, "cifar10+snow@3": 0.7}
     results = rows(lambda row: auroc[row["ood_data"]], ood_data=auroc, detector=["ensemble"])
     table = benchmark.ranking(benchmark.with_corruptions_pooled(results)).droplevel("detector")
-    assert table[["auroc", "published_auroc"]].T.to_dict("list") == {
+    assert table[["auroc", "published_auroc"]].fillna(0).T.to_dict("list") == {
         "cifar10+fog@2": [0.6, 0.53],
         "svhn": [0.99, 0.92],
-        "cifar10 against cifar10+mean@5": [0.8, 0.84],
-        "cifar10 against cifar10+worst@5": [0.7, 0.6],
+        "cifar10 against cifar10+mean@5": [0.88, 0.84],
+        "cifar10 against cifar10+mean-of-2@3": [0.6, 0],
+        "cifar10 against cifar10+worst@5": [0.6, 0.6],
+        "cifar10 against cifar10+worst-of-2@3": [0.5, 0],
     }
 
 

@@ -90,8 +90,8 @@ def test_another_class_is_harder_than_another_domain(run_smoke):
 
 def test_stronger_corruptions_are_easier_to_find(run_smoke):
     auroc = run_smoke("corruptions")[0].set_index("detector", append=True)["auroc"]
-    assert (auroc["digits+mean@5"] > auroc["digits+mean@2"]).all()
-    assert (auroc["digits+mean@2"] > auroc["digits+worst@2"]).all()
+    assert (auroc["digits+mean-of-3@5"] > auroc["digits+mean-of-3@2"]).all()
+    assert (auroc["digits+mean-of-3@2"] > auroc["digits+worst-of-3@2"]).all()
 
 
 def test_the_ablations_favour_the_disagreement_and_hold_for_other_images(run_smoke):

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
+from ood_lib.data.corruptions import CORRUPTIONS
 from ood_lib.study.published import MAIN_TABLES, beside
 from ood_lib.study.series import over_seeds
 
@@ -14,16 +15,26 @@ KEY = ["setting", "detector"]
 CORRUPTED = r"\+[\w-]+@(?=\d$)"
 
 
-def with_corruptions_pooled(results: pd.DataFrame, by: Sequence[str] = ()) -> pd.DataFrame:
-    """Several corruptions of one severity become their mean and their worst, as in the paper."""
+def with_corruptions_pooled(
+    results: pd.DataFrame, by: Sequence[str] = (), fewest: int = 2
+) -> pd.DataFrame:
+    """Corruptions of one severity become their mean and their worst, as in the paper.
+
+    With under 15, the name says how many, and so matches no published figure.
+    """
     pooled = results["ood_data"].str.replace(CORRUPTED, "+mean@", regex=True)
-    several = results["ood_data"].groupby([results["id_data"], pooled]).transform("nunique") > 1
-    rows = results[several].assign(ood_data=pooled[several])
+    counts = results["ood_data"].groupby([results["id_data"], pooled]).transform("nunique")
+    several = counts >= fewest
+    names = [
+        name if count == len(CORRUPTIONS) else name.replace("+mean@", f"+mean-of-{count}@")
+        for name, count in zip(pooled[several], counts[several], strict=True)
+    ]
+    rows = results[several].assign(ood_data=pd.array(names, results["ood_data"].dtype))
     keys = [*ORIGIN[1:], *by, "seed"]
     means = rows.groupby(keys, sort=False, as_index=False).mean(numeric_only=True)
     lowest_first = rows.sort_values("auroc", kind="stable") if "auroc" in rows else rows[:0]
     worst = lowest_first.drop_duplicates(keys).sort_index()
-    worst = worst.assign(ood_data=worst["ood_data"].str.replace("+mean@", "+worst@"))
+    worst = worst.assign(ood_data=worst["ood_data"].str.replace("+mean", "+worst"))
     both = [t.assign(setting=t["id_data"] + " against " + t["ood_data"]) for t in (means, worst)]
     return pd.concat([t for t in (results[~several], *both) if len(t)], ignore_index=True)
 

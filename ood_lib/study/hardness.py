@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ood_lib.data.corruptions import CORRUPTIONS
 from ood_lib.data.settings import Setting
 from ood_lib.detectors.base import Detector
 from ood_lib.storage import Arrays
@@ -56,8 +57,8 @@ def _curve_summary(detector: Detector, told: Setting) -> dict[str, float]:
 
 
 def pooled(results: pd.DataFrame) -> pd.DataFrame:
-    """Corruptions of one severity count as one setting, their mean."""
-    rows = with_corruptions_pooled(results)
+    """All corruptions of one severity count as one setting, their mean."""
+    rows = with_corruptions_pooled(results, fewest=len(CORRUPTIONS))
     return rows[~rows["ood_data"].str.contains("+worst@", regex=False)]
 
 
