@@ -481,4 +481,4 @@ def test_a_cluster_that_cannot_run_the_sweep_says_why(
 
     monkeypatch.setitem(sys.modules, "distributed", None)
     monkeypatch.delitem(sys.modules, cluster.__name__)
-    assert "pip install 'ood-lib[dask]'" in error_at(scheduler.scheduler_address)
+    assert "pip install -e '.[dask]'" in error_at(scheduler.scheduler_address)

@@ -17,7 +17,9 @@ from ood_lib.study.receipts import library_digest
 try:
     import distributed
 except ImportError as error:
-    raise InputError("--scheduler needs Dask. Install it: pip install 'ood-lib[dask]'.") from error
+    raise InputError(
+        "--scheduler needs Dask. In ood_lib's checkout: pip install -e '.[dask]'."
+    ) from error
 
 SECONDS_TO_CONNECT = 10.0
 SECONDS_WITHOUT_WORKERS = 120.0  # once running; a batch queue may be replacing them
