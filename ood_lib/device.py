@@ -81,6 +81,11 @@ def wants_compiling() -> bool:
     return choice == "1"
 
 
+def arithmetic_of(device: torch.device) -> list[Any]:
+    """For cache keys: the choices that make the same work round differently."""
+    return [device.type, precision_name(device), torch.__version__, wants_compiling()]
+
+
 @contextmanager
 def seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
     """Seed torch for a block, and hand the caller's random state back afterwards."""

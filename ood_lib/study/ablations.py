@@ -16,9 +16,9 @@ from ood_lib.detectors.ensemble import uncertainty
 from ood_lib.detectors.reto import disagreement
 from ood_lib.errors import as_number
 from ood_lib.metrics import all_metrics
-from ood_lib.models.inference import probabilities
 from ood_lib.storage import Arrays
 from ood_lib.study.benchmark import ORIGIN, with_corruptions_pooled
+from ood_lib.study.dynamics import member_probabilities
 from ood_lib.study.experiment import Experiment, as_list
 from ood_lib.study.outcomes import fit_on, remembered
 from ood_lib.study.published import beside
@@ -38,8 +38,7 @@ def _member_outputs(
     detector = experiment.detector(method, seed)
 
     def compute() -> Arrays:
-        fitted = fit_on(detector, setting)
-        return {"outputs": probabilities(fitted.networks_, fitted._inputs(images))}
+        return {"outputs": member_probabilities(fit_on(detector, setting), images)}
 
     return remembered(detector, setting, images, compute)["outputs"]
 

@@ -11,12 +11,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from ood_lib.data.settings import Setting
 from ood_lib.detectors.base import Detector
 from ood_lib.detectors.classifiers import ClassifierDetector
-from ood_lib.device import precision_name, wants_compiling
+from ood_lib.device import arithmetic_of
 from ood_lib.errors import InputError
 from ood_lib.storage import Arrays, cache_dir, digest, read_bundle, write_bundle
 from ood_lib.training.outside import checkpoint_path
@@ -97,9 +96,8 @@ def _fit_key(detector: Detector, setting: Setting) -> str | None:
     if not is_ours or not isinstance(settings.get("model"), str | None):
         return None
     device, outliers = detector._device(), settings.pop("outliers", None)
-    platform = [device.type, precision_name(device), torch.__version__, wants_compiling()]
     code = [detector.name, _code_digest(), _file_state(settings.get("checkpoint"))]
-    return digest(settings, platform, code, outliers, _content(setting)[0])
+    return digest(settings, arithmetic_of(device), code, outliers, _content(setting)[0])
 
 
 def _content(setting: Setting) -> tuple[str, str]:

@@ -11,7 +11,7 @@ import pandas as pd
 import torch
 from torch import nn
 
-from ood_lib.device import precision_name, seeded, wants_compiling
+from ood_lib.device import arithmetic_of, seeded
 from ood_lib.errors import InputError
 from ood_lib.models.backbones import is_backbone
 from ood_lib.models.generative import Generative
@@ -113,6 +113,5 @@ def _cache_key(networks: Sequence[nn.Module], task: Task, data: str) -> str | No
     device = next(networks[0].parameters()).device
     start = [array for network in networks for array in weights_of(network).values()]
     settings = [asdict(task.recipe), task.seeds, task.labelled, task.stop_on, task.track]
-    platform = [device.type, precision_name(device), torch.__version__, wants_compiling()]
     code = [repr(networks[0]), repr(task.objective)]
-    return digest(data, task.targets.numpy(), code, settings, platform, *start)
+    return digest(data, task.targets.numpy(), code, settings, arithmetic_of(device), *start)

@@ -106,19 +106,6 @@ def learning_curves(curves: pd.DataFrame) -> Figure:
     return figure
 
 
-def ensemble_sizes(sizes: pd.DataFrame) -> Figure:
-    """Bars are one standard deviation over seeds."""
-    figure, all_axes = panels(2, 2, (4.8, 3.5))
-    names = {"auroc": "AUROC", "fpr_at_95_tpr": "FPR at 95% TPR (lower is better)"}
-    for axes, (metric, name) in zip(all_axes, names.items(), strict=True):
-        for detector, rows in sizes.groupby("detector", sort=False):
-            style = {"color": colour_of(detector), "marker": "o", "err_style": "bars"}
-            _band(axes, rows, "members", metric, label=detector, legend=False, **style)
-        axes.set(ylabel=name, xticks=sorted(sizes["members"].unique()))
-    _legend_below(figure, all_axes[0], columns=2)
-    return figure
-
-
 def promised_and_observed(rates: pd.DataFrame) -> Figure:
     """Bars are one standard error of the mean over the draws."""
     figure, all_axes = panels(3, 3, (3.9, 4))
