@@ -10,6 +10,7 @@ import os
 import re
 import time
 import uuid
+import warnings
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -174,3 +175,13 @@ def read_bundle(path: PathLike, kind: str, version: int) -> tuple[dict[str, Any]
     if checksum != _checksum(header, arrays):
         raise damaged
     return header, arrays
+
+
+def read_cached(path: Path, kind: str, version: int) -> tuple[dict[str, Any], Arrays] | None:
+    """None where a cache entry is missing or damaged, and has to be made."""
+    try:
+        return read_bundle(path, kind, version) if path.exists() else None
+    except InputError:
+        if path.exists():  # and was not removed just now, by a process that finished first
+            warnings.warn(f"The cache entry {path} is damaged; making it again.", stacklevel=2)
+        return None

@@ -5,15 +5,13 @@ from __future__ import annotations
 import hashlib
 import os
 import threading
-import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any, TypeVar
 
 import numpy as np
 
-from ood_lib.errors import InputError
-from ood_lib.storage import Arrays, PathLike, cache_dir, digest, read_bundle, write_bundle
+from ood_lib.storage import Arrays, PathLike, cache_dir, digest, read_cached, write_bundle
 
 KIND = "set of prepared images"
 VERSION = 1  # raise it when decoding, cropping, resizing or a corruption changes
@@ -69,11 +67,8 @@ def bundle_on_disk(
     key: Iterable[Any], build: Callable[[], tuple[dict[str, Any], Arrays]]
 ) -> tuple[dict[str, Any], Arrays]:
     path = cache_dir() / "data" / f"{digest(VERSION, *key)}.safetensors"
-    if path.exists():
-        try:
-            return read_bundle(path, KIND, VERSION)
-        except InputError:
-            warnings.warn(f"Rebuilding the damaged cache {path}.", stacklevel=2)
+    if entry := read_cached(path, KIND, VERSION):
+        return entry
     header, arrays = build()
     write_bundle(path, KIND, VERSION, header, arrays)
     return header, arrays

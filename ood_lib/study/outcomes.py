@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import warnings
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
+from ood_lib.data.caching import stamp
 from ood_lib.data.settings import Setting
 from ood_lib.detectors.base import Detector
 from ood_lib.detectors.classifiers import ClassifierDetector
 from ood_lib.device import arithmetic_of
-from ood_lib.errors import InputError
-from ood_lib.storage import Arrays, cache_dir, digest, read_bundle, write_bundle
+from ood_lib.storage import Arrays, cache_dir, digest, read_cached, write_bundle
 from ood_lib.training.outside import checkpoint_path
 
 VERSION = 1
@@ -59,6 +58,17 @@ def outcome_of(detector: Detector, setting: Setting) -> Outcome:
     return Outcome(arrays["scores"], classes[arrays["predicted"]] if len(arrays) > 1 else None)
 
 
+def classes_of(classifier: ClassifierDetector, setting: Setting) -> np.ndarray:
+    """What ``classifier``, which must not need the batch, predicts for the batch."""
+
+    def compute() -> Arrays:
+        fitted = _fit_once(classifier, setting)
+        return {"predicted": fitted.predict_proba(setting.test_images).argmax(axis=1)}
+
+    positions = remembered(classifier, setting, "classes", compute)["predicted"]
+    return np.unique(setting.train_labels)[positions]
+
+
 def remembered(
     detector: Detector, setting: Setting, what: Any, compute: Callable[[], Arrays]
 ) -> Arrays:
@@ -66,17 +76,14 @@ def remembered(
     if (fit := _fit_key(detector, setting)) is None:
         return compute()
     path = cache_dir() / "scores" / f"{digest(fit, _content(setting)[1], what)}.safetensors"
-    if path.exists():
-        try:
-            return read_bundle(path, "scores", VERSION)[1]
-        except InputError:
-            warnings.warn(f"The cache entry {path} is damaged; computing it again.", stacklevel=2)
+    if entry := read_cached(path, "scores", VERSION):
+        return entry[1]
     arrays = compute()
     write_bundle(path, "scores", VERSION, {}, arrays)
     return arrays
 
 
-def _fit_once(detector: Detector, setting: Setting) -> Detector:
+def _fit_once(detector: Detector, setting: Setting) -> Any:
     """A detector that never sees the batch serves every batch."""
     if (fit := _fit_key(detector, setting)) is None:
         return fit_on(detector, setting)
@@ -96,7 +103,8 @@ def _fit_key(detector: Detector, setting: Setting) -> str | None:
     if not is_ours or not isinstance(settings.get("model"), str | None):
         return None
     device, outliers = detector._device(), settings.pop("outliers", None)
-    code = [detector.name, _code_digest(), _file_state(settings.get("checkpoint"))]
+    weights = [] if (given := settings.get("checkpoint")) is None else [checkpoint_path(given)]
+    code = [detector.name, _code_digest(), stamp(weights)]
     return digest(settings, arithmetic_of(device), code, outliers, _content(setting)[0])
 
 
@@ -106,11 +114,6 @@ def _content(setting: Setting) -> tuple[str, str]:
         digests = digest(setting.train_images, setting.train_labels), digest(setting.test_images)
         _last_content[:] = [(weakref.ref(setting), digests)]
     return _last_content[0][1]
-
-
-def _file_state(checkpoint: Any) -> list[int]:
-    status = None if checkpoint is None else checkpoint_path(checkpoint).stat()
-    return [] if status is None else [status.st_size, status.st_mtime_ns]
 
 
 @functools.cache

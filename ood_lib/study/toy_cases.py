@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,7 @@ import torch
 from ood_lib.detectors.ensemble import Ensemble
 from ood_lib.detectors.reto import RETO
 from ood_lib.errors import InputError, check_count
-from ood_lib.storage import cache_dir, digest, read_bundle, write_bundle
+from ood_lib.storage import cache_dir, digest, read_cached, write_bundle
 from ood_lib.study import toy
 from ood_lib.study.experiment import as_list
 from ood_lib.training import checkpoints
@@ -91,8 +90,8 @@ def _cached(case: Case, scene: toy.Scene, epochs: int, seed: int) -> toy.Opinion
     code = [Path(file).read_text("utf-8") for file in (toy.__file__, __file__)]
     settings = [asdict(case), epochs, seed, checkpoints.VERSION, torch.__version__]
     path = cache_dir() / "toy" / f"{digest(scene.train, scene.batch, code, settings)}.safetensors"
-    with suppress(InputError):  # absent or damaged
-        return toy.Opinions(scene, read_bundle(path, "toy ensemble", CACHE_VERSION)[1]["outputs"])
+    if entry := read_cached(path, "toy ensemble", CACHE_VERSION):
+        return toy.Opinions(scene, entry[1]["outputs"])
     opinions = _trained(case, scene, epochs, seed)
     write_bundle(path, "toy ensemble", CACHE_VERSION, {}, {"outputs": opinions.outputs})
     return opinions

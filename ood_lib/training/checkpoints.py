@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 import time
-import warnings
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import nn
 
-from ood_lib.errors import InputError
 from ood_lib.storage import (
     Arrays,
     cache_dir,
     make_folder,
     prefixed,
-    read_bundle,
+    read_cached,
     under,
     write_bundle,
 )
@@ -80,11 +78,5 @@ def _like(weight: torch.Tensor, moment: np.ndarray) -> torch.Tensor:
 
 
 def _read(path: Path | None) -> Arrays | None:
-    if path is None or not path.exists():
-        return None
-    try:
-        return read_bundle(path, "checkpoint", VERSION)[1]
-    except InputError:
-        if path.exists():  # and was not removed just now, by a process that finished first
-            warnings.warn(f"The cache entry {path} is damaged; training it again.", stacklevel=2)
-        return None
+    entry = None if path is None else read_cached(path, "checkpoint", VERSION)
+    return None if entry is None else entry[1]
