@@ -5,9 +5,11 @@ from itertools import product
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 from ood_lib import MSP, InputError
 from ood_lib.data.corruptions import CORRUPTIONS
+from ood_lib.data.settings import load_setting
 from ood_lib.study import benchmark, outcomes, overlap, resize_study, variations
 from ood_lib.study.corruption_study import ORACLE, corruption_cases
 from ood_lib.study.experiment import Experiment
@@ -61,6 +63,8 @@ def test_each_stage_gets_its_own_epochs():
         (DIGITS | {"ood_data": "cifar-10"}, "Did you mean 'cifar10'"),
         (DIGITS | {"detectors": ["reto"], "members": 6}, "5 or fewer"),
         (DIGITS | {"per_detector": {"msp": {"test_size": 9}}}, "the same data"),
+        (DIGITS | {"per_detector": {"msp": {"data_seed": 1}}}, "the same data"),
+        (DIGITS | {"data_seed": -1}, "seed"),
         (DIGITS | {"per_detector": {"mps": {}}}, "Did you mean 'msp'"),
         (DIGITS | {"detectors": ["dpn"], "outliers": "absent.npz"}, "absent.npz"),
         (DIGITS | {"detectors": ["dpn"], "outliers": "digits:7"}, "only an oracle"),
@@ -145,18 +149,55 @@ def test_an_effect_is_judged_against_the_bases_seeds():
     base = rows(
         lambda row: 0.7 + row["seed"] / 100, variation=["base"], seed=[0, 1, 2], ood_data="ab"
     )
-    auroc = {"up": 0.74, "same": 0.73, "down": 0.68}
+    auroc = {"up": 0.77, "same": 0.75, "down": 0.65}
     others = rows(lambda row: auroc[row["variation"]], variation=auroc, ood_data="ab")
     results = pd.concat([base, others], ignore_index=True)
     effects = variations.effects(results)
-    assert effects["effect"].tolist() == [0.03, 0.02, -0.03]
-    assert effects["noise"].tolist() == [round(0.02 * np.sqrt(4 / 3), 3)] * 3
+    assert effects["effect"].tolist() == [0.06, 0.04, -0.06]
+    assert effects["noise"].tolist() == [round(4.303 * 0.01 * np.sqrt(4 / 3), 3)] * 3
     assert effects["verdict"].tolist() == ["higher", "within noise", "lower"]
     assert variations.fragility(results).iloc[0][["lowest", "highest", "r"]].tolist() == [
-        0.68,
-        0.74,
+        0.65,
+        0.77,
         1,
     ]
+    assert variations.effect_table(results).loc["cifar10"].T.to_dict("list") == {
+        "up": ["+0.030 ± 0.025 *", "+0.060 ± 0.050 *"],
+        "same": ["+0.020 ± 0.025", "+0.040 ± 0.050"],
+        "down": ["-0.030 ± 0.025 *", "-0.060 ± 0.050 *"],
+    }
+
+
+def test_the_noise_of_two_repeated_variations_is_that_of_students_test():
+    auroc = {"base": [0.70, 0.73, 0.71], "erase": [0.80, 0.72, 0.77]}
+    results = rows(
+        lambda row: auroc[row["variation"]][row["seed"]],
+        **{"variation": auroc, "seed": [0, 1, 2], "ood_data": ["b"]},
+    )
+    low, high = stats.ttest_ind(auroc["erase"], auroc["base"]).confidence_interval()
+    found = variations.effects(results).iloc[0]
+    assert [found["effect"], found["noise"]] == pytest.approx(
+        [(high + low) / 2, (high - low) / 2], abs=5e-4
+    )
+    alone = results[results["seed"] == 0]
+    assert variations.effects(alone)["verdict"].tolist() == ["one seed: noise unknown"]
+    assert variations.effect_table(alone)["msp"].tolist() == ["+0.100"]
+
+
+def test_variations_share_their_images_and_are_ranked_on_the_whole_test_split():
+    parameters = {"settings": [DIGITS], "detectors": ["knn"], "epochs": 1, "test_size": 20}
+    parameters |= {"variations": {"base": {"seeds": [3, 4]}}, "train_size": 100, "data_seed": 7}
+    (case,) = variations.variation_cases(parameters)
+    for seed in (3, 4):
+        drawn = load_setting(**DIGITS, train_size=100, test_size=20, seed=7)
+        np.testing.assert_array_equal(case.experiment.setting(seed).test_images, drawn.test_images)
+    whole = load_setting(**DIGITS, train_size=100, seed=7)
+    images, labels = whole.test_images[~whole.is_ood], whole.test_labels[~whole.is_ood]
+    fitted = [MSP(epochs=1, seed=s).fit(whole.train_images, whole.train_labels) for s in (3, 4)]
+    expected = [np.mean(classifier.predict(images) == labels) for classifier in fitted]
+    results = variations.measure_variations([case]).results
+    assert variations.over_ood_sets(results)["accuracy"].tolist() == expected
+    assert expected[0] != expected[1]
 
 
 def test_the_overlap_correlation_is_over_the_variations_of_one_network():

@@ -182,6 +182,14 @@ def load_sides(id_data: str, ood_data: str) -> tuple[Part, Part, Part, str]:
     return sides.draw_train(None, seed=0), known, unknown, sides.note
 
 
+def with_all_known(setting: Setting, seed: int) -> Setting:
+    """The same training set, with the whole known test split as its batch."""
+    sides = _open_sides(setting.id_data, setting.ood_data, setting.resize, setting.image_size)
+    (images, labels), _ = sides.draw_test(sides.known, np.arange(len(sides.known.pool)), seed)
+    is_ood = np.zeros(len(images), bool)
+    return replace(setting, test_images=images, test_labels=labels, is_ood=is_ood, clean_twins=())
+
+
 def load_setting(
     id_data: str,
     ood_data: str,

@@ -47,6 +47,7 @@ class Experiment:
     """``epochs``, ``learning_rate`` and ``recipe`` apply to every training from scratch.
 
     ``per_detector`` maps a detector's name to fields, or to settings of its own, for it alone.
+    ``data_seed`` draws the images of every run, which then differ by their training alone.
     """
 
     id_data: str
@@ -74,6 +75,7 @@ class Experiment:
     resize: str | None = None
     image_size: int | None = None
     per_detector: Mapping[str, Mapping[str, Any]] | None = None
+    data_seed: int | None = None
 
     def __post_init__(self) -> None:
         self.seeds = as_list(self.seeds)
@@ -81,6 +83,8 @@ class Experiment:
             raise InputError("seeds is empty. Give at least one, as in [0].")
         for seed in self.seeds:
             check_seed(seed)
+        if self.data_seed is not None:
+            check_seed(self.data_seed)
         for name in ("learning_rate", "fine_tune_rate", "ood_ratio"):
             setattr(self, name, as_number(getattr(self, name)))
         for method in as_mapping("per_detector", self.per_detector):
@@ -103,8 +107,10 @@ class Experiment:
 
     def setting(self, seed: int | None = None) -> Setting:
         options = {name: getattr(self, name) for name in DATA_FIELDS}
-        seed = self.seeds[0] if seed is None else seed
-        return load_setting(self.id_data, self.ood_data, seed=seed, **options)
+        return load_setting(self.id_data, self.ood_data, seed=self.drawing_seed(seed), **options)
+
+    def drawing_seed(self, seed: int | None = None) -> int:
+        return next(each for each in (self.data_seed, seed, *self.seeds) if each is not None)
 
     def detector(self, method: str, seed: int, **extra: Any) -> Detector:
         """Unfitted, with its settings checked."""
@@ -121,7 +127,7 @@ class Experiment:
 
     def _for(self, method: str) -> tuple[Experiment, dict[str, Any]]:
         own = as_mapping(f"per_detector: {method}", (self.per_detector or {}).get(method))
-        if unfair := set(own) & {"id_data", "ood_data", "seeds", *DATA_FIELDS}:
+        if unfair := set(own) & {"id_data", "ood_data", "seeds", "data_seed", *DATA_FIELDS}:
             raise InputError(f"All detectors get the same data. Take {min(unfair)} from {method}.")
         shared = {field.name: own.pop(field.name) for field in fields(self) if field.name in own}
         return self.changed(shared), {name: as_number(value) for name, value in own.items()}

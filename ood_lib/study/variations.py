@@ -9,14 +9,17 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from ood_lib.data.settings import Setting, with_all_known
+from ood_lib.detectors.classifiers import ClassifierDetector
 from ood_lib.errors import InputError
 from ood_lib.study.experiment import as_mapping
+from ood_lib.study.outcomes import classes_of
 from ood_lib.study.published import beside
-from ood_lib.study.series import Case, cases_of, over_seeds
+from ood_lib.study.series import Case, Measured, cases_of, each_setting, over_seeds, row_of
 
 BASE = "base"
 METRICS = ["auroc", "detection_accuracy", "tnr_at_95_tpr_id_positive"]
-NOISE_MARGIN = 2  # standard errors
+CONFIDENCE = 0.95
 
 
 def variation_cases(parameters: Mapping[str, Any], settings: Any = None) -> list[Case]:
@@ -42,30 +45,72 @@ def _for_data(changes: dict[str, Any], case: Case) -> dict[str, Any]:
     return changes | {"checkpoint": entries | {"path": path}}
 
 
+def measure_variations(cases: Sequence[Case]) -> Measured:
+    """With ``test_accuracy``: a batch holds too few known images to rank networks by accuracy."""
+    rows, notes = [], []
+    for case, seed, setting in each_setting(cases):
+        found = [row_of(case, method, seed, setting) for method in case.detectors]
+        accuracy = _test_accuracy(case, seed, setting)
+        rows += [row | {"test_accuracy": accuracy} for row in found]
+        notes.append(setting.note)
+    return Measured.of(rows, notes)
+
+
+def _test_accuracy(case: Case, seed: int, setting: Setting) -> float:
+    """Of the network before any fine-tuning, on the whole known test split."""
+    classifier = case.experiment.detector("msp", seed)
+    assert isinstance(classifier, ClassifierDetector)
+    known = with_all_known(setting, case.experiment.drawing_seed(seed))
+    return float(np.mean(classes_of(classifier, known) == known.test_labels))
+
+
 def over_ood_sets(results: pd.DataFrame) -> pd.DataFrame:
     """One row for each network and detector. ``accuracy`` is that of the network itself."""
     network = ["id_data", "variation", "model", "seed"]
     means = results.groupby([*network, "detector"], sort=False)[METRICS].mean().reset_index()
     unchanged = results[~results["detector"].str.startswith("reto")]
-    accuracy = (unchanged if len(unchanged) else results).groupby(network)["id_accuracy"].mean()
+    column = "test_accuracy" if "test_accuracy" in results else "id_accuracy"
+    accuracy = (unchanged if len(unchanged) else results).groupby(network)[column].mean()
     return means.join(accuracy.rename("accuracy"), on=network)
 
 
 def effects(results: pd.DataFrame, metric: str = "auroc") -> pd.DataFrame:
-    """Each variation less the base. ``noise`` is two standard errors, from the base's seeds."""
+    """Each variation less the base. ``noise`` is half the width of its 95% interval."""
     rows = []
-    for (data, detector), runs in over_ood_sets(results).groupby(
-        ["id_data", "detector"], sort=False
-    ):
-        base = runs.loc[runs["variation"] == BASE, metric]
-        for name, values in runs[runs["variation"] != BASE].groupby("variation", sort=False)[
-            metric
-        ]:
-            effect = values.mean() - base.mean()
-            noise = NOISE_MARGIN * base.std() * np.sqrt(1 / len(base) + 1 / len(values))
+    groups = over_ood_sets(results).groupby(["id_data", "detector"], sort=False)
+    for (data, detector), runs in groups:
+        each = runs.groupby("variation", sort=False)[metric].agg(["mean", "count"])
+        deviation, freedom = _spread_over_seeds(on_the_base_model(runs), metric)
+        reach = stats.t.ppf((1 + CONFIDENCE) / 2, freedom) * deviation
+        base = each.reindex([BASE]).iloc[0]
+        for name, varied in each[each.index != BASE].iterrows():
+            effect = varied["mean"] - base["mean"]
+            noise = reach * np.sqrt(1 / base["count"] + 1 / varied["count"])
             rows.append((data, name, detector, effect, noise, _direction(effect, noise)))
     columns = ["id_data", "variation", "detector", "effect", "noise", "verdict"]
     return pd.DataFrame(rows, columns=columns).round(3)
+
+
+def _spread_over_seeds(runs: pd.DataFrame, metric: str) -> tuple[float, int]:
+    """The standard deviation, pooled over the variations, and its degrees of freedom."""
+    deviations = runs[metric] - runs.groupby("variation")[metric].transform("mean")
+    freedom = len(runs) - runs["variation"].nunique()
+    return (np.sqrt((deviations**2).sum() / freedom) if freedom else np.nan), freedom
+
+
+def effect_table(results: pd.DataFrame) -> pd.DataFrame:
+    """The effects on the accuracy and on each detector's AUROC, with a star beyond the noise."""
+    accuracy = effects(results, "accuracy").assign(detector="accuracy")
+    both = pd.concat([accuracy.drop_duplicates(["id_data", "variation"]), effects(results)])
+    both["text"] = [
+        f"{row.effect:+.3f}"
+        + ("" if np.isnan(row.noise) else f" ± {row.noise:.3f}")
+        + (" *" if row.verdict in ("higher", "lower") else "")
+        for row in both.itertuples()
+    ]
+    keys = ["id_data", "variation"]
+    table = both.pivot_table("text", keys, "detector", aggfunc="first", sort=False)
+    return table.rename_axis(columns=None)
 
 
 def _direction(effect: float, noise: float) -> str:

@@ -6,14 +6,15 @@ id_data: cifar10
 pairs:
   - {joint: "cifar100:related", disjoint: "cifar100:unrelated"}
 seeds: [0]
+data_seed: 0
 model: quicknet
 train_size: null
 epochs: 12
 validation_share: 0.05
 members: 2
-test_size: 1000
+test_size: 2000
 ood_ratio: 0.5
-fine_tune_size: 1000
+fine_tune_size: 2000
 fine_tune_epochs: 2
 fine_tune_rate: 0.03
 variations:
