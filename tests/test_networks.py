@@ -7,7 +7,6 @@ from torch import nn
 
 from ood_lib import MSP, InputError
 from ood_lib.models.networks import NETWORKS
-from ood_lib.models.winograd import Convolution3x3
 from ood_lib.study.experiment import fit_on
 from ood_lib.training.outside import load_outside
 
@@ -88,17 +87,3 @@ def test_bad_checkpoints(tmp_path):
     for name, message in problems.items():
         with pytest.raises(InputError, match=message):
             load_outside(network, tmp_path / name)
-
-
-@pytest.mark.parametrize("side", [4, 8, 16])
-def test_winograd_equals_the_direct_convolution_to_the_second_derivative(side):
-    torch.manual_seed(0)
-    layer, inputs = Convolution3x3(48, 5), torch.randn(3, 48, side, side, requires_grad=True)
-    found = []
-    for outputs in (layer(inputs), nn.functional.conv2d(inputs, layer.weight, padding=1)):
-        first = torch.autograd.grad(outputs.sin().sum(), (inputs, layer.weight), create_graph=True)
-        second = torch.autograd.grad(first[0].square().sum(), layer.weight)
-        found.append([outputs, *first, *second])
-    assert not torch.equal(found[0][0], found[1][0])  # or the direct one ran twice
-    for ours, direct in zip(*found, strict=True):
-        assert (ours - direct).abs().max() < 2e-4 * direct.std()

@@ -12,6 +12,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ood_lib.models import winograd_kernel
+
 TILE_IN = (
     (4, 0, -5, 0, 1, 0),
     (0, -4, -4, 1, 1, 0),
@@ -85,4 +87,6 @@ class Convolution3x3(nn.Conv2d):
             and not torch.is_autocast_enabled("cpu")  # bfloat16 is too coarse for the transforms
             and not torch.compiler.is_compiling()
         )
+        if pays and winograd_kernel.serves(inputs, self.weight):
+            return winograd_kernel.Convolve.apply(inputs, self.weight)
         return winograd(inputs, self.weight) if pays else super().forward(inputs)

@@ -23,7 +23,7 @@ VERSION = 1
 PACKAGE = Path(__file__).parents[1]
 # An edit to any of these can change a score.
 SCORING_CODE = (
-    *("detectors/*.py", "training/*.py", "models/*.py", "screening/*.py"),
+    *("detectors/*.py", "training/*.py", "models/*.py", "models/*.c", "screening/*.py"),
     *("calibration.py", "geometry.py", "metrics.py"),
     *("data/augment*.py", "data/arrays.py", "data/photos.py", "data/splits.py"),
 )
