@@ -155,13 +155,26 @@ def test_each_notebook_is_clean_and_has_valid_profiles(notebook):
             check(cases_in(notebook, job.parameters), data=False)
 
 
-def cases_in(notebook, given):
-    """All that a params file asks for, with the notebook's own values for the rest."""
+@pytest.mark.parametrize("profile", ["laptop", "paper"])
+@pytest.mark.parametrize("notebook", bundled_notebooks(), ids=lambda path: path.stem)
+def test_a_smoke_recipe_does_not_leak_into_a_real_profile(notebook, profile):
+    given = read_params(PARAMS / notebook.stem / f"{profile}.yaml")
+    recipe = ["train_size", "batch_size", "learning_rate", "fine_tune_rate", "max_steps", "recipe"]
+    defaults = defaults_of(notebook)
+    assert [name for name in recipe if defaults.get(name) is not None and name not in given] == []
+
+
+def defaults_of(notebook):
     parameters = {}
     for cell in nbformat.read(notebook, as_version=4).cells:
         if "parameters" in cell.metadata.get("tags", []):
             exec(cell.source, parameters)
-    parameters |= given
+    return parameters
+
+
+def cases_in(notebook, given):
+    """All that a params file asks for, with the notebook's own values for the rest."""
+    parameters = defaults_of(notebook) | given
     if "detectors" not in parameters:
         return []
     parameters["detectors"] = [name for name in parameters["detectors"] if name != "detect"]

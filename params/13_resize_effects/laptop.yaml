@@ -10,6 +10,7 @@ seeds: [0, 1, 2]
 model: quicknet
 train_size: null
 epochs: 12
+batch_size: null
 validation_share: 0.05
 members: 2
 test_size: 1000

@@ -10,11 +10,12 @@ data_seed: 0
 model: quicknet
 train_size: null
 epochs: 12
+batch_size: null
 validation_share: 0.05
 members: 2
-test_size: 2000
+test_size: 1000
 ood_ratio: 0.5
-fine_tune_size: 2000
+fine_tune_size: 1000
 fine_tune_epochs: 2
 fine_tune_rate: 0.03
 variations:

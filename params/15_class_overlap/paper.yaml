@@ -12,6 +12,7 @@ train_size: null
 test_size: null
 ood_ratio: null
 epochs: 200
+batch_size: null
 validation_share: 0.02
 fine_tune_epochs: 10
 fine_tune_rate: 0.001
