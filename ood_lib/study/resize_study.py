@@ -12,7 +12,14 @@ import pandas as pd
 from ood_lib.data.resizing import METHODS, high_frequency_energy
 from ood_lib.errors import check_choice
 from ood_lib.study.experiment import as_list
-from ood_lib.study.series import Case, Measured, cases_of, each_setting, row_of
+from ood_lib.study.series import (
+    Case,
+    Measured,
+    cases_of,
+    each_setting,
+    quiet_about_partial_data,
+    row_of,
+)
 
 AS_DISTRIBUTED = "as distributed"
 KNOWN_IMAGES = "the known images"
@@ -68,7 +75,8 @@ def inflation(results: pd.DataFrame, smooth: str = "bilinear") -> pd.DataFrame:
 
 
 def with_known(pictures: Mapping[str, np.ndarray], case: Case) -> dict[str, np.ndarray]:
-    setting = case.experiment.setting()
+    with quiet_about_partial_data():
+        setting = case.experiment.setting()
     return {KNOWN_IMAGES: setting.test_images[~setting.is_ood][:PICTURES], **pictures}
 
 

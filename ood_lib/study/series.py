@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -112,9 +113,15 @@ def _check_data(experiment: Experiment, detectors: Mapping[str, Detector]) -> No
             detector._member_count(len(np.unique(setting.train_labels)))
 
 
-def _quiet_setting(experiment: Experiment, seed: int) -> Setting:
+@contextmanager
+def quiet_about_partial_data() -> Iterator[None]:
     with warnings.catch_warnings():  # the note says it, once
         warnings.filterwarnings("ignore", ".* is a partial copy")
+        yield
+
+
+def _quiet_setting(experiment: Experiment, seed: int) -> Setting:
+    with quiet_about_partial_data():
         return experiment.setting(seed)
 
 

@@ -15,7 +15,15 @@ from ood_lib.errors import InputError
 from ood_lib.study.experiment import as_mapping
 from ood_lib.study.outcomes import classes_of
 from ood_lib.study.published import beside
-from ood_lib.study.series import Case, Measured, cases_of, each_setting, over_seeds, row_of
+from ood_lib.study.series import (
+    Case,
+    Measured,
+    cases_of,
+    each_setting,
+    over_seeds,
+    quiet_about_partial_data,
+    row_of,
+)
 
 BASE = "base"
 METRICS = ["auroc", "detection_accuracy", "tnr_at_95_tpr_id_positive"]
@@ -60,7 +68,8 @@ def _test_accuracy(case: Case, seed: int, setting: Setting) -> float:
     """Of the network before any fine-tuning, on the whole known test split."""
     classifier = case.experiment.detector("msp", seed)
     assert isinstance(classifier, ClassifierDetector)
-    known = with_all_known(setting, case.experiment.drawing_seed(seed))
+    with quiet_about_partial_data():
+        known = with_all_known(setting, case.experiment.drawing_seed(seed))
     return float(np.mean(classes_of(classifier, known) == known.test_labels))
 
 

@@ -52,6 +52,7 @@ class TrainingVariations(tables.TableExplorer):
         change.set_yticks(range(len(self.ood_sets)), self.ood_sets)
         change.set(xlim=tables.limits(self.differences), ylim=(len(self.ood_sets) - 0.5, -0.5))
         change.set(xlabel=f"change in {tables.METRICS[self['metric']]} from the base")
+        change.locator_params("x", nbins=5)
         change.axvline(0, color=NEUTRAL, lw=1)
         self.legend(values)
         return figure
