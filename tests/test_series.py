@@ -161,6 +161,7 @@ def test_an_effect_is_judged_against_the_bases_seeds():
         0.77,
         1,
     ]
+    assert set(variations.without_the_weakest(results)["variation"]) == {"base", "up", "same"}
     assert variations.effect_table(results).loc["cifar10"].T.to_dict("list") == {
         "up": ["+0.030 ± 0.025 *", "+0.060 ± 0.050 *"],
         "same": ["+0.020 ± 0.025", "+0.040 ± 0.050"],
@@ -185,7 +186,7 @@ def test_the_noise_of_two_repeated_variations_is_that_of_students_test():
 
 
 def test_variations_share_their_images_and_are_ranked_on_the_whole_test_split():
-    parameters = {"settings": [DIGITS], "detectors": ["knn"], "epochs": 1, "test_size": 20}
+    parameters = {"settings": [DIGITS], "detectors": ["energy"], "epochs": 1, "test_size": 20}
     parameters |= {"variations": {"base": {"seeds": [3, 4]}}, "train_size": 100, "data_seed": 7}
     (case,) = variations.variation_cases(parameters)
     for seed in (3, 4):

@@ -10,6 +10,7 @@ import pandas as pd
 from scipy import stats
 
 from ood_lib.data.settings import Setting, with_all_known
+from ood_lib.detectors.base import Detector
 from ood_lib.detectors.classifiers import ClassifierDetector
 from ood_lib.errors import InputError
 from ood_lib.study.experiment import as_mapping
@@ -57,19 +58,22 @@ def measure_variations(cases: Sequence[Case]) -> Measured:
     """With ``test_accuracy``: a batch holds too few known images to rank networks by accuracy."""
     rows, notes = [], []
     for case, seed, setting in each_setting(cases):
+        classifier = case.experiment.detector("msp", seed)
         found = [row_of(case, method, seed, setting) for method in case.detectors]
-        accuracy = _test_accuracy(case, seed, setting)
-        rows += [row | {"test_accuracy": accuracy} for row in found]
+        if on_its_network := [row for row in found if row["model"] == classifier.model]:
+            accuracy = _test_accuracy(classifier, setting, case.experiment.drawing_seed(seed))
+            for row in on_its_network:
+                row["test_accuracy"] = accuracy
+        rows += found
         notes.append(setting.note)
     return Measured.of(rows, notes)
 
 
-def _test_accuracy(case: Case, seed: int, setting: Setting) -> float:
+def _test_accuracy(classifier: Detector, setting: Setting, data_seed: int) -> float:
     """Of the network before any fine-tuning, on the whole known test split."""
-    classifier = case.experiment.detector("msp", seed)
     assert isinstance(classifier, ClassifierDetector)
     with quiet_about_partial_data():
-        known = with_all_known(setting, case.experiment.drawing_seed(seed))
+        known = with_all_known(setting, data_seed)
     return float(np.mean(classes_of(classifier, known) == known.test_labels))
 
 
@@ -77,9 +81,12 @@ def over_ood_sets(results: pd.DataFrame) -> pd.DataFrame:
     """One row for each network and detector. ``accuracy`` is that of the network itself."""
     network = ["id_data", "variation", "model", "seed"]
     means = results.groupby([*network, "detector"], sort=False)[METRICS].mean().reset_index()
+    if "test_accuracy" in results:
+        results = results.assign(
+            id_accuracy=results["test_accuracy"].fillna(results["id_accuracy"])
+        )
     unchanged = results[~results["detector"].str.startswith("reto")]
-    column = "test_accuracy" if "test_accuracy" in results else "id_accuracy"
-    accuracy = (unchanged if len(unchanged) else results).groupby(network)[column].mean()
+    accuracy = (unchanged if len(unchanged) else results).groupby(network)["id_accuracy"].mean()
     return means.join(accuracy.rename("accuracy"), on=network)
 
 
@@ -140,6 +147,13 @@ def by_variation(results: pd.DataFrame) -> pd.DataFrame:
 def on_the_base_model(table: pd.DataFrame) -> pd.DataFrame:
     """Without the variations that use another network, which change more than the training."""
     return table[table["model"].isin(table.loc[table["variation"] == BASE, "model"])]
+
+
+def without_the_weakest(results: pd.DataFrame) -> pd.DataFrame:
+    """Without the least accurate variation, which alone can make a correlation."""
+    means = on_the_base_model(over_ood_sets(results))
+    accuracy = means[means["variation"] != BASE].groupby("variation")["accuracy"].mean()
+    return results[~results["variation"].isin(accuracy.nsmallest(1).index)]
 
 
 def pearson(first: Sequence[float], second: Sequence[float]) -> dict[str, float]:
