@@ -112,7 +112,7 @@ def test_a_damaged_cache_is_rebuilt(empty_cache):
     first = load_setting("digits", "digits+snow@3", test_size=50)
     [file] = (cache / "data").iterdir()
     file.write_bytes(file.read_bytes()[:-9] + b"scribbled")
-    with pytest.warns(UserWarning, match="Rebuilding"):
+    with pytest.warns(UserWarning, match="damaged"):
         again = load_setting("digits", "digits+snow@3", test_size=50)
     np.testing.assert_array_equal(first.test_images, again.test_images)
 
