@@ -27,7 +27,7 @@ def assert_is_a_convolution(outputs, inputs, weight):
     assert not torch.equal(outputs, direct)  # or the direct one ran twice
     found = [derivatives(each, inputs, weight) for each in (outputs, direct)]
     for ours, expected in zip(*found, strict=True):
-        assert (ours - expected).abs().max() < 3e-4 * expected.std()
+        assert (ours - expected).abs().max() < 2e-4 * expected.std()
 
 
 def drawn(count, side, before, after):
