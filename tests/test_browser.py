@@ -18,6 +18,15 @@ expect = sync_api.expect
 
 CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser"])), None)
 PATIENCE = 300  # seconds; only a failing test waits so long
+# Kernels start late, as on a busy machine, so a test that does not wait for one always fails.
+LATE_KERNELS = """{
+    const send = window.fetch;
+    window.fetch = async (request, ...rest) => {
+        if (request.method === "POST" && request.url.includes("/api/sessions"))
+            await new Promise(resume => setTimeout(resume, 8000));
+        return send(request, ...rest);
+    };
+}"""
 
 pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="chromium is not on PATH")
 
@@ -80,17 +89,29 @@ def page(lab):
         browser = playwright.chromium.launch(executable_path=CHROMIUM, timeout=PATIENCE * 1000)
         page = browser.new_page(viewport={"width": 1500, "height": 1000})
         page.set_default_timeout(PATIENCE * 1000)
+        page.add_init_script(LATE_KERNELS)
         page.goto(lab)
         yield page
         browser.close()
 
 
-def run_all(page, heading):
+def wait_for_kernel(page, file_name):
+    """Until it has a kernel, JupyterLab skips cells silently, though its toolbar says "idle"."""
+
+    def is_connected():
+        sessions = page.request.get(page.url.partition("/lab")[0] + "/api/sessions").json()
+        return any(s["path"].endswith(file_name) and s["kernel"]["connections"] for s in sessions)
+
+    wait_for(is_connected, f"the kernel of {file_name}")
+    status_bar = page.locator("#jp-main-statusbar")
+    expect(status_bar).to_contain_text(file_name)
+    expect(status_bar).to_contain_text("| Idle")
+
+
+def run_all(page, file_name, heading):
     notebook = page.locator(".jp-NotebookPanel", has=page.locator("h1", has_text=heading))
     expect(notebook).to_be_visible()
-    expect(notebook.locator(".jp-Notebook-ExecutionIndicator")).to_have_attribute(
-        "data-status", "idle"
-    )
+    wait_for_kernel(page, file_name)
     page.get_by_role("menuitem", name="Run", exact=True).click()
     page.locator('.lm-Menu [data-command="runmenu:run-all"]').click()
     # The last cell gets its number when all are done, and loses its star too if one fails.
@@ -104,7 +125,7 @@ def run_all(page, heading):
 
 def test_a_slider_in_the_tour_changes_its_figure(page, tmp_path):
     page.get_by_role("link", name="Tour", exact=True).click()  # on the index
-    notebook = run_all(page, "Which of these new images")
+    notebook = run_all(page, "01_tour.ipynb", "Which of these new images")
     cell = notebook.locator(".jp-CodeCell", has_text="widgets.threshold_explorer")
     figure = cell.locator("img.ood-figure")
     figure.scroll_into_view_if_needed()
