@@ -1,6 +1,6 @@
 """Wall time and peak memory of whole commands, each from an empty cache. Needs an idle machine.
 
-python benchmarks/speed.py backbones|reto|photos|cifar10|large
+python benchmarks/speed.py backbones|reto|photos|cifar10|large|variations
 """
 
 import os
@@ -103,7 +103,13 @@ def large(scratch: Path) -> Iterator[dict]:
         yield from detect_twice("images, no backbone", scratch, *data, None, "--model", "pixels@12")
 
 
+def variations(scratch: Path) -> Iterator[dict]:
+    """Hours. The run itself stays in runs/laptop."""
+    name = "training-variations"
+    yield timed(name, scratch, "run", name, "--profile", "laptop")
+
+
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (backbones, reto, photos, cifar10, large)}
+    parts = {part.__name__: part for part in (backbones, reto, photos, cifar10, large, variations)}
     with tempfile.TemporaryDirectory() as folder:
         show(save(f"speed_{sys.argv[1]}", list(parts[sys.argv[1]](Path(folder)))))
