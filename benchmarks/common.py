@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from ood_lib.storage import write_atomically
-from ood_lib.study.run import RESULTS_VERSION, environment
+from ood_lib.study.record import RESULTS_VERSION, environment
 
 RESULTS = Path(__file__).parents[1] / "results" / "benchmarks"
 BACKBONE = "dinov2-small@168"

@@ -12,8 +12,8 @@ from sklearn.metrics import roc_auc_score
 
 from ood_lib.geometry import Gaussians, unit_length
 from ood_lib.models.inference import layer_features
+from ood_lib.runner.params import read_params
 from ood_lib.study.outcomes import fit_on
-from ood_lib.study.params import read_params
 from ood_lib.study.series import cases_of
 
 PARAMS = Path(__file__).parents[1] / "params/14_training_variations/laptop.yaml"

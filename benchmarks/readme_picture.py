@@ -6,7 +6,7 @@ python benchmarks/readme_picture.py
 import pandas as pd
 from common import RESULTS
 
-from ood_lib.viz.study_plots import ranking
+from ood_lib.viz.table_plots import ranking
 
 if __name__ == "__main__":
     summary = pd.read_csv(RESULTS.parent / "laptop/07_benchmark/summary.csv")

@@ -24,8 +24,8 @@ from PIL import Image
 from ood_lib.data.catalogue import KNOWN_SETS
 from ood_lib.errors import InputError
 from ood_lib.models.networks import NETWORKS
-from ood_lib.study.notebooks import bundled, bundled_notebooks, declared_parameters
-from ood_lib.study.params import read_params
+from ood_lib.runner.params import read_params
+from ood_lib.runner.plan import bundled, bundled_notebooks, declared_parameters
 
 SMALL = {
     **{"max_steps": 2, "batch_size": 4, "members": 2, "seeds": [0], "draws": 2},

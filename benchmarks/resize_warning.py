@@ -10,7 +10,7 @@ import pandas as pd
 from common import save, show
 
 from ood_lib import load_setting
-from ood_lib.data.resizing import resize
+from ood_lib.images.resizing import resize
 from ood_lib.screening.resolution import SAMPLE_SIZE, measure, resize_warnings
 
 # The thresholds were chosen on the development splits alone.

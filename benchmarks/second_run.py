@@ -9,8 +9,8 @@ import tempfile
 from common import save, show
 from speed import timed
 
+from ood_lib.runner.plan import find_notebook
 from ood_lib.storage import cache_dir
-from ood_lib.study.notebooks import find_notebook
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as out:

@@ -19,7 +19,7 @@ from PIL import Image
 from ood_lib.data.settings import load_setting
 from ood_lib.data.sources import load_source
 from ood_lib.device import choose_device
-from ood_lib.models.backbones import find_backbone
+from ood_lib.features.backbones import find_backbone
 
 
 def timed(case: str, cache: Path, *arguments: object) -> dict:

@@ -27,8 +27,8 @@ from ood_lib import RETO, load_setting, make_detector
 from ood_lib.data.settings import Setting
 from ood_lib.data.sources import load_source
 from ood_lib.device import choose_device
+from ood_lib.features.backbones import find_backbone
 from ood_lib.metrics import auroc
-from ood_lib.models.backbones import find_backbone
 from ood_lib.models.networks import NETWORKS
 from ood_lib.study.experiment import fit_on
 

@@ -17,8 +17,8 @@ if TYPE_CHECKING:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from ood_lib.study.notebooks import plan
-    from ood_lib.study.params import parse_value
+    from ood_lib.runner.params import parse_value
+    from ood_lib.runner.plan import plan
 
     at_once = 1 if arguments.jobs is None else arguments.jobs
     check_count("--jobs", at_once)
@@ -26,7 +26,7 @@ def run(arguments: argparse.Namespace) -> int:
     jobs = plan(arguments.notebooks, arguments.profile, arguments.params, overrides, arguments.out)
     # jsonschema would spend over a second on a grammar of web addresses, which no notebook needs.
     with _as_if_missing("rfc3987_syntax"):
-        from ood_lib.study.runner import run_jobs
+        from ood_lib.runner.dispatch import run_jobs
     return run_jobs(jobs, at_once, arguments.scheduler, arguments.force)
 
 
@@ -124,7 +124,7 @@ def list_all(_: argparse.Namespace) -> int:
 
 
 def lab(arguments: argparse.Namespace) -> int:
-    from ood_lib.study.lab import open_lab
+    from ood_lib.runner.lab import open_lab
 
     open_lab(arguments.dir, arguments.port, browser=not arguments.no_browser)
     return 0

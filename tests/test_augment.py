@@ -7,10 +7,10 @@ from torchvision import transforms
 from torchvision.transforms import autoaugment
 from torchvision.transforms import functional as reference
 
-from ood_lib.data import augment_colour as colour
-from ood_lib.data import augment_geometry as geometry
-from ood_lib.data import augment_policy as policy
-from ood_lib.data.augment import AUGMENTATIONS, shift_and_flip
+from ood_lib.training import augment_colour as colour
+from ood_lib.training import augment_geometry as geometry
+from ood_lib.training import augment_policy as policy
+from ood_lib.training.augment import AUGMENTATIONS, shift_and_flip
 
 SHAPES = [(3, 32, 32), (1, 28, 28), (3, 21, 40), (1, 8, 8)]
 AUTOAUGMENT = transforms.AutoAugment(transforms.AutoAugmentPolicy.CIFAR10)

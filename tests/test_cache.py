@@ -14,7 +14,7 @@ import safetensors.numpy
 import ood_lib
 from ood_lib import RETO, InputError, load_setting
 from ood_lib.cache import KINDS, usage
-from ood_lib.models.feature_cache import Entry, FeatureCache
+from ood_lib.features.cache import Entry, FeatureCache
 from ood_lib.storage import digest, read_bundle, write_atomically, write_bundle
 from ood_lib.study.demo import write_demo_folders
 
@@ -93,7 +93,7 @@ def test_a_write_removes_what_killed_writers_left(tmp_path):
 
 SHARER = """
 import sys, numpy as np
-from ood_lib.models.feature_cache import Entry, FeatureCache
+from ood_lib.features.cache import Entry, FeatureCache
 from ood_lib.storage import cache_dir, read_bundle, write_bundle
 me, path = int(sys.argv[1]), cache_dir() / "models" / "shared"
 print(flush=True), input()

@@ -9,8 +9,8 @@ from PIL import Image
 from sklearn.datasets import load_sample_image
 
 from ood_lib import InputError
-from ood_lib.data.decode import UnreadableImageError, read_image
-from ood_lib.data.folders import class_labels, list_files
+from ood_lib.images.decode import UnreadableImageError, read_image
+from ood_lib.images.folders import class_labels, list_files
 
 PHOTO = Image.fromarray(load_sample_image("flower.jpg")).resize((90, 60))
 GREY = PHOTO.convert("L")

@@ -4,8 +4,8 @@ import torch
 from sklearn.datasets import load_sample_images
 
 from ood_lib import MSP, RETO, InputError, Mahalanobis, detect
-from ood_lib.models.backbones import Backbone, find_backbone
-from ood_lib.models.features import extract_features
+from ood_lib.features.backbones import Backbone, find_backbone
+from ood_lib.features.extraction import extract_features
 
 CPU, PIXELS = torch.device("cpu"), find_backbone("pixels")
 

@@ -6,8 +6,8 @@ from sklearn.gaussian_process.kernels import RBF
 
 from ood_lib import InputError, KernelRETO, load, load_setting
 from ood_lib.detectors import kernel_reto
+from ood_lib.detectors.kernel_ridge import KernelRidge
 from ood_lib.metrics import auroc
-from ood_lib.models.kernel_ridge import KernelRidge
 from ood_lib.study.experiment import fit_on
 
 

@@ -11,8 +11,8 @@ import urllib.request
 import psutil
 import pytest
 
-from ood_lib.study import lab
-from ood_lib.study.notebooks import bundled
+from ood_lib.runner import lab
+from ood_lib.runner.plan import bundled
 
 ADDRESS = re.compile(r"(http://127\.0\.0\.1:\d+)(/\S*)\?token=(\w+)")
 

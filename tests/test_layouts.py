@@ -9,8 +9,8 @@ from PIL import Image
 from ood_lib import InputError, load_setting
 from ood_lib.data import catalogue, relatives, settings
 from ood_lib.data.outliers import load_outliers
-from ood_lib.data.resizing import resize
 from ood_lib.data.sources import load_source
+from ood_lib.images.resizing import resize
 from ood_lib.study.inventory import inventory
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*partial copy")

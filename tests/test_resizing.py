@@ -5,8 +5,8 @@ from PIL import Image
 from torch.nn.functional import interpolate
 
 from ood_lib import InputError, load_setting
-from ood_lib.data.resizing import METHODS, high_frequency_energy, resize
 from ood_lib.data.sources import load_source
+from ood_lib.images.resizing import METHODS, high_frequency_energy, resize
 
 RANDOM = np.random.default_rng(0)
 NOISE = RANDOM.integers(0, 256, (3, 50, 70, 3), np.uint8)

@@ -7,7 +7,7 @@ from PIL import Image
 from sklearn.datasets import load_sample_image
 
 from ood_lib import CalibratedDetector, detect
-from ood_lib.data.resizing import resize
+from ood_lib.images.resizing import resize
 from ood_lib.screening import resolution
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # read from the results

@@ -12,11 +12,11 @@ from ood_lib import InputError
 from ood_lib.data.catalogue import KNOWN_SETS
 from ood_lib.data.names import parse_name
 from ood_lib.detectors.registry import DETECTORS
+from ood_lib.runner.params import PROFILES, read_params
+from ood_lib.runner.plan import bundled_notebooks, find_notebook, plan
 from ood_lib.study.corruption_study import corruption_cases
 from ood_lib.study.experiment import Experiment, as_list
-from ood_lib.study.notebooks import bundled_notebooks, find_notebook, plan
 from ood_lib.study.overlap import overlap_cases
-from ood_lib.study.params import PROFILES, read_params
 from ood_lib.study.published import published_auroc
 from ood_lib.study.resize_study import resize_cases
 from ood_lib.study.series import cases_of, check

@@ -21,12 +21,12 @@ from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
 from ood_lib import InputError
 from ood_lib.metrics import auroc
-from ood_lib.study import cluster, receipts, runner
-from ood_lib.study.execution import Execution
-from ood_lib.study.grid import folder_name
-from ood_lib.study.notebooks import bundled, plan
-from ood_lib.study.params import parse_value, read_params
-from ood_lib.study.run import Run
+from ood_lib.runner import dask_pool, dispatch, receipts
+from ood_lib.runner.grid import folder_name
+from ood_lib.runner.one_notebook import Execution
+from ood_lib.runner.params import parse_value, read_params
+from ood_lib.runner.plan import bundled, plan
+from ood_lib.study.record import Run
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
 
@@ -254,7 +254,7 @@ def test_only_an_unchanged_finished_run_is_skipped(cli, tiny, monkeypatch, tmp_p
     assert tiny.started() == ["1", "1"]
 
     def is_due(params="grid: {x: [1]}"):
-        return bool(runner._Ledger(tiny.plan(params), force=False).to_do)
+        return bool(dispatch._Ledger(tiny.plan(params), force=False).to_do)
 
     @contextmanager
     def changed(path, content):
@@ -321,7 +321,7 @@ def test_a_full_disk_is_explained_and_a_strangers_index_is_kept(cli, tiny, monke
 def test_files_from_a_worker_stay_in_the_runs_folder(tiny):
     (job,) = tiny.plan("x: 1")
     with pytest.raises(InputError, match="outside"):
-        runner._Ledger([job], False).store(job, Execution(files={"../../stray": b""}))
+        dispatch._Ledger([job], False).store(job, Execution(files={"../../stray": b""}))
     assert not (tiny.home / "stray").exists()
 
 
@@ -455,9 +455,9 @@ def test_a_cluster_that_cannot_run_the_sweep_says_why(
         assert status != 0
         return errors.splitlines()[-1]
 
-    monkeypatch.setattr(cluster, "SECONDS_WITHOUT_WORKERS", 1)
+    monkeypatch.setattr(dask_pool, "SECONDS_WITHOUT_WORKERS", 1)
     with monkeypatch.context() as patch:
-        patch.setattr(cluster, "SECONDS_TO_CONNECT", 1)
+        patch.setattr(dask_pool, "SECONDS_TO_CONNECT", 1)
         with socket.socket() as closed:
             closed.bind(("127.0.0.1", 0))
             assert "Cannot reach" in error_at(f"tcp://127.0.0.1:{closed.getsockname()[1]}")
@@ -476,9 +476,9 @@ def test_a_cluster_that_cannot_run_the_sweep_says_why(
         patch.setattr(receipts, "PACKAGE", tiny.home / "bare")
         assert "has other code" in error_at(scheduler.scheduler_address)
 
-    monkeypatch.setattr(runner._Ledger, "open", lambda _: (worker.kill(), worker.wait()))
+    monkeypatch.setattr(dispatch._Ledger, "open", lambda _: (worker.kill(), worker.wait()))
     assert "no workers left" in error_at(scheduler.scheduler_address)
 
     monkeypatch.setitem(sys.modules, "distributed", None)
-    monkeypatch.delitem(sys.modules, cluster.__name__)
+    monkeypatch.delitem(sys.modules, dask_pool.__name__)
     assert "pip install -e '.[dask]'" in error_at(scheduler.scheduler_address)

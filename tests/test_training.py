@@ -9,13 +9,13 @@ from torch.nn import functional
 from torchvision.transforms.v2 import functional as transforms
 
 from ood_lib import MSP, RETO, InputError
-from ood_lib.data.augment import shift_and_flip
 from ood_lib.detectors.dpn import DirichletTargets
 from ood_lib.detectors.outlier_exposure import UniformOnOutliers
 from ood_lib.models.groups import Single
 from ood_lib.models.networks import MLP, small_cnn
-from ood_lib.models.published import resnet20
+from ood_lib.models.paper_networks import resnet20
 from ood_lib.training import checkpoints, loop, step
+from ood_lib.training.augment import shift_and_flip
 from ood_lib.training.checkpoints import Checkpoint
 from ood_lib.training.objectives import Objective
 from ood_lib.training.recipes import ADAM, RECIPES

@@ -1,1 +1,1 @@
-"""Sources, ID/OOD settings, image folders and augmentation."""
+"""The named data sets and their readers, ID/OOD settings and corruptions."""

@@ -10,7 +10,7 @@ from PIL import Image
 from scipy import ndimage
 from torch.nn import functional
 
-from ood_lib.data.resizing import resize
+from ood_lib.images.resizing import resize
 
 Random = np.random.Generator
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)

@@ -12,9 +12,9 @@ import numpy as np
 from PIL import Image
 
 from ood_lib.data.caching import on_disk, stamp
-from ood_lib.data.decode import MODES, UnreadableImageError, read_image
-from ood_lib.data.resizing import DEFAULT_METHOD, resize_picture
 from ood_lib.errors import InputError
+from ood_lib.images.decode import MODES, UnreadableImageError, read_image
+from ood_lib.images.resizing import DEFAULT_METHOD, resize_picture
 from ood_lib.progress import progress_bar
 from ood_lib.storage import PathLike
 

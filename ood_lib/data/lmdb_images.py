@@ -14,9 +14,9 @@ import numpy as np
 from PIL import Image
 
 from ood_lib.data.caching import stamp
-from ood_lib.data.decode import read_image
 from ood_lib.data.files import ImageFiles
 from ood_lib.errors import InputError
+from ood_lib.images.decode import read_image
 
 _one_reader = threading.Lock()  # a process may have a database open only once
 

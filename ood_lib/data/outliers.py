@@ -7,10 +7,10 @@ import numpy as np
 from ood_lib.data.caching import fingerprints
 from ood_lib.data.names import parse_name
 from ood_lib.data.photos import photo_crops
-from ood_lib.data.resizing import METHODS
 from ood_lib.data.selection import Pool, Selection, select
 from ood_lib.data.settings import Setting
 from ood_lib.errors import InputError, check_choice, check_count, check_seed
+from ood_lib.images.resizing import METHODS
 
 DEFAULT_SOURCE = "photos"
 SMALLEST_READ = 256

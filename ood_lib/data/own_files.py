@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from ood_lib.data.caching import bundle_on_disk, stamp
-from ood_lib.data.decode import UnreadableImageError, conform, read_image, resized
 from ood_lib.data.files import ImageFiles
-from ood_lib.data.folders import class_labels, list_files
 from ood_lib.data.formats import Part, read_npz
 from ood_lib.errors import InputError
+from ood_lib.images.decode import UnreadableImageError, conform, read_image, resized
+from ood_lib.images.folders import class_labels, list_files
 from ood_lib.progress import progress_bar
 from ood_lib.storage import Arrays
 

@@ -13,12 +13,12 @@ import numpy as np
 from ood_lib.data import corruptions, relatives
 from ood_lib.data.caching import in_memory, on_disk, stamp
 from ood_lib.data.catalogue import KNOWN_SETS, SC_OOD_SETS
-from ood_lib.data.decode import conform
 from ood_lib.data.files import ImageFiles, Images, join
 from ood_lib.data.layouts import SC_OOD_GROUPS
 from ood_lib.data.names import DataName, parse_name
 from ood_lib.data.sources import Source, load_known, load_source, source_identity
 from ood_lib.errors import InputError, unknown_name
+from ood_lib.images.decode import conform
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,10 @@ import numpy as np
 from ood_lib.data.caching import fingerprints, in_memory
 from ood_lib.data.files import ImageFiles
 from ood_lib.data.formats import Part
-from ood_lib.data.resizing import METHODS
 from ood_lib.data.selection import Pool, Selection, select
 from ood_lib.data.splits import stratified_order
 from ood_lib.errors import InputError, check_choice, check_count, check_seed, check_share
+from ood_lib.images.resizing import METHODS
 
 LARGEST_IMAGE_SIZE = 1024
 # Of a larger split that is costly to read, only what is drawn is read.

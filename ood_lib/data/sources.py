@@ -12,13 +12,13 @@ import numpy as np
 from sklearn.datasets import load_digits
 
 from ood_lib.data import csv_lists, own_files, photos
-from ood_lib.data.arrays import as_array, as_bytes, as_labels
 from ood_lib.data.caching import in_memory, stamp
 from ood_lib.data.catalogue import KNOWN_SETS, KnownSet
 from ood_lib.data.files import ImageFiles
 from ood_lib.data.formats import Content
 from ood_lib.data.splits import hold_out
 from ood_lib.errors import InputError, unknown_name
+from ood_lib.images.arrays import as_array, as_bytes, as_labels
 from ood_lib.storage import data_dir, digest
 
 TEST_SHARE = 0.4  # of a source that comes without a test split

@@ -12,7 +12,7 @@ from torch import nn
 from ood_lib.detectors.trained import NetworkDetector
 from ood_lib.device import seeded
 from ood_lib.errors import InputError, check_count
-from ood_lib.models.backbones import is_backbone
+from ood_lib.features.backbones import is_backbone
 from ood_lib.models.generative import AutoencoderNetwork, Generative
 from ood_lib.models.inference import logits
 from ood_lib.models.networks import NETWORKS

@@ -11,12 +11,12 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from torch import nn
 
-from ood_lib.data.arrays import as_array, as_labels, encode_labels, unpack_dataset
 from ood_lib.data.photos import photo_crops
 from ood_lib.detectors.inputs import InputFormat
 from ood_lib.device import choose_device
 from ood_lib.errors import InputError, check_choice, check_seed
-from ood_lib.models.backbones import BACKBONES, find_backbone, is_backbone
+from ood_lib.features.backbones import BACKBONES, find_backbone, is_backbone
+from ood_lib.images.arrays import as_array, as_labels, encode_labels, unpack_dataset
 from ood_lib.models.networks import NETWORKS
 from ood_lib.storage import Arrays, PathLike, read_bundle, write_bundle
 

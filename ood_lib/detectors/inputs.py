@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from ood_lib.data.arrays import PixelScale, as_array, as_bytes
 from ood_lib.errors import InputError
-from ood_lib.models.backbones import find_backbone, is_backbone
-from ood_lib.models.features import extract_features
+from ood_lib.features.backbones import find_backbone, is_backbone
+from ood_lib.features.extraction import extract_features
+from ood_lib.images.arrays import PixelScale, as_array, as_bytes
 
 
 @dataclass(frozen=True)

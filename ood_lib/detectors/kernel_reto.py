@@ -11,9 +11,9 @@ import torch
 
 from ood_lib.data.splits import hold_out
 from ood_lib.detectors.base import Detector
+from ood_lib.detectors.kernel_novelty import BatchModel, Constants, KnownModel
 from ood_lib.errors import InputError
-from ood_lib.models.backbones import BACKBONES, DEFAULT_BACKBONE, is_backbone
-from ood_lib.models.kernel_novelty import BatchModel, Constants, KnownModel
+from ood_lib.features.backbones import BACKBONES, DEFAULT_BACKBONE, is_backbone
 from ood_lib.storage import Arrays, digest, prefixed, under
 
 # The cost is cubic in these. A larger batch is scored in random parts, which keeps it linear.

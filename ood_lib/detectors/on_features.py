@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from ood_lib.detectors.classifiers import ClassifierDetector
-from ood_lib.models.backbones import is_backbone
+from ood_lib.features.backbones import is_backbone
 from ood_lib.models.inference import layer_features
 
 

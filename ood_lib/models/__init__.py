@@ -1,1 +1,1 @@
-"""The papers' networks, and frozen pretrained backbones."""
+"""The papers' networks."""

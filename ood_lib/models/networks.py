@@ -9,8 +9,8 @@ from itertools import pairwise
 
 from torch import nn
 
+from ood_lib.models.paper_networks import densenet121, resnet20, resnet34, vgg16, wide_resnet
 from ood_lib.models.parts import Network, Shape, channels_of, convolution
-from ood_lib.models.published import densenet121, resnet20, resnet34, vgg16, wide_resnet
 from ood_lib.models.quicknet import QuickNet
 
 

@@ -9,7 +9,7 @@ import pandas as pd
 
 from ood_lib.calibration import Scored
 from ood_lib.errors import InputError
-from ood_lib.models.features import Features
+from ood_lib.features.extraction import Features
 from ood_lib.screening.collection import Collection
 from ood_lib.screening.decision import Decision
 from ood_lib.screening.duplicates import first_copies

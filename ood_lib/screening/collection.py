@@ -12,12 +12,12 @@ import numpy as np
 import torch
 from PIL import Image
 
-from ood_lib.data.arrays import as_array, as_bytes, as_labels, unpack_dataset
-from ood_lib.data.decode import UnreadableImageError, open_picture
-from ood_lib.data.folders import class_labels, list_files
 from ood_lib.errors import InputError
-from ood_lib.models.backbones import find_backbone
-from ood_lib.models.features import Features, Pictures, extract_features
+from ood_lib.features.backbones import find_backbone
+from ood_lib.features.extraction import Features, Pictures, extract_features
+from ood_lib.images.arrays import as_array, as_bytes, as_labels, unpack_dataset
+from ood_lib.images.decode import UnreadableImageError, open_picture
+from ood_lib.images.folders import class_labels, list_files
 from ood_lib.storage import digest
 
 

@@ -8,9 +8,9 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from ood_lib.data.decode import resized
+from ood_lib.features.extraction import Features
 from ood_lib.geometry import nearest, unit_length
-from ood_lib.models.features import Features
+from ood_lib.images.decode import resized
 from ood_lib.screening.collection import Collection
 
 NEIGHBOURS = 3

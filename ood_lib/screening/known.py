@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ood_lib.models.features import Features
+from ood_lib.features.extraction import Features
 from ood_lib.screening.collection import Collection
 from ood_lib.screening.resolution import MEASURES, measure_sample
 from ood_lib.storage import Arrays

@@ -14,10 +14,10 @@ from PIL import Image
 from scipy.fft import dctn
 from scipy.stats import hypergeom
 
-from ood_lib.data.decode import FORMATS, UnreadableImageError, open_picture, resized
-from ood_lib.data.resizing import high_frequency_energy
-from ood_lib.models.feature_cache import Entry, FeatureCache
-from ood_lib.models.features import Features, Pictures
+from ood_lib.features.cache import Entry, FeatureCache
+from ood_lib.features.extraction import Features, Pictures
+from ood_lib.images.decode import FORMATS, UnreadableImageError, open_picture, resized
+from ood_lib.images.resizing import high_frequency_energy
 
 # Names the cache and the array in a saved detector. Raise the number when `measure` changes.
 MEASURES = "resolution1"

@@ -75,7 +75,9 @@ class Detection:
         return to_csv(COLUMNS, safe)
 
     def _page(self) -> str:
-        from ood_lib.viz.report import render  # plotting loads slowly, and is often not needed
+        from ood_lib.screening.report import (
+            render,  # plotting loads slowly, and is often not needed
+        )
 
         return render(self)
 

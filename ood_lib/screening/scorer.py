@@ -12,7 +12,7 @@ from ood_lib.detectors.classifiers import ClassifierDetector
 from ood_lib.detectors.kernel_reto import KernelRETO
 from ood_lib.detectors.reto import RETO
 from ood_lib.errors import InputError
-from ood_lib.models.backbones import DEFAULT_BACKBONE, find_backbone
+from ood_lib.features.backbones import DEFAULT_BACKBONE, find_backbone
 from ood_lib.models.networks import NETWORKS
 
 NETWORK_SIDE = 32

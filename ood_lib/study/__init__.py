@@ -1,1 +1,1 @@
-"""Runs, result tables, published figures and papermill."""
+"""Experiments and their tables; published figures."""

@@ -11,8 +11,8 @@ from ood_lib.data.formats import Part
 from ood_lib.data.settings import load_sides
 from ood_lib.device import choose_device
 from ood_lib.errors import InputError, check_count
-from ood_lib.models.backbones import find_backbone
-from ood_lib.models.features import extract_features
+from ood_lib.features.backbones import find_backbone
+from ood_lib.features.extraction import extract_features
 
 
 def first_of_each_class(part: Part, total: int) -> Part:

@@ -10,10 +10,10 @@ from ood_lib.data.corruptions import CORRUPTIONS, PUBLISHED_FOLDERS, published_f
 from ood_lib.data.sources import EMBEDDED, load_known
 from ood_lib.detectors.registry import DETECTORS
 from ood_lib.errors import InputError
-from ood_lib.models.backbones import BACKBONES
+from ood_lib.features.backbones import BACKBONES
 from ood_lib.models.networks import NETWORKS
+from ood_lib.runner.plan import bundled_notebooks, short_name
 from ood_lib.storage import data_dir
-from ood_lib.study.notebooks import bundled_notebooks, short_name
 
 
 def _presence(known: KnownSet) -> str:

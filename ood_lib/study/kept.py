@@ -10,9 +10,9 @@ from typing import Any
 import pandas as pd
 
 from ood_lib.errors import InputError
+from ood_lib.runner.plan import bundled
 from ood_lib.storage import PathLike
-from ood_lib.study.notebooks import bundled
-from ood_lib.study.run import RESULTS_VERSION
+from ood_lib.study.record import RESULTS_VERSION
 
 
 @dataclass(frozen=True)

@@ -24,8 +24,8 @@ PACKAGE = Path(__file__).parents[1]
 # An edit to any of these can change a score.
 SCORING_CODE = (
     *("detectors/*.py", "training/*.py", "models/*.py", "models/*.c", "screening/*.py"),
-    *("calibration.py", "geometry.py", "metrics.py"),
-    *("data/augment*.py", "data/arrays.py", "data/photos.py", "data/splits.py"),
+    *("features/*.py", "images/*.py", "calibration.py", "geometry.py", "metrics.py"),
+    *("data/photos.py", "data/splits.py"),
 )
 MOST_FITTED = 6
 

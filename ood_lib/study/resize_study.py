@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ood_lib.data.resizing import METHODS, high_frequency_energy
 from ood_lib.errors import check_choice
+from ood_lib.images.resizing import METHODS, high_frequency_energy
 from ood_lib.study.experiment import as_list
 from ood_lib.study.series import (
     Case,

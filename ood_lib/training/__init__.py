@@ -1,1 +1,1 @@
-"""The one training loop, its recipes and its cache."""
+"""The one training loop, its recipes, augmentation and checkpoint cache."""

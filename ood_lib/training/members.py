@@ -13,7 +13,7 @@ from torch import nn
 
 from ood_lib.device import arithmetic_of, seeded
 from ood_lib.errors import InputError
-from ood_lib.models.backbones import is_backbone
+from ood_lib.features.backbones import is_backbone
 from ood_lib.models.generative import Generative
 from ood_lib.models.groups import can_stack
 from ood_lib.models.inference import logits

@@ -9,7 +9,6 @@ from typing import Any
 
 import torch
 
-from ood_lib.data import augment
 from ood_lib.errors import (
     InputError,
     as_number,
@@ -19,6 +18,7 @@ from ood_lib.errors import (
     check_positive,
     check_share,
 )
+from ood_lib.training import augment
 
 # The published epoch counts assume tens of thousands of images. On a small set they are too few
 # steps to learn anything, so the default is raised until it gives this many.

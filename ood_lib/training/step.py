@@ -8,8 +8,8 @@ from functools import partial
 import numpy as np
 import torch
 
-from ood_lib.data import augment
 from ood_lib.models.groups import Group
+from ood_lib.training import augment
 from ood_lib.training.recipes import Recipe
 from ood_lib.training.task import Task
 

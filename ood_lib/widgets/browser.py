@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 from ood_lib.storage import PathLike
 from ood_lib.study.kept import KeptRun, kept_runs
-from ood_lib.viz import plots
+from ood_lib.viz import score_plots
 from ood_lib.widgets.base import Explorer, Widget, menu, paragraph
 from ood_lib.widgets.batch_mix import Composition
 from ood_lib.widgets.members import EnsembleSize
@@ -39,11 +39,12 @@ class Plot(Explorer):
 
 VIEWS: dict[str, Callable[[pd.DataFrame], Explorer]] = {
     "02_learning_curves": lambda curves: Plot(
-        plots.learning_curves(curves), "Bands are one standard deviation over members and seeds."
+        score_plots.learning_curves(curves),
+        "Bands are one standard deviation over members and seeds.",
     ),
     "03_ensemble_size": EnsembleSize,
     "05_calibration": lambda rates: Plot(
-        plots.promised_and_observed(rates), "Bars are one standard error over the draws."
+        score_plots.promised_and_observed(rates), "Bars are one standard error over the draws."
     ),
     "08_test_set_composition": Composition,
     "13_resize_effects": ResizeMethods,

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from ood_lib.study.dynamics import TrackedRun
-from ood_lib.viz.plots import ACCURACY_LINES
+from ood_lib.viz.score_plots import ACCURACY_LINES
 from ood_lib.viz.style import KNOWN, UNKNOWN, colour_of, panels
 from ood_lib.widgets.base import Explorer, slider
 from ood_lib.widgets.canvas import heading

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from ood_lib.data.arrays import as_array, as_bytes
+from ood_lib.images.arrays import as_array, as_bytes
 
 SIDE, GAP = 96, 8  # in pixels
 

@@ -128,7 +128,7 @@ def _kernel(scratch: str, abandoned: Callable[[], bool]) -> Iterator[AsyncKernel
         kernel.transport, kernel.ip = "ipc", sockets
     assert kernel.kernel_spec is not None
     kernel.kernel_spec.argv = [
-        *(sys.executable, "-m", "ood_lib.study.kernel", str(os.getpid()), scratch),
+        *(sys.executable, "-m", "ood_lib.runner.jupyter_kernel", str(os.getpid()), scratch),
         *("-f", "{connection_file}", "--IPKernelApp.capture_fd_output=False"),
         "--log-level=CRITICAL",  # the interrupt that precedes each shutdown is logged as an error
     ]

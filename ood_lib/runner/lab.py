@@ -11,8 +11,8 @@ from jupyter_client.kernelspec import KernelSpecManager
 from traitlets import default
 
 from ood_lib.errors import InputError
+from ood_lib.runner.plan import bundled
 from ood_lib.storage import make_folder, write_atomically
-from ood_lib.study.notebooks import bundled
 
 HOST = "127.0.0.1"
 FIRST_PAGE = "notebooks/00_index.ipynb"

@@ -12,10 +12,9 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from ood_lib.data.decode import UnreadableImageError, check_regular_file, open_picture, resized
-from ood_lib.device import precision_name, reusing_memory
-from ood_lib.models.backbones import Backbone
-from ood_lib.models.feature_cache import Entry, FeatureCache
+from ood_lib.features.backbones import Backbone
+from ood_lib.features.cache import Entry, FeatureCache
+from ood_lib.images.decode import UnreadableImageError, check_regular_file, open_picture, resized
 from ood_lib.progress import progress_bar
 from ood_lib.storage import digest
 
@@ -46,11 +45,11 @@ def extract_features(pictures: Pictures, backbone: Backbone, device: torch.devic
         except UnreadableImageError as error:
             problems[position] = str(error)
 
-    cache = FeatureCache(f"{backbone.full_name}-{precision_name(device)}")
+    cache = FeatureCache(backbone.cache_name(device))
     entries = cache.get(keys.values())
     missing = list({key: at for at, key in keys.items() if key not in entries}.items())
     reasons: dict[str, str] = {}
-    with progress_bar(backbone.full_name, len(missing), "image") as bar, reusing_memory():
+    with progress_bar(backbone.full_name, len(missing), "image") as bar:
         for start in range(0, len(missing), IMAGES_PER_COMMIT):
             chunk = dict(missing[start : start + IMAGES_PER_COMMIT])
             decoded = _decode({key: pictures[at] for key, at in chunk.items()}, backbone.size)

@@ -6,8 +6,8 @@ import threading
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 
-from ood_lib.study.execution import Execution, execute, share_threads
-from ood_lib.study.notebooks import Job
+from ood_lib.runner.one_notebook import Execution, execute, share_threads
+from ood_lib.runner.plan import Job
 
 
 def run_locally(

@@ -15,9 +15,9 @@ from collections.abc import Callable, Collection
 import torch
 from torch import Tensor
 
-from ood_lib.data import augment_colour as colour
-from ood_lib.data import augment_geometry as geometry
-from ood_lib.data import augment_policy as policy
+from ood_lib.training import augment_colour as colour
+from ood_lib.training import augment_geometry as geometry
+from ood_lib.training import augment_policy as policy
 
 ERASE_ATTEMPTS = 10
 

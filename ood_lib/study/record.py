@@ -16,8 +16,8 @@ import torch
 from ood_lib import __version__
 from ood_lib.device import choose_device, precision_name
 from ood_lib.errors import InputError, one_line_warning
+from ood_lib.runner.params import GRID, assigned_names, check_names, check_version
 from ood_lib.storage import make_folder, to_json, write_atomically
-from ood_lib.study.params import GRID, assigned_names, check_names, check_version
 from ood_lib.tables import to_csv
 
 RESULTS_VERSION = 1

@@ -9,7 +9,7 @@ from functools import cached_property
 import torch
 from torch.nn import functional
 
-from ood_lib.models.kernel_ridge import KernelRidge
+from ood_lib.detectors.kernel_ridge import KernelRidge
 
 SHARE_FLOOR, SHARE_CEILING = 0.02, 0.9
 

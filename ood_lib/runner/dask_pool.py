@@ -10,9 +10,9 @@ from collections.abc import Generator, Sequence
 from typing import Any
 
 from ood_lib.errors import InputError
-from ood_lib.study.execution import Execution, execute, share_threads
-from ood_lib.study.notebooks import Job
-from ood_lib.study.receipts import library_digest
+from ood_lib.runner.one_notebook import Execution, execute, share_threads
+from ood_lib.runner.plan import Job
+from ood_lib.runner.receipts import library_digest
 
 try:
     import distributed

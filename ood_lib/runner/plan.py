@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from ood_lib.errors import InputError, unknown_name
-from ood_lib.study.grid import Point, expand, folder_name
-from ood_lib.study.params import GRID, assigned_values, check_names, check_version, read_params
+from ood_lib.runner.grid import Point, expand, folder_name
+from ood_lib.runner.params import GRID, assigned_values, check_names, check_version, read_params
 
 
 def bundled(folder: str) -> Path:

@@ -8,8 +8,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from ood_lib.runner.plan import Job, question_of
 from ood_lib.storage import digest, to_json, write_atomically
-from ood_lib.study.notebooks import Job, question_of
 
 RECEIPT = "execution.json"
 VERSION = 1

@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from ood_lib.errors import InputError
+from ood_lib.runner.grid import as_text
+from ood_lib.runner.plan import Job
+from ood_lib.runner.receipts import describe
 from ood_lib.storage import to_json, write_atomically
-from ood_lib.study.grid import as_text
-from ood_lib.study.notebooks import Job
-from ood_lib.study.receipts import describe
 from ood_lib.tables import to_csv
 
 RECORD = "sweep.json"

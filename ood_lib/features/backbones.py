@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ood_lib.device import autocast
+from ood_lib.device import autocast, precision_name
 from ood_lib.errors import InputError, check_choice
 from ood_lib.storage import download_error
 
@@ -32,6 +32,9 @@ class Backbone:
     @property
     def full_name(self) -> str:
         return f"{self.name}@{self.size}"
+
+    def cache_name(self, device: torch.device) -> str:
+        return f"{self.full_name}-{precision_name(device)}"
 
     def encode(self, images: np.ndarray, device: torch.device) -> np.ndarray:
         """Features of uint8 images of shape (N, size, size, 3)."""

@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from ood_lib.data.resizing import DEFAULT_METHOD, resize_picture
 from ood_lib.errors import InputError
+from ood_lib.images.resizing import DEFAULT_METHOD, resize_picture
 
 MAX_PIXELS = 100_000_000
 # Told apart by content, never by suffix. Formats that Pillow hands to another program are left out.

@@ -11,8 +11,8 @@ import torch
 from PIL import Image
 from torch.utils.data import Dataset, IterableDataset
 
-from ood_lib.data.decode import to_rgb
 from ood_lib.errors import InputError
+from ood_lib.images.decode import to_rgb
 
 CHANNEL_COUNTS = (1, 3, 4)
 FULL_SCALE = {"uint8": 255.0, "uint16": 65535.0}

@@ -8,8 +8,8 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from ood_lib.data import augment_colour as colour
-from ood_lib.data import augment_geometry as geometry
+from ood_lib.training import augment_colour as colour
+from ood_lib.training import augment_geometry as geometry
 
 LARGEST_MAGNITUDE = 9
 LARGEST_SHIFT = 150 / 331  # of the side

@@ -10,10 +10,10 @@ from urllib.parse import quote
 import jinja2
 
 from ood_lib.errors import InputError
+from ood_lib.runner.grid import as_text
+from ood_lib.runner.receipts import RECEIPT, read_record
+from ood_lib.runner.sweep import NUMBER, RECORD, TABLES, read_table
 from ood_lib.storage import write_atomically
-from ood_lib.study.grid import as_text
-from ood_lib.study.receipts import RECEIPT, read_record
-from ood_lib.study.sweep import NUMBER, RECORD, TABLES, read_table
 
 MARK = b'<meta name="generator" content="ood_lib index 1">'
 MAX_ROWS = 30

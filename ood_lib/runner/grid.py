@@ -10,8 +10,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from ood_lib.errors import InputError
+from ood_lib.runner.params import check_names
 from ood_lib.storage import digest
-from ood_lib.study.params import check_names
 
 MAX_POINTS = 1000
 NOT_AXES = ("out_dir", "params_version")

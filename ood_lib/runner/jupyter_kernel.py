@@ -1,4 +1,4 @@
-"""``python -m ood_lib.study.kernel PARENT SCRATCH ...``: a kernel that ends with its parent.
+"""A Jupyter kernel that ends with its parent. Its arguments: PARENT SCRATCH [OPTION ...].
 
 ipykernel's own watch misses a parent that is killed while the kernel is still starting, and it
 leaves the kernel's children running.

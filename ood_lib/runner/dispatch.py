@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from ood_lib.errors import InputError
+from ood_lib.runner import receipts, sweep
+from ood_lib.runner.index_page import write_index
+from ood_lib.runner.local_pool import run_locally
+from ood_lib.runner.notebook_page import to_page
+from ood_lib.runner.one_notebook import Execution
+from ood_lib.runner.plan import Job
 from ood_lib.storage import explain, is_partial, make_folder, write_atomically
-from ood_lib.study import receipts, sweep
-from ood_lib.study.execution import Execution
-from ood_lib.study.index_page import write_index
-from ood_lib.study.notebook_page import to_page
-from ood_lib.study.notebooks import Job
-from ood_lib.study.processes import run_locally
 
 Snapshot = dict[str, tuple[int, int, int]]
 
@@ -49,7 +49,7 @@ def _start(
     if scheduler is None or not jobs:
         return run_locally(jobs, at_once, lambda job: _say(f"Running {job} ..."))
 
-    from ood_lib.study.cluster import connect, run_on_cluster
+    from ood_lib.runner.dask_pool import connect, run_on_cluster
 
     client = connect(scheduler)
     stack.callback(client.close)

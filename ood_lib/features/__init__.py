@@ -1,0 +1,1 @@
+"""Frozen pretrained backbones, and the cache of their features."""

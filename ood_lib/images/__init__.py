@@ -1,0 +1,1 @@
+"""Any container or file to pixels."""

@@ -1,0 +1,1 @@
+"""Params, grids, papermill, sweeps and Dask. It knows no science."""
