@@ -11,7 +11,8 @@ import re
 import time
 import uuid
 import warnings
-from contextlib import suppress
+from collections.abc import Mapping
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
@@ -26,16 +27,21 @@ PathLike = str | os.PathLike[str]
 Arrays = dict[str, np.ndarray]
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 SECONDS_UNTIL_ABANDONED = 600
+# safetensors limits its metadata to 100 MB, so a longer header is stored as an array of this name.
+LONG_HEADER, LONGEST_IN_METADATA = "__header__", 10_000_000
+
+
+def user_path(path: PathLike) -> Path:
+    """With ``~`` expanded. A name such as ``~draft.png``, which is no user's, stays as it is."""
+    return Path(os.path.expanduser(path))
 
 
 def cache_dir() -> Path:
-    folder = os.environ.get("OOD_LIB_CACHE") or platformdirs.user_cache_dir("ood_lib")
-    return Path(folder).expanduser()
+    return user_path(os.environ.get("OOD_LIB_CACHE") or platformdirs.user_cache_dir("ood_lib"))
 
 
 def data_dir() -> Path:
-    folder = os.environ.get("OOD_LIB_DATA") or platformdirs.user_data_dir("ood_lib")
-    return Path(folder).expanduser()
+    return user_path(os.environ.get("OOD_LIB_DATA") or platformdirs.user_data_dir("ood_lib"))
 
 
 def digest(*parts: Any) -> str:
@@ -77,7 +83,7 @@ def _cannot_write(path: Path, error: OSError) -> InputError:
 
 def make_folder(path: PathLike) -> Path:
     """Create a folder, so that a wrong destination fails before the work and not after it."""
-    folder = Path(path)
+    folder = user_path(path)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         if not os.access(folder, os.W_OK):
@@ -106,21 +112,47 @@ def _remove_abandoned_once(folder: Path) -> None:
 
 def write_atomically(path: PathLike, content: str | bytes) -> None:
     """A reader sees the old file or the whole new one, never a part."""
-    target = Path(path)
-    partial = make_folder(target.parent) / f".{uuid.uuid4().hex}.partial"
-    _remove_abandoned_once(target.parent)
-    # A file name that is not valid Unicode must not cost the user the whole result.
-    data = content.encode("utf-8", "backslashreplace") if isinstance(content, str) else content
+    target = user_path(path)
+    replace_files(target.parent, {target.name: content})
+
+
+def replace_files(folder: PathLike, contents: Mapping[str, str | bytes]) -> None:
+    """Write files that belong together. After a failure, all the old ones are still there."""
+    folder = make_folder(folder)
+    _remove_abandoned_once(folder)
+    fresh, old = (
+        {folder / name: folder / f".{uuid.uuid4().hex}.partial" for name in contents}
+        for _ in range(2)
+    )
+    target = folder
     try:
-        with partial.open("wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(target)
+        for target, content in zip(fresh, contents.values(), strict=True):
+            _write_through(fresh[target], content)
+        with ExitStack() as undo:
+            for target in fresh:
+                if len(fresh) > 1 and target.is_file():
+                    target.replace(old[target])
+                    undo.callback(old[target].replace, target)
+                fresh[target].replace(target)
+                if len(fresh) > 1:
+                    undo.callback(target.unlink)
+            undo.pop_all()
     except OSError as error:
         raise _cannot_write(target, error) from error
     finally:
+        for partial in fresh.values():
+            partial.unlink(missing_ok=True)
+    for partial in old.values():
         partial.unlink(missing_ok=True)
+
+
+def _write_through(path: Path, content: str | bytes) -> None:
+    # A file name that is not valid Unicode must not cost the user the whole result.
+    data = content.encode("utf-8", "backslashreplace") if isinstance(content, str) else content
+    with path.open("wb") as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
 
 
 def prefixed(prefix: str, arrays: Arrays) -> Arrays:
@@ -147,18 +179,21 @@ def write_bundle(
         "header": to_json(header),
         "checksum": _checksum(header, arrays),
     }
+    if len(metadata["header"]) > LONGEST_IN_METADATA:
+        arrays[LONG_HEADER] = np.frombuffer(metadata.pop("header").encode(), np.uint8)
     write_atomically(path, safetensors.numpy.save(arrays, metadata))
 
 
 def read_bundle(path: PathLike, kind: str, version: int) -> tuple[dict[str, Any], Arrays]:
-    if not Path(path).is_file():
+    if not (path := user_path(path)).is_file():
         raise InputError(f"There is no file {path}. Give the path of a saved {kind}.")
     damaged = InputError(f"{path} is damaged or is not a saved {kind}. Save or copy it again.")
     try:
         with safetensors.safe_open(os.fspath(path), "np") as file:
             metadata = file.metadata() or {}
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        header, stored_version = json.loads(metadata["header"]), int(metadata["version"])
+        text = metadata.get("header") or arrays.pop(LONG_HEADER).tobytes()
+        header, stored_version = json.loads(text), int(metadata["version"])
         stored_format, checksum = metadata["format"], metadata["checksum"]
     except (safetensors.SafetensorError, OSError, KeyError, ValueError, TypeError) as error:
         raise damaged from error
