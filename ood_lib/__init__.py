@@ -15,6 +15,8 @@ from ood_lib.moved import OldNames
 if TYPE_CHECKING:
     from ood_lib import metrics as metrics
     from ood_lib.data.settings import load_setting as load_setting
+    from ood_lib.detectors.base import Detector as Detector
+    from ood_lib.detectors.classifiers import ClassifierDetector as ClassifierDetector
     from ood_lib.detectors.ensemble import Ensemble as Ensemble
     from ood_lib.detectors.kernel_reto import KernelRETO as KernelRETO
     from ood_lib.detectors.knn import KNN as KNN
@@ -22,8 +24,10 @@ if TYPE_CHECKING:
     from ood_lib.detectors.msp import MSP as MSP
     from ood_lib.detectors.registry import load as load
     from ood_lib.detectors.registry import make_detector as make_detector
+    from ood_lib.detectors.registry import register_detector as register_detector
     from ood_lib.detectors.reto import RETO as RETO
     from ood_lib.errors import InputError as InputError
+    from ood_lib.features.backbones import frozen as frozen
     from ood_lib.screening.calibrated import CalibratedDetector as CalibratedDetector
     from ood_lib.screening.detect import detect as detect
 
@@ -32,6 +36,10 @@ __version__ = "0.1.0"
 _HOMES = {
     "detect": "screening.detect",
     "CalibratedDetector": "screening.calibrated",
+    "Detector": "detectors.base",
+    "ClassifierDetector": "detectors.classifiers",
+    "register_detector": "detectors.registry",
+    "frozen": "features.backbones",
     "RETO": "detectors.reto",
     "KernelRETO": "detectors.kernel_reto",
     "Ensemble": "detectors.ensemble",

@@ -48,6 +48,16 @@ def uses_bfloat16(device: torch.device) -> bool:
     return device.type == "cpu" and probe is not None and bool(probe())
 
 
+def can_use_bfloat16(device: torch.device) -> bool:
+    """Even if only slowly."""
+    return device.type == "cpu" or (device.type == "cuda" and torch.cuda.is_bf16_supported())
+
+
+def layout_on(device: torch.device) -> torch.memory_format:
+    """Channels last is faster, but on MPS batch normalisation gets wrong gradients with it."""
+    return torch.contiguous_format if device.type == "mps" else torch.channels_last
+
+
 def precision_name(device: torch.device) -> str:
     return "bfloat16" if uses_bfloat16(device) else "float32"
 

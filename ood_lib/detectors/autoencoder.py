@@ -15,7 +15,7 @@ from ood_lib.errors import InputError, check_count
 from ood_lib.features.backbones import is_backbone
 from ood_lib.models.generative import AutoencoderNetwork, Generative
 from ood_lib.models.inference import logits
-from ood_lib.models.networks import NETWORKS
+from ood_lib.models.networks import is_network
 from ood_lib.models.parts import channels_of
 from ood_lib.training.objectives import OwnLoss
 from ood_lib.training.recipes import ADAM, Recipe
@@ -37,7 +37,7 @@ class Autoencoder(NetworkDetector):
 
     @classmethod
     def nearest_model(cls, model: str) -> str:
-        return "cnn" if model in NETWORKS and model != "mlp" else model
+        return "cnn" if is_network(model) and model != "mlp" else model
 
     def _check_settings(self) -> None:
         super()._check_settings()

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import copy
+import inspect
+import os
 from abc import ABC, abstractmethod
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -13,22 +17,32 @@ from torch import nn
 
 from ood_lib.data.photos import photo_crops
 from ood_lib.detectors.inputs import InputFormat
+from ood_lib.detectors.learned import packed, unpacked
 from ood_lib.device import choose_device
-from ood_lib.errors import InputError, check_choice, check_seed
-from ood_lib.features.backbones import BACKBONES, find_backbone, is_backbone
+from ood_lib.errors import InputError, check_seed, unknown_name
+from ood_lib.features.backbones import BACKBONES, backbone_from_record, find_backbone, is_backbone
 from ood_lib.images.arrays import as_array, as_labels, encode_labels, unpack_dataset
-from ood_lib.models.networks import NETWORKS
-from ood_lib.storage import Arrays, PathLike, read_bundle, write_bundle
+from ood_lib.models.networks import NETWORKS, is_network, network_builder
+from ood_lib.plugins import is_ours, is_reference, was_asked_for
+from ood_lib.storage import Arrays, PathLike, prefixed, read_bundle, under, write_bundle
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 DEFAULT_OUTLIERS = 2000
+
+# Every subclass that this process has defined, by "module:Class". A file can open as these alone.
+_defined: dict[str, type[Detector]] = {}
 
 
 def check_model(model: Any) -> None:
-    if is_backbone(model):
+    if is_network(model):
+        network_builder(model)
+    elif is_backbone(model):
         find_backbone(model)
     elif not isinstance(model, nn.Module):
-        check_choice("model", model, [*NETWORKS, *BACKBONES])
+        raise InputError(
+            f"{unknown_name('model', model, [*NETWORKS, *BACKBONES])} Or give a timm or Hugging "
+            "Face id, a folder, module:function or an nn.Module."
+        )
 
 
 class DetectorNotFittedError(InputError, NotFittedError):
@@ -38,13 +52,15 @@ class DetectorNotFittedError(InputError, NotFittedError):
 class Detector(BaseEstimator, ABC):
     """Images go in, and each gets a score: higher means more likely out of distribution.
 
-    A subclass works on checked float32 tensors and on labels numbered from 0.
+    A subclass writes ``_fit`` and ``_score``. They get checked float32 tensors on the CPU, as
+    (N, channels, height, width), or as (N, features) where ``model`` is a frozen backbone. The
+    constructor's arguments and the attributes whose names do not start with ``_`` are saved.
     """
 
-    name: ClassVar[str]
+    name: ClassVar[str]  # the class's own name, unless it gives one
     needs_labels: ClassVar[bool] = True
     needs_batch: ClassVar[bool] = False
-    needs_model: ClassVar[bool] = True
+    needs_model: ClassVar[bool] = False
     needs_outliers: ClassVar[bool] = False  # then ``_fit`` gets them in the batch's place
     is_oracle: ClassVar[bool] = False  # its outliers are of the very kind that it is tested on
 
@@ -54,6 +70,16 @@ class Detector(BaseEstimator, ABC):
     seed: int = 0
     device: str | None = None
 
+    def __init__(self, model: Any = None, *, seed: int = 0, device: str | None = None) -> None:
+        self.model = model
+        self.seed = seed
+        self.device = device
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        cls.name = vars(cls).get("name", cls.__name__)
+        _defined[cls._reference()] = cls
+
     def fit(self, images: Any, labels: Any = None, unlabeled: Any = None) -> Self:
         """Learn from labelled images and, where the method uses one, an unlabelled batch."""
         if hasattr(self, "format_"):  # a failed fit must not leave half of an old one
@@ -61,9 +87,11 @@ class Detector(BaseEstimator, ABC):
         self._check_settings()
         images, labels = unpack_dataset(images, labels)
         array = as_array(images)
-        input_format = InputFormat.of(array, self.model)
+        device = self._device()
+        backbone = find_backbone(self.model).pinned(device) if is_backbone(self.model) else None
+        input_format = InputFormat.of(array, backbone)
         self.classes_, targets = np.array([]), np.zeros(len(array), np.int64)
-        if self.needs_labels:
+        if self._needs_labels():
             self.classes_, targets = encode_labels(as_labels(labels, len(array)))
         elif labels is not None:
             self.classes_, targets = np.unique(as_labels(labels, len(array)), return_inverse=True)
@@ -75,7 +103,6 @@ class Detector(BaseEstimator, ABC):
                 "fit(images, labels, unlabeled=batch)."
             )
         outliers = self._checked_outliers(input_format) if self.needs_outliers else None
-        device = self._device()
         inputs = input_format.convert(array, "images", device)
         batch = inputs[:0]
         if self.needs_batch:
@@ -89,38 +116,74 @@ class Detector(BaseEstimator, ABC):
 
     def ood_score(self, images: Any) -> np.ndarray:
         """One score for each image, whether or not it was in the batch."""
-        return self._score(self._inputs(images))
+        inputs = self._inputs(images)
+        found = self._score(inputs)
+        scores = found.numpy(force=True) if isinstance(found, torch.Tensor) else np.asarray(found)
+        if scores.shape != (len(inputs),):
+            raise InputError(
+                f"{self.name} gave scores of shape {scores.shape} for {len(inputs)} images. Its "
+                "_score must return one number for each."
+            )
+        return scores
+
+    def score_samples(self, images: Any) -> np.ndarray:
+        """Minus ``ood_score``: in scikit-learn, lower means more abnormal."""
+        return -self.ood_score(images).astype(np.float64)
 
     def save(self, path: PathLike) -> None:
         """Write one file, which holds arrays and JSON and no code."""
         write_bundle(path, "detector", FORMAT_VERSION, *self._to_bundle())
 
     @classmethod
-    def load(
-        cls, path: PathLike, model: nn.Module | None = None, device: str | None = None
-    ) -> Self:
-        """Read a saved detector. If it was made with your own module, pass one like it."""
-        detector = cls._from_bundle(*read_bundle(path, "detector", FORMAT_VERSION), model, device)
-        if not isinstance(detector, cls):
-            raise InputError(f"{path} holds a {detector.name} detector. Use ood_lib.load.")
-        return detector
+    def load(cls, path: PathLike, model: Any = None, device: str | None = None) -> Self:
+        """Read a saved detector. If it was made with your own module, pass one like it.
+
+        Nothing that the file names is imported, so a class of your own must be defined already.
+        """
+        header, state = read_bundle(path, "detector", FORMAT_VERSION)
+        if not issubclass(cls._saved_class(header), cls):
+            raise InputError(f"{path} holds a {header['detector']} detector. Use ood_lib.load.")
+        return cls._from_bundle(header, state, model, device)
 
     @classmethod
-    def nearest_model(cls, model: str) -> str:
+    def nearest_model(cls, model: str) -> str | None:
         """What this detector uses in a comparison where the others use ``model``."""
-        return model
+        trains_none = cls.__init__ is Detector.__init__ and not cls.needs_model
+        return None if trains_none and is_network(model) else model
 
     @abstractmethod
-    def _fit(self, inputs: torch.Tensor, targets: np.ndarray, batch: torch.Tensor) -> None: ...
+    def _fit(self, inputs: torch.Tensor, targets: np.ndarray, batch: torch.Tensor) -> None:
+        """``targets`` count the classes from 0. ``batch`` is empty unless ``needs_batch``."""
 
     @abstractmethod
-    def _score(self, inputs: torch.Tensor) -> np.ndarray: ...
+    def _score(self, inputs: torch.Tensor) -> np.ndarray | torch.Tensor:
+        """One number for each input."""
 
-    @abstractmethod
-    def _state(self) -> Arrays: ...
+    def _state(self) -> Arrays:
+        """Write this and ``_restore`` to choose for yourself what is saved."""
+        return {}
 
-    @abstractmethod
-    def _restore(self, state: Arrays) -> None: ...
+    def _restore(self, state: Arrays) -> None:
+        return
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "format_")
+
+    @classmethod
+    def _get_param_names(cls) -> list[str]:
+        """As scikit-learn's, but a constructor's ``**settings`` stand for those of its parent."""
+        names: dict[str, None] = {}
+        for parent in cls.__mro__:
+            if "__init__" in vars(parent) and issubclass(parent, Detector):
+                _, *given = inspect.signature(parent.__init__).parameters.values()
+                named = (p for p in given if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL))
+                names |= dict.fromkeys(p.name for p in named)
+                if not any(p.kind is p.VAR_KEYWORD for p in given):
+                    break
+        return sorted(names)
+
+    def _needs_labels(self) -> bool:
+        return self.needs_labels
 
     def _check_settings(self) -> None:
         check_seed(self.seed)
@@ -152,37 +215,113 @@ class Detector(BaseEstimator, ABC):
         return self._fitted_format().convert(images, "images", self._device())
 
     def _to_bundle(self) -> tuple[dict[str, Any], Arrays]:
-        input_format = self._fitted_format()
+        input_format, state = self._fitted_format(), self._state()
+        backbone = input_format.backbone
         settings = self.get_params(deep=False)
         for name in ("device", "outliers"):  # scoring needs neither
             settings.pop(name, None)
         own_module = isinstance(self.model, nn.Module)
+        if "model" in settings and not isinstance(self.model, str):
+            settings["model"] = None
         header = {
             "detector": self.name,
-            "settings": settings | ({"model": None} if own_module else {}),
+            "settings": settings,
             "own_module": own_module,
-            "input_format": input_format.to_header(),
+            "input_format": replace(input_format, backbone=None).to_header(),
+            "backbone": backbone and backbone.record(self._device()),
             "input_shape": self.input_shape_,
             "classes": self.classes_.tolist(),
         }
-        return header, self._state()
+        if is_ours(type(self)):
+            return header, state
+        arrays: Arrays = {}
+        # JSON alone would turn a setting's array or tuple into a list.
+        exact = {k: v for k, v in settings.items() if k != "checkpoint" and not _is_plain(v)}
+        attributes = exact | self._unsaved(state)
+        header |= {
+            "class": self._reference(),
+            "settings": settings | dict.fromkeys(exact),
+            "attributes": {name: packed(name, value, arrays) for name, value in attributes.items()},
+        }
+        return header, state | prefixed("attributes", arrays)
 
-    @staticmethod
+    def _unsaved(self, state: Arrays) -> dict[str, Any]:
+        """The learned attributes that ``_restore`` would not bring back."""
+        if not is_ours(type(self)._state):
+            return {}
+        given = {"model", "seed", "device", "outliers", *self._get_param_names()}
+        given |= {"format_", "classes_", "input_shape_"}  # which stand in the header
+        names = [name for name in vars(self) if name[0] != "_" and name not in given]
+        blank = copy.copy(self)
+        for name in names:
+            delattr(blank, name)
+        blank._restore(state)
+        return {name: getattr(self, name) for name in names if name not in vars(blank)}
+
+    @classmethod
     def _from_bundle(
-        header: dict[str, Any], state: Arrays, model: nn.Module | None, device: str | None
-    ) -> Detector:
-        from ood_lib.detectors.registry import make_detector  # which imports this module
-
-        detector = make_detector(header["detector"], **header["settings"], device=device)
-        if header["own_module"]:
-            if model is None:
-                raise InputError(
-                    "This detector was made with your own nn.Module, and the file holds no code. "
-                    "Pass a module of the same architecture: load(path, model=module)."
-                )
-            detector.model = model
+        cls, header: dict[str, Any], state: Arrays, model: Any, device: str | None
+    ) -> Self:
+        arrays = under("attributes", state)
+        stored = {k: unpacked(v, arrays) for k, v in header.get("attributes", {}).items()}
+        settings = {name: stored.pop(name, value) for name, value in header["settings"].items()}
+        detector: Any = cls._saved_class(header)(**settings)
+        vars(detector).update(stored, device=device)
+        backbone = None
+        if record := header.get("backbone") or header["input_format"].get("backbone"):
+            backbone = backbone_from_record(record, model)
+            is_placed = model is not None or os.path.isabs(backbone.name)
+            if is_placed or not is_backbone(detector.model):
+                detector.model = backbone
+        elif header["own_module"] or is_reference(detector.model):
+            detector.model = _own_network(detector.model, model)
         detector.classes_ = np.array(header["classes"])
         detector.input_shape_ = tuple(header["input_shape"])
-        detector._restore(state)
-        detector.format_ = InputFormat.from_header(header["input_format"])
+        detector._restore({k: v for k, v in state.items() if not k.startswith("attributes/")})
+        input_format = InputFormat.from_header(header["input_format"] | {"backbone": None})
+        detector.format_ = replace(input_format, backbone=backbone)
         return detector
+
+    @classmethod
+    def _reference(cls) -> str:
+        return f"{cls.__module__}:{cls.__qualname__}"
+
+    @classmethod
+    def _saved_class(cls, header: dict[str, Any]) -> type[Detector]:
+        name, reference = header["detector"], header.get("class")
+        if reference is None:  # one of ours, or a file of version 1, which holds only the name
+            named = [kind for kind in _defined.values() if kind.name == name]
+            if not named:
+                raise InputError(f"The file holds a {name} detector. Import its class first.")
+            return cls if cls in named else next(filter(is_ours, named), named[-1])
+        # A class keeps its name when it moves, as from a script into a module.
+        if not is_ours(cls) and cls.__qualname__ == reference.partition(":")[2]:
+            return cls
+        if reference not in _defined:
+            raise InputError(
+                f"The file holds a detector of the class {reference}, and loading never imports "
+                "what a file names. If you trust that code, import it and call its load(path), or "
+                f"on the command line add --code {reference}."
+            )
+        return _defined[reference]
+
+
+def _is_plain(setting: Any) -> bool:
+    return setting is None or isinstance(setting, str | int | float | os.PathLike)
+
+
+def _own_network(saved: str | None, given: Any) -> Any:
+    if given is not None:
+        return given
+    if saved is None:
+        raise InputError(
+            "This detector was made with your own nn.Module, and the file holds no code. "
+            "Pass a module of the same architecture: load(path, model=module)."
+        )
+    if not was_asked_for(saved):
+        raise InputError(
+            f"This detector's network is built by {saved}, and loading never runs what a file "
+            f"names. If you trust that code, call load(path, model={saved!r}), or on the command "
+            f"line add --code {saved}."
+        )
+    return saved

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -23,6 +23,8 @@ class ClassifierDetector(NetworkDetector):
     With your own trained module, ``epochs=0`` uses it as it is. ``checkpoint`` is a file of
     weights for the classifier, which is then not trained.
     """
+
+    without_training: ClassVar[dict[str, Any]] = {"epochs": 0}
 
     checkpoint: Outside | None = field(default=None, kw_only=True)
 

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from ood_lib.errors import InputError
-from ood_lib.features.backbones import find_backbone, is_backbone
+from ood_lib.features.backbones import Backbone, find_backbone, is_backbone
 from ood_lib.features.extraction import extract_features
 from ood_lib.images.arrays import PixelScale, as_array, as_bytes
 
@@ -20,11 +20,11 @@ class InputFormat:
 
     shape: tuple[int, ...]  # of one training image, channels last
     scale: PixelScale
-    backbone: str | None
+    backbone: Backbone | None
 
     @classmethod
     def of(cls, array: np.ndarray, model: object) -> InputFormat:
-        backbone = find_backbone(str(model)).full_name if is_backbone(model) else None
+        backbone = find_backbone(model) if is_backbone(model) else None
         return cls(array.shape[1:], PixelScale.of(array), backbone)
 
     def check(self, images: Any, name: str) -> np.ndarray:
@@ -42,7 +42,7 @@ class InputFormat:
         """float32 on the CPU: (N, channels, height, width), or (N, features)."""
         array = self.check(images, name)
         if self.backbone:
-            features = extract_features(array, find_backbone(self.backbone), device)
+            features = extract_features(array, self.backbone, device)
             return torch.from_numpy(features.vectors)
         tensor = torch.from_numpy(np.ascontiguousarray(self.scale.apply(array, name)))
         return tensor.permute(0, 3, 1, 2) if tensor.ndim == 4 else tensor

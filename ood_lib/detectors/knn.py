@@ -19,7 +19,6 @@ class KNN(Detector):
 
     name = "knn"
     needs_labels = False
-    needs_model = False
 
     def __init__(self, k: int = 8, *, seed: int = 0, device: str | None = None) -> None:
         self.k = k

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from sklearn.linear_model import LogisticRegression
 
 from ood_lib.detectors.tuned_mahalanobis import TunedMahalanobis
 
@@ -25,6 +24,8 @@ class MahalanobisOracle(TunedMahalanobis):
     outliers: Any = field(default=None, kw_only=True)
 
     def _layer_weights(self, known: np.ndarray, other: np.ndarray, held: np.ndarray) -> np.ndarray:
+        from sklearn.linear_model import LogisticRegression  # slow to import
+
         both = np.concatenate([known, other])
         regression = LogisticRegression(C=100, max_iter=1000)
         return regression.fit(both, np.arange(len(both)) >= len(known)).coef_[0]

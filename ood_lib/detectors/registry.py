@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-import inspect
-from typing import Any
+from typing import Any, TypeVar
+
+from torch import nn
 
 from ood_lib.detectors.autoencoder import Autoencoder
 from ood_lib.detectors.base import Detector
+from ood_lib.detectors.classifiers import ClassifierDetector
 from ood_lib.detectors.discriminator import Discriminator
 from ood_lib.detectors.dpn import DPN
 from ood_lib.detectors.energy import Energy
@@ -29,7 +31,10 @@ from ood_lib.detectors.relative_mahalanobis import RelativeMahalanobis
 from ood_lib.detectors.reto import RETO
 from ood_lib.detectors.vae import VAE
 from ood_lib.detectors.vim import ViM
-from ood_lib.errors import check_choice
+from ood_lib.errors import InputError, check_choice
+from ood_lib.plugins import imported, is_ours
+
+Subclass = TypeVar("Subclass", bound=type[Detector])
 
 _CLASSES: list[type[Detector]] = [
     RETO,
@@ -59,17 +64,53 @@ _CLASSES: list[type[Detector]] = [
 DETECTORS = {detector.name: detector for detector in _CLASSES}
 
 
-def settings_of(name: str) -> list[str]:
+def register_detector(detector: Subclass) -> Subclass:
+    """A class decorator: from then on, the class's ``name`` serves wherever ours do."""
+    _check_class(detector, repr(detector))
+    if is_ours(DETECTORS.get(detector.name)) and DETECTORS[detector.name] is not detector:
+        raise InputError(f"A detector of ours is named {detector.name}. Give yours another name.")
+    DETECTORS[detector.name] = detector
+    return detector
+
+
+def detector_class(name: str) -> type[Detector]:
+    """By its name, or as ``module:Class``."""
+    if isinstance(name, str) and ":" in name:
+        return _check_class(imported(name), name)
     check_choice("detector", name, DETECTORS)
-    return list(inspect.signature(DETECTORS[name]).parameters)
+    return DETECTORS[name]
 
 
-def make_detector(name: str, **settings: Any) -> Detector:
-    """The detector that ``ood-lib list`` shows under this name, unfitted."""
-    known = settings_of(name)
+def _check_class(found: Any, name: str) -> type[Detector]:
+    if not (isinstance(found, type) and issubclass(found, Detector)):
+        raise InputError(f"{name} is not a detector's class. Subclass ood_lib.Detector.")
+    if missing := sorted(found.__abstractmethods__):
+        raise InputError(f"{name} lacks {' and '.join(missing)}. Write what it lacks.")
+    return found
+
+
+def settings_of(name: str) -> list[str]:
+    return detector_class(name)._get_param_names()
+
+
+def make_detector(name: str, *, trained: nn.Module | None = None, **settings: Any) -> Detector:
+    """The detector that ``ood-lib list`` shows under this name, or ``module:Class``, unfitted.
+
+    ``trained`` is a classifier of your own, which is used as it is, in place of ``model``.
+    """
+    kind, known = detector_class(name), settings_of(name)
     for setting in settings:
         check_choice(f"{name} setting", setting, known)
-    return DETECTORS[name](**settings)
+    if trained is not None:
+        if not isinstance(trained, nn.Module):
+            raise InputError("trained takes an nn.Module. For a file of weights, use checkpoint.")
+        if not issubclass(kind, ClassifierDetector) or issubclass(kind, Ensemble):
+            raise InputError(f"{name} does not work from one classifier. Use msp, energy or reto.")
+        as_it_is = {"model": trained, **kind.without_training}
+        if both := sorted(as_it_is.keys() & settings.keys()):
+            raise InputError(f"trained uses the network as it is. Leave out {both[0]}.")
+        settings |= as_it_is
+    return kind(**settings)
 
 
 load = Detector.load

@@ -39,6 +39,8 @@ class NetworkDetector(Detector):
     training short, for a trial run.
     """
 
+    needs_model = True
+
     model: Model | None = "mlp"
     _: KW_ONLY
     epochs: int | None = None

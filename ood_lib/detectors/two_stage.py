@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -22,6 +23,8 @@ class TwoStageDetector(ClassifierDetector):
     (``pretrain_epochs``, ``pretrain_rate``). ``epochs`` and ``learning_rate`` are then those of
     the fine-tuning, which sees ``fine_tune_size`` of the labelled images (None: all).
     """
+
+    without_training: ClassVar[dict[str, Any]] = {"init": "pretrained", "pretrain_epochs": 0}
 
     _: KW_ONLY
     init: str = "random"

@@ -2,50 +2,153 @@
 
 from __future__ import annotations
 
+import copy
 import functools
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+import os
+import re
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from torch import nn
 
-from ood_lib.device import autocast, precision_name
-from ood_lib.errors import InputError, check_choice
-from ood_lib.storage import download_error
+from ood_lib.device import can_use_bfloat16, precision_name
+from ood_lib.errors import InputError, check_count, unknown_name
+from ood_lib.features.encoders import Encoder, vision_part
+from ood_lib.models.networks import is_network
+from ood_lib.models.pretrained import PREPROCESSOR, Weights, cause_of, find_weights
+from ood_lib.storage import digest
 
+Normalisation = tuple[tuple[float, ...], tuple[float, ...]]  # mean and deviation
 IMAGENET = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 CENTRED = ((0.5, 0.5, 0.5), (0.5, 0.5, 0.5))
-LARGEST_SIZE = 1024
-
-Encoder = Callable[[torch.Tensor], torch.Tensor]
+UNCHANGED = ((0.0, 0.0, 0.0), (1.0, 1.0, 1.0))
+USUAL_SIZE, LARGEST_SIZE = 224, 1024
 
 
 @dataclass(frozen=True)
 class Backbone:
+    """With neither a repository nor a module, the features are the pixels themselves."""
+
     name: str
-    repository: str | None  # on the Hugging Face hub
+    repository: str | None  # on the Hugging Face hub, or an absolute folder
     size: int
     size_step: int
-    normalisation: tuple[tuple[float, ...], tuple[float, ...]] = IMAGENET
+    normalisation: Normalisation = IMAGENET
+    module: nn.Module | None = field(default=None, repr=False)
+    # A fitted detector pins these two. None takes what is at hand.
+    revision: str | None = None
+    precision: str | None = None
 
     @property
     def full_name(self) -> str:
         return f"{self.name}@{self.size}"
 
+    def __str__(self) -> str:
+        return self.full_name
+
     def cache_name(self, device: torch.device) -> str:
-        return f"{self.full_name}-{precision_name(device)}"
+        """Stands for all that determines the features. Loads no pretrained network."""
+        name = re.sub(r"[^\w.-]", "_", Path(self.name).name, flags=re.ASCII)[:80]
+        if (weights := self._weights_digest()) is None:
+            return f"{name}@{self.size}-float32"
+        # A module's code can change while its weights stay, but then its output changes too.
+        probe = None if self.module is None else self.encode(_noise(self.size), device)
+        content = digest(weights, self.normalisation, probe)[:16]
+        return f"{name}@{self.size}-{content}-{self._precision_on(device)}"
+
+    def pinned(self, device: torch.device) -> Backbone:
+        """Keeps to today's revision and precision, on whichever device it runs later."""
+        revision = self._weights().revision if self.repository else None
+        return replace(self, revision=revision, precision=self._precision_on(device))
+
+    def record(self, device: torch.device) -> dict[str, Any]:
+        """For a saved file. ``backbone_from_record`` reads it."""
+        pinned = self.pinned(device)
+        return {
+            "name": self.name,
+            "size": self.size,
+            "normalisation": self.normalisation,
+            "own_module": self.module is not None,
+            "weights": self._weights_digest(),
+            "revision": pinned.revision,
+            "precision": self.precision or pinned.precision,
+        }
 
     def encode(self, images: np.ndarray, device: torch.device) -> np.ndarray:
         """Features of uint8 images of shape (N, size, size, 3)."""
+        batch = self._normalised(images, device)
+        if self._is_pixels:
+            return batch.flatten(1).cpu().numpy()
+        return self._read(Encoder.features, batch)
+
+    def encode_patches(
+        self, images: np.ndarray, device: torch.device, block: int | None = None
+    ) -> np.ndarray:
+        """(N, rows, columns, features) after a block or stage: by default three quarters deep."""
+        batch = self._normalised(images, device)
+        if self._is_pixels:
+            side = min(self.size, max(2, self.size // 8))
+            patches = batch.unfold(2, side, side).unfold(3, side, side)
+            return patches.permute(0, 2, 3, 1, 4, 5).flatten(3).cpu().numpy()
+        return self._read(functools.partial(Encoder.patches, block=block), batch)
+
+    @property
+    def _is_pixels(self) -> bool:
+        return self.repository is None and self.module is None
+
+    def _weights(self) -> Weights:
+        return find_weights(str(self.repository), self.revision)
+
+    def _weights_digest(self) -> str | None:
+        if self.module is not None:
+            return _module_digest(self.module)
+        return self._weights().digest() if self.repository else None
+
+    def _precision_on(self, device: torch.device) -> str:
+        if self.repository is None:  # a user's module may rely on float32
+            return "float32"
+        if self.precision == "bfloat16" and not can_use_bfloat16(device):
+            warnings.warn(
+                f"The detector was fitted on bfloat16 features, which {device} cannot compute. "
+                "Scores from float32 ones differ a little. Use the device cpu, or fit again.",
+                stacklevel=2,
+            )
+            return "float32"
+        return self.precision or precision_name(device)
+
+    def _normalised(self, images: np.ndarray, device: torch.device) -> torch.Tensor:
         mean, std = (torch.tensor(part, device=device) for part in self.normalisation)
         batch = ((torch.tensor(images, device=device) / 255 - mean) / std).permute(0, 3, 1, 2)
-        if self.repository is None:
-            return batch.flatten(1).cpu().numpy()
-        encoder = _load(self.repository, device)
-        with torch.inference_mode(), autocast(device):
-            # Copied: a view of the class token would keep all other tokens in memory.
-            return encoder(batch).float().cpu().numpy().copy()
+        return batch if self.module is None else batch.contiguous()
+
+    def _read(
+        self, reader: Callable[[Encoder, torch.Tensor], torch.Tensor], batch: torch.Tensor
+    ) -> np.ndarray:
+        device = batch.device
+        if self.module is not None:
+            encoder = Encoder(self.module.to(device))
+        else:
+            encoder = _load(self._weights(), self._weights_digest(), self.size, device)
+        try:
+            with torch.inference_mode(), _computing_in(self._precision_on(device), device):
+                # Copied: a view of the class token would keep all other tokens in memory.
+                features = reader(encoder, batch).float().cpu().numpy().copy()
+        except InputError:
+            raise
+        except (RuntimeError, ValueError, TypeError, AttributeError, AssertionError) as error:
+            raise InputError(
+                f"The backbone {self.name} failed on a batch of shape {tuple(batch.shape)} "
+                f"({cause_of(error)}). If it needs another size, give that as NAME@SIZE or "
+                "frozen(module, size)."
+            ) from error
+        if len(features) != len(batch) or not np.isfinite(features).all():
+            raise InputError(f"The backbone {self.name} must give finite features for each image.")
+        return features
 
 
 BACKBONES = {
@@ -62,60 +165,172 @@ DEFAULT_BACKBONE = "dinov2-small"
 
 
 def is_backbone(model: object) -> bool:
-    return isinstance(model, str) and model.partition("@")[0] in BACKBONES
+    """False for a bare module, which a detector takes for a classifier."""
+    if not isinstance(model, str):
+        return isinstance(model, Backbone | os.PathLike)
+    name = _name_and_size(model)[0]
+    return name in BACKBONES or (not is_network(name) and _source_of(name) is not None)
 
 
-def find_backbone(model: str) -> Backbone:
-    """Parse ``name`` or ``name@size``."""
-    name, at, size = str(model).partition("@")
-    check_choice("backbone", name, BACKBONES)
-    backbone = BACKBONES[name]
-    if not at:
+def find_backbone(model: Any, size: int | None = None) -> Backbone:
+    """A frozen feature extractor, to be a ``model``.
+
+    Give a short name, a timm or Hugging Face id or a folder, each perhaps with ``@SIZE``, or an
+    ``nn.Module``. A module is copied, and gets float32 batches (N, 3, size, size) in 0-1; one
+    from timm or transformers gets them normalised as it was trained.
+    """
+    given: str | None = None
+    if isinstance(model, Backbone):
+        backbone = model
+    elif isinstance(model, nn.Module):
+        backbone = _of_module(model)
+    else:
+        name, given = _name_and_size(str(model))
+        backbone = BACKBONES.get(name) or _of_name(name)
+    if size is not None:
+        check_count("size", size)
+        given = str(size)
+    if given is None:
         return backbone
-    largest = LARGEST_SIZE if backbone.repository else 32
-    if not size.isdecimal() or int(size) % backbone.size_step or not 0 < int(size) <= largest:
+    largest = 32 if backbone._is_pixels else LARGEST_SIZE
+    if not given.isdecimal() or int(given) % backbone.size_step or not 0 < int(given) <= largest:
         raise InputError(
-            f"The input size of {name} must be a multiple of {backbone.size_step}, up to "
-            f"{largest}, as in {backbone.full_name}; got {model!r}."
+            f"The input size of {backbone.name} must be a multiple of {backbone.size_step}, up to "
+            f"{largest}, as in {backbone.full_name}; got {given!r}."
         )
-    return replace(backbone, size=int(size))
+    return replace(backbone, size=int(given))
+
+
+frozen = find_backbone
+
+
+def backbone_from_record(record: Mapping[str, Any] | str, model: Any = None) -> Backbone:
+    """The backbone of a saved file. ``model`` is the user's module, or the weights' new place.
+
+    Files of version 1 hold a name only, so their weights cannot be checked.
+    """
+    if isinstance(record, str):
+        return find_backbone(record)
+    if model is None and record["own_module"]:
+        raise InputError(
+            "This detector's backbone was your own nn.Module, and the file holds neither its code "
+            "nor its weights. Pass it again: load(path, model=module)."
+        )
+    if model is None:
+        backbone = BACKBONES.get(record["name"]) or _of_name(record["name"], record["revision"])
+    else:
+        backbone = find_backbone(model)
+    mean, std = record["normalisation"]
+    backbone = replace(
+        backbone,
+        size=record["size"],
+        normalisation=(tuple(mean), tuple(std)),
+        revision=record["revision"] if model is None else backbone.revision,
+        precision=record["precision"],
+    )
+    if backbone._weights_digest() != record["weights"]:
+        raise InputError(
+            f"The weights of {backbone.name} differ from those that this detector was fitted with, "
+            "so its scores would mean nothing. Pass the original ones as model=, or fit again."
+        )
+    return backbone
+
+
+def _name_and_size(model: str) -> tuple[str, str | None]:
+    name, at, size = model.rpartition("@")
+    is_whole = not at or (name not in BACKBONES and os.path.isdir(os.path.expanduser(model)))
+    return (model, None) if is_whole else (name, size)
+
+
+def _source_of(name: str) -> str | None:
+    """The absolute folder or the hub id."""
+    path = os.path.expanduser(name)
+    if os.path.isdir(path) or os.path.isabs(path) or name.startswith("."):
+        return os.path.abspath(path)
+    if "/" in name:
+        return re.sub("^hf[-_]hub:", "", name)
+    import timm
+
+    with_tag = timm.is_model(name) and timm.models.get_pretrained_cfg(name.partition(".")[0])
+    if not with_tag:
+        return None
+    return f"timm/{name}" if "." in name else with_tag.hf_hub_id
+
+
+def _of_name(name: str, revision: str | None = None) -> Backbone:
+    if is_network(name) or (source := _source_of(name)) is None:
+        raise unknown_name("backbone", name, BACKBONES)
+    for backbone in BACKBONES.values():
+        if backbone.repository == source:
+            return backbone
+    weights = find_weights(source, revision, preprocessor=True)
+    config = weights.settings()
+    if weights.is_timm:
+        size, normalisation = _timm_input(config.get("pretrained_cfg", config))
+        return Backbone(source, source, size, 1, normalisation)
+    size, step, normalisation = _transformer_input(config, weights.settings(PREPROCESSOR), source)
+    return Backbone(source, source, size, step, normalisation)
+
+
+def _of_module(given: Any) -> Backbone:
+    module = copy.deepcopy(given).float().eval()
+    size, step = getattr(module, "image_size", USUAL_SIZE), 1
+    normalisation: Normalisation = UNCHANGED
+    if isinstance(getattr(module, "pretrained_cfg", None), dict):
+        size, normalisation = _timm_input(module.pretrained_cfg)
+        module.reset_classifier(0)
+    elif hasattr(getattr(module, "config", None), "model_type"):
+        origin = module.name_or_path and _source_of(module.name_or_path)
+        described = find_weights(origin, preprocessor=True).settings(PREPROCESSOR) if origin else {}
+        config, module = module.config.to_dict(), vision_part(module)
+        size, step, normalisation = _transformer_input(config, described, type(given).__name__)
+    check_count("A module's image_size", size)
+    return Backbone(type(given).__name__, None, size, step, normalisation, module)
+
+
+def _timm_input(config: Mapping[str, Any]) -> tuple[int, Normalisation]:
+    mean, std = config.get("mean", IMAGENET[0]), config.get("std", IMAGENET[1])
+    return config.get("input_size", [USUAL_SIZE])[-1], (tuple(mean), tuple(std))
+
+
+def _transformer_input(
+    config: Mapping[str, Any], preprocessor: Mapping[str, Any], name: str
+) -> tuple[int, int, Normalisation]:
+    """The size, its step and the normalisation."""
+    config = config.get("vision_config") or config
+    size, step = config.get("image_size"), config.get("patch_size")
+    size, step = size if isinstance(size, int) else USUAL_SIZE, step if isinstance(step, int) else 1
+    if config.get("model_type") == "dinov2" and step == 14:  # whose config says 518
+        size = min(size, BACKBONES["dinov2-small"].size)
+    if not preprocessor.get("do_normalize", True):
+        return size, step, UNCHANGED
+    mean, std = preprocessor.get("image_mean"), preprocessor.get("image_std")
+    if mean is None or std is None:
+        warnings.warn(
+            f"No {PREPROCESSOR} says how {name} wants its images, so they are normalised as for "
+            "ImageNet. If that is wrong, save its image processor beside it.",
+            stacklevel=2,
+        )
+        return size, step, IMAGENET
+    return size, step, (tuple(np.ravel(mean).tolist()), tuple(np.ravel(std).tolist()))
+
+
+def _module_digest(module: nn.Module) -> str:
+    tensors = (t for t in module.state_dict().values() if isinstance(t, torch.Tensor))
+    return digest(*(tensor.cpu().numpy() for tensor in tensors))
+
+
+def _noise(size: int) -> np.ndarray:
+    return np.random.default_rng(0).integers(256, size=(2, size, size, 3), dtype=np.uint8)
+
+
+def _computing_in(precision: str, device: torch.device) -> torch.autocast:
+    if precision == "bfloat16":
+        return torch.autocast(device.type, torch.bfloat16)
+    return torch.autocast("cuda" if device.type == "cuda" else "cpu", enabled=False)
 
 
 @functools.lru_cache(maxsize=1)
-def _load(repository: str, device: torch.device) -> Encoder:
-    load = _load_timm if repository.startswith("timm/") else _load_transformer
-    try:
-        return load(repository, device)
-    except Exception as error:  # the hub's client raises its HTTP library's errors too
-        raise download_error(
-            error,
-            f"Cannot load the pretrained weights {repository}. Connect to huggingface.co once, "
-            f"or point HF_HOME at a folder that holds them. ({type(error).__name__})",
-        ) from error
-
-
-def _load_timm(repository: str, device: torch.device) -> Encoder:
-    import timm
-
-    network: Any = timm.create_model(f"hf-hub:{repository}", pretrained=True, num_classes=0)
-    return network.eval().to(device, memory_format=torch.channels_last)
-
-
-def _load_transformer(repository: str, device: torch.device) -> Encoder:
-    import transformers
-
-    # The classification head is dropped on purpose, so its loading report is noise.
-    verbosity = transformers.logging.get_verbosity()
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    try:
-        network = transformers.AutoModel.from_pretrained(repository, use_safetensors=True)
-    finally:
-        transformers.logging.set_verbosity(verbosity)
-    network = network.eval().to(device)
-    if network.config.model_type == "dinov2":
-        # Only the class token is read, so the last layer's MLP can skip all others.
-        network.encoder.layer[-1].mlp.register_forward_pre_hook(lambda _, given: given[0][:, :1])
-    options = {"interpolate_pos_encoding": True} if network.config.model_type == "vit" else {}
-    # The class token alone: adding the mean patch token ranked worse on the development splits.
-    return lambda batch: network(batch, **options).last_hidden_state[:, 0]
+def _load(weights: Weights, content: str, size: int, device: torch.device) -> Encoder:
+    """``content`` is for the key alone: a folder's files may have been replaced."""
+    return Encoder.load(weights, size, device)

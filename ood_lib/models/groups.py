@@ -61,7 +61,7 @@ class StackedMLPs(Group):
 
 
 def can_stack(networks: Sequence[nn.Module]) -> bool:
-    return all(isinstance(network, MLP) for network in networks)
+    return all(type(network) is MLP for network in networks)  # a subclass may compute otherwise
 
 
 def group_of(networks: Sequence[nn.Module]) -> Group:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 from collections.abc import Callable
 from functools import partial
@@ -9,9 +10,11 @@ from itertools import pairwise
 
 from torch import nn
 
+from ood_lib.errors import InputError
 from ood_lib.models.paper_networks import densenet121, resnet20, resnet34, vgg16, wide_resnet
 from ood_lib.models.parts import Network, Shape, channels_of, convolution
 from ood_lib.models.quicknet import QuickNet
+from ood_lib.plugins import imported, is_reference
 
 
 class MLP(Network):
@@ -50,3 +53,21 @@ NETWORKS: dict[str, Callable[[Shape, int], Network]] = {
     "densenet121": densenet121,
     "densenet121-imagenet": partial(densenet121, pretrained=True),
 }
+
+
+def is_network(model: object) -> bool:
+    """One of ours by its name, or a user's as ``module:function``."""
+    return isinstance(model, str) and (model in NETWORKS or is_reference(model))
+
+
+def network_builder(model: str) -> Callable[[Shape, int], nn.Module]:
+    if model in NETWORKS:
+        return NETWORKS[model]
+    builder = imported(model)
+    try:
+        inspect.signature(builder).bind((), 0)
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"{model} must be a function of (shape, classes) that returns an nn.Module."
+        ) from error
+    return builder

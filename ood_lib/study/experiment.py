@@ -12,7 +12,7 @@ import numpy as np
 from ood_lib.data.outliers import load_outliers
 from ood_lib.data.settings import Setting, load_setting
 from ood_lib.detectors.base import Detector, check_model
-from ood_lib.detectors.registry import DETECTORS, make_detector, settings_of
+from ood_lib.detectors.registry import DETECTORS, detector_class, make_detector, settings_of
 from ood_lib.errors import InputError, as_number, check_choice, check_seed
 from ood_lib.metrics import all_metrics
 from ood_lib.study.outcomes import fit_on, outcome_of
@@ -34,6 +34,11 @@ def as_list(value: Any) -> list[Any]:
         items = (item.strip(" '\"") for item in value.strip("[]").split(","))
         return [int(item) if item.isdecimal() else item for item in items if item]
     return list(value) if isinstance(value, Sequence) else [value]
+
+
+def check_method(method: str) -> None:
+    if ":" not in str(method):  # else it is module:Class, which is checked when it is imported
+        check_choice("detector", method, [*DETECTORS, *VARIANTS])
 
 
 def as_mapping(name: str, value: Any) -> dict[str, Any]:
@@ -88,7 +93,7 @@ class Experiment:
         for name in ("learning_rate", "fine_tune_rate", "ood_ratio"):
             setattr(self, name, as_number(getattr(self, name)))
         for method in as_mapping("per_detector", self.per_detector):
-            check_choice("detector", method, [*DETECTORS, *VARIANTS])
+            check_method(method)
 
     @classmethod
     def from_parameters(cls, parameters: Mapping[str, Any]) -> Experiment:
@@ -114,7 +119,7 @@ class Experiment:
 
     def detector(self, method: str, seed: int, **extra: Any) -> Detector:
         """Unfitted, with its settings checked."""
-        check_choice("detector", method, [*DETECTORS, *VARIANTS])
+        check_method(method)
         experiment, own = self._for(method)
         name, variant = VARIANTS.get(method, (method, {}))
         own = variant | own | extra
@@ -122,6 +127,7 @@ class Experiment:
         known = settings_of(name)
         chosen = {k: value for k, value in settings.items() if k in known and value is not None}
         detector = make_detector(name, **chosen | own)
+        detector.seed = own.get("seed", seed)  # also where the constructor takes none
         detector._check_settings()
         return detector
 
@@ -137,8 +143,8 @@ class Experiment:
         settings["outliers"] = None  # a name here, and images there
         if self.model is not None:
             check_model(self.model)  # also for a detector that ignores it
-            settings["model"] = DETECTORS[name].nearest_model(self.model)
-        if (init or getattr(DETECTORS[name], "init", None)) == "pretrained":
+            settings["model"] = detector_class(name).nearest_model(self.model)
+        if (init or getattr(detector_class(name), "init", None)) == "pretrained":
             settings["pretrain_epochs"], settings["epochs"] = self.epochs, self.fine_tune_epochs
             settings["pretrain_rate"] = self.learning_rate
             settings["learning_rate"] = self.fine_tune_rate
@@ -171,7 +177,7 @@ class Experiment:
             "test_size": len(setting.test_images),
             "ood_ratio": round(float(setting.is_ood.mean()), 4),
             "detector": method,
-            "model": detector.model or "none",
+            "model": str(detector.model or "none"),
             "seed": detector.seed,
         }
 

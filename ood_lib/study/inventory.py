@@ -55,7 +55,9 @@ def inventory() -> dict[str, dict[str, str]]:
     return {
         f"Data sets (data folder: {data_dir()})": _data_sets(),
         "Models": models,
-        "Detectors": {name: str(kind.__doc__).split("\n")[0] for name, kind in DETECTORS.items()},
+        "Detectors": {
+            name: (kind.__doc__ or "").split("\n")[0] for name, kind in DETECTORS.items()
+        },
         "Notebooks": {
             short_name(path): json.loads(path.read_bytes())["cells"][0]["source"][0].strip("#\n ")
             for path in bundled_notebooks()

@@ -6,7 +6,6 @@ import functools
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,17 +15,16 @@ from ood_lib.data.settings import Setting
 from ood_lib.detectors.base import Detector
 from ood_lib.detectors.classifiers import ClassifierDetector
 from ood_lib.device import arithmetic_of
+from ood_lib.features.backbones import find_backbone, is_backbone
+from ood_lib.models.networks import NETWORKS
+from ood_lib.plugins import PACKAGE, is_ours, our_source
 from ood_lib.storage import Arrays, cache_dir, digest, read_cached, write_bundle
+from ood_lib.training.augment import AUGMENTATIONS
 from ood_lib.training.outside import checkpoint_path
 
 VERSION = 1
-PACKAGE = Path(__file__).parents[1]
-# An edit to any of these can change a score.
-SCORING_CODE = (
-    *("detectors/*.py", "training/*.py", "models/*.py", "models/*.c", "screening/*.py"),
-    *("features/*.py", "images/*.py", "calibration.py", "geometry.py", "metrics.py"),
-    *("data/photos.py", "data/splits.py"),
-)
+# An edit to any file can change a score, but for those that only run notebooks or show results.
+SHOWING = ("runner", "viz", "widgets", "notebooks", "params", "results")
 MOST_FITTED = 6
 
 _fitted: dict[str, Detector] = {}
@@ -98,11 +96,15 @@ def _fit_once(detector: Detector, setting: Setting) -> Any:
 
 def _fit_key(detector: Detector, setting: Setting) -> str | None:
     """None where the code is not ours, and so can change unseen."""
-    settings = detector.get_params(deep=False)
-    is_ours = type(detector).__module__.startswith("ood_lib.detectors.")
-    if not is_ours or not isinstance(settings.get("model"), str | None):
+    settings, model, device = detector.get_params(deep=False), detector.model, detector._device()
+    parts: list[Any] = [type(detector), *AUGMENTATIONS.values()]
+    if is_backbone(model):
+        settings["model"] = find_backbone(model).cache_name(device)
+    elif model is not None:
+        parts.append(NETWORKS.get(model))
+    if not all(map(is_ours, parts)):
         return None
-    device, outliers = detector._device(), settings.pop("outliers", None)
+    outliers = settings.pop("outliers", None)
     weights = [] if (given := settings.get("checkpoint")) is None else [checkpoint_path(given)]
     code = [detector.name, _code_digest(), stamp(weights)]
     return digest(settings, arithmetic_of(device), code, outliers, _content(setting)[0])
@@ -118,5 +120,7 @@ def _content(setting: Setting) -> tuple[str, str]:
 
 @functools.cache
 def _code_digest() -> str:
-    files = (file for pattern in SCORING_CODE for file in PACKAGE.glob(pattern))
-    return digest([file.read_text("utf-8") for file in sorted(files)])
+    folders = (path.name for path in PACKAGE.iterdir() if path.is_dir())
+    return digest(
+        our_source("*.py", *(f"{name}/**/*.py" for name in folders if name not in SHOWING))
+    )

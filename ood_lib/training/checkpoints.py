@@ -20,7 +20,7 @@ from ood_lib.storage import (
 )
 from ood_lib.training.record import Record, load_weights, weights_of
 
-VERSION = 2  # raise it when the loop or a network changes what a key would train
+VERSION = 2
 SECONDS_BETWEEN_SAVES = 20.0
 
 

@@ -10,22 +10,26 @@ import numpy as np
 import pandas as pd
 import torch
 from torch import nn
+from torch.nn.parameter import is_lazy
 
-from ood_lib.device import arithmetic_of, seeded
+from ood_lib.device import arithmetic_of, layout_on, seeded
 from ood_lib.errors import InputError
-from ood_lib.features.backbones import is_backbone
+from ood_lib.features.backbones import Backbone
 from ood_lib.models.generative import Generative
 from ood_lib.models.groups import can_stack
 from ood_lib.models.inference import logits
-from ood_lib.models.networks import NETWORKS, head
+from ood_lib.models.networks import NETWORKS, head, is_network, network_builder
 from ood_lib.models.parts import Network, Shape
+from ood_lib.plugins import is_ours, is_reference, our_source, package_of
 from ood_lib.storage import digest
+from ood_lib.training.augment import AUGMENTATIONS
 from ood_lib.training.checkpoints import Checkpoint
 from ood_lib.training.loop import train
+from ood_lib.training.objectives import Objective
 from ood_lib.training.record import Record, weights_of
 from ood_lib.training.task import Task
 
-Model = str | nn.Module
+Model = str | nn.Module | Backbone
 
 
 def build_network(
@@ -33,16 +37,46 @@ def build_network(
 ) -> nn.Module:
     """A new network. A user's module is copied, and keeps its weights unless ``reset``."""
     with seeded(seed):
-        if isinstance(model, str):
-            network = (head if is_backbone(model) else NETWORKS[model])(shape, classes)
-            return network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        copied = copy.deepcopy(model).cpu()
-        for module in copied.modules() if reset else ():
-            frozen = any(not weight.requires_grad for weight in module.parameters(recurse=False))
-            if callable(draw := getattr(module, "reset_parameters", None)) and not frozen:
-                draw()
-    _check_module(copied, shape, classes)
-    return copied.to(device)
+        if isinstance(model, nn.Module):
+            network = copy.deepcopy(model).cpu()
+            if reset:
+                draw_anew(network)
+        elif is_network(model):
+            network = network_builder(str(model))(shape, classes)
+            if not isinstance(network, nn.Module):
+                raise InputError(f"{model} returned {type(network).__name__}. Return an nn.Module.")
+            # A user's function may hand out one module again and again.
+            network = network if model in NETWORKS else copy.deepcopy(network).cpu()
+        else:
+            network = head(shape, classes)
+    if isinstance(model, nn.Module) or is_reference(model):
+        _check_module(network, shape, classes)
+    if isinstance(network, Network):
+        network.to(memory_format=layout_on(device))  # type: ignore[call-overload]
+    return network.to(device)
+
+
+def draw_anew(network: nn.Module) -> None:
+    """Give every trainable weight a new start. Frozen ones, and their layers' statistics, stay."""
+    weights = [w for w in network.parameters() if w.is_floating_point() and not is_lazy(w)]
+    before = [weight.detach().clone() for weight in weights]
+    with torch.no_grad():
+        for weight in weights:
+            weight.fill_(torch.nan)
+        # Children first, as constructors go: attention sets the bias of its own linear layer.
+        network.apply(_reset)
+        for weight, old in zip(weights, before, strict=True):
+            if not weight.requires_grad:
+                weight.copy_(old)
+            elif weight.isnan().any():  # a bare Parameter: only its values tell how it was drawn
+                weight.normal_(float(old.mean()), float(old.std(correction=0)))
+
+
+def _reset(module: nn.Module) -> None:
+    own = list(module.parameters(recurse=False))
+    draw = getattr(module, "reset_parameters", None) or getattr(module, "_reset_parameters", None)
+    if callable(draw) and (not own or any(weight.requires_grad for weight in own)):
+        draw()
 
 
 def _check_module(module: nn.Module, shape: Shape, classes: int) -> None:
@@ -56,7 +90,8 @@ def _check_module(module: nn.Module, shape: Shape, classes: int) -> None:
     if found != (2, classes):
         raise InputError(
             f"The model gives outputs of shape {found[1:]}, but the labels have {classes} "
-            f"classes. Give its last layer {classes} outputs."
+            f"classes. Give its last layer {classes} outputs. If it extracts features, pass "
+            "ood_lib.frozen(module)."
         )
 
 
@@ -108,10 +143,18 @@ def _in_memory_order(tensor: torch.Tensor) -> np.ndarray:
 
 
 def _cache_key(networks: Sequence[nn.Module], task: Task, data: str) -> str | None:
-    if not isinstance(networks[0], Network | Generative):
-        return None  # a user's forward() can change without any trace that a hash could see
+    """None where a user's code takes part: a layer, the loss or an augmentation."""
+    parts = [type(networks[0]), type(task.objective), type(task.recipe)]
+    if task.recipe.augmentation:
+        parts.append(AUGMENTATIONS[task.recipe.augmentation])
+    packages = {package_of(type(layer)) for layer in networks[0].modules()}
+    if not all(map(is_ours, parts)) or packages - {"ood_lib", "torch", "timm"}:
+        return None
     device = next(networks[0].parameters()).device
     start = [array for network in networks for array in weights_of(network).values()]
-    settings = [asdict(task.recipe), task.seeds, task.labelled, task.stop_on, task.track]
-    code = [repr(networks[0]), repr(task.objective)]
+    frozen = [not weight.requires_grad for weight in networks[0].parameters()]
+    settings = [asdict(task.recipe), task.seeds, task.labelled, task.stop_on, task.track, frozen]
+    code = [repr(networks[0]), repr(task.objective), our_source("training/*.py", "models/*.py")]
+    if type(task.objective).__module__ != Objective.__module__:
+        code.append(our_source("detectors/*.py"))
     return digest(data, task.targets.numpy(), code, settings, arithmetic_of(device), *start)

@@ -1,0 +1,69 @@
+"""A user's own code, named as ``module:name``, and how to tell it from ours."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+from ood_lib.errors import InputError
+
+PACKAGE = Path(__file__).parent
+_asked_for: set[str] = set()
+
+
+def is_reference(text: object) -> bool:
+    return isinstance(text, str) and bool(re.fullmatch(r"\w[\w.]*:\w[\w.]*", text))
+
+
+def imported(reference: str) -> Any:
+    """What ``module:name`` stands for. Never pass it a name that was read from a saved file."""
+    module_name, _, name = reference.partition(":")
+    if not is_reference(reference) or module_name.endswith(".py"):
+        raise InputError(f"Name your code as module:name, with no folder or .py: {reference!r}.")
+    # The console script, unlike python -m, leaves the current directory off the path.
+    here, top = Path.cwd(), module_name.partition(".")[0]
+    if ((here / f"{top}.py").is_file() or (here / top).is_dir()) and str(here) not in sys.path:
+        sys.path.insert(0, str(here))
+    importlib.invalidate_caches()
+    try:
+        module = importlib.import_module(module_name)
+    except Exception as error:
+        if isinstance(error, ModuleNotFoundError) and error.name in (top, module_name):
+            raise InputError(
+                f"There is no module {module_name} for {reference}. Put it in the current "
+                f"directory ({here}) or on PYTHONPATH."
+            ) from error
+        raise InputError(f"Importing {module_name} failed: {error!r}. Mend it.") from error
+    try:
+        found = functools.reduce(getattr, name.split("."), module)
+    except AttributeError as error:
+        raise InputError(f"{module!r} has no {name}. Check the name.") from error
+    _asked_for.add(reference)
+    return found
+
+
+def was_asked_for(reference: str) -> bool:
+    return reference in _asked_for
+
+
+def package_of(code: Any) -> str:
+    """The top-level package that defines a class or a function."""
+    while isinstance(code, functools.partial):
+        code = code.func
+    return str(getattr(code, "__module__", "")).partition(".")[0]
+
+
+def is_ours(code: Any) -> bool:
+    """Other code can change without a trace that a hash could see, so nothing of it is cached."""
+    return package_of(code) == "ood_lib"
+
+
+@functools.cache
+def our_source(*patterns: str) -> tuple[str, ...]:
+    """For cache keys: the text of our files that match."""
+    files = sorted({file for pattern in patterns for file in PACKAGE.glob(pattern)})
+    return tuple(file.read_text("utf-8") for file in files)
