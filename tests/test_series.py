@@ -10,12 +10,21 @@ from scipy import stats
 from ood_lib import MSP, InputError
 from ood_lib.data.corruptions import CORRUPTIONS
 from ood_lib.data.settings import load_setting
-from ood_lib.study import benchmark, outcomes, overlap, resize_study, variations
+from ood_lib.study import (
+    ablations,
+    benchmark,
+    hardness,
+    outcomes,
+    overlap,
+    resize_study,
+    variations,
+)
 from ood_lib.study.corruption_study import ORACLE, corruption_cases
 from ood_lib.study.experiment import Experiment
 from ood_lib.study.published import beside
 from ood_lib.study.series import Case, cases_of, measure, part_of
 from ood_lib.training import loop
+from ood_lib.viz import table_plots
 
 DIGITS = {"id_data": "digits:0-4", "ood_data": "digits:5-9"}
 
@@ -43,6 +52,77 @@ def test_a_setting_changes_parameters_for_itself_alone():
         ["knn"],
         {"setting": "last"},
     )
+
+
+def told_apart(formula, ood_data="b", names=(None, None), **factors):
+    """Rows of two settings that differ in train_size alone."""
+    settings = [
+        {"id_data": "a", "ood_data": ood_data, "train_size": size, "name": name}
+        for size, name in zip((100, 500), names, strict=True)
+    ]
+    tables = [
+        rows(
+            lambda row, case=case: formula(row) + case.experiment.train_size / 1000,
+            **{"id_data": ["a"], "ood_data": [case.experiment.ood_data], "seed": [0, 1]} | factors,
+        ).assign(aupr=0.5, **case.labels)
+        for case in cases_of({"settings": settings, "detectors": ["msp"]})
+    ]
+    return pd.concat(tables, ignore_index=True)
+
+
+@pytest.mark.parametrize("names", [(None, None), ("same", "same"), ("few", "many")])
+def test_no_summary_averages_two_settings_that_differ_in_one_parameter(names):
+    plain = told_apart(lambda _: 0.2, names=names).assign(ablation="x", variant="")
+    for summary in (benchmark.ranking, ablations.summary):
+        assert summary(plain)["auroc"].tolist() == [0.3, 0.7]
+    assert benchmark.ranking_with_mean(plain)["auroc"].tolist() == [0.3, 0.7, 0.5]
+
+    corrupted = told_apart(lambda _: 0.2, "a+all@2", names)
+    pooled = benchmark.ranking(benchmark.with_corruptions_pooled(corrupted))["auroc"]
+    assert pooled.droplevel("detector").to_dict() == {
+        f"a against a+{kind}@2, train_size={size}": auroc
+        for kind in ("mean", "worst")
+        for size, auroc in ((100, 0.3), (500, 0.7))
+    }
+    hard = corrupted.assign(hardness=corrupted["auroc"], two_sample_accuracy=1)
+    assert hardness.hardness_table(hard, corrupted)["msp"].tolist() == [0.3, 0.7]
+
+    varied = told_apart(lambda _: 0.2, names=names, variation=["base", "erase"])
+    assert variations.by_variation(varied)["msp"].tolist() == [0.3, 0.3, 0.7, 0.7]
+    assert variations.table_2(varied)["auroc"].tolist() == [0.3, 0.3, 0.7, 0.7]
+    assert variations.effects(varied)["noise"].tolist() == [0, 0]
+    assert variations.fragility(varied)["lowest"].tolist() == [0.3, 0.7]
+    assert len(table_plots.scatter(variations.over_ood_sets(varied), "accuracy", "auroc").axes) == 2
+
+    energy = {"bilinear": 0.1, "nearest": 0.2}
+    resized = told_apart(lambda row: energy[row["resize"]], names=names, resize=energy)
+    resized["high_frequency_energy"] = resized["resize"].map(energy)
+    assert resize_study.by_method(resized)["msp"].tolist() == [0.2, 0.3, 0.6, 0.7]
+    assert len(resize_study.inflation(resized)) == 2
+
+
+def test_settings_are_told_apart_by_what_differs_except_their_seeds():
+    def labels(*changes):
+        settings = [DIGITS | change for change in changes]
+        return [case.labels for case in cases_of({"settings": settings, "detectors": "knn"})]
+
+    first, second = labels({"seeds": [0]}, {"seeds": [1], "detectors": ["msp"]})
+    assert first == second == {"setting": "digits:0-4 against digits:5-9"}
+    found = labels({"epochs": 1}, {"epochs": 1, "recipe": {"mixup": 1}}, {"ood_data": "photos"})
+    conditions = ["recipe=None", "recipe={'mixup': 1}", "recipe=None"]
+    assert [each["condition"] for each in found] == conditions
+
+
+def test_two_known_sets_share_no_mean_in_a_table_or_a_figure():
+    auroc = {"a": 0.6, "c": 0.8}
+    results = rows(lambda row: auroc[row["id_data"]], id_data=auroc, ood_data="b", resize=["box"])
+    results = results.assign(high_frequency_energy=1, severity=2)
+    assert resize_study.by_method(results)["msp"].tolist() == [0.6, 0.8]
+    panels = table_plots.dots(results, rows="resize", by="severity").axes
+    assert {axes.get_title(): axes.lines[0].get_xdata()[0] for axes in panels} == {
+        "severity 2\na": 0.6,
+        "severity 2\nc": 0.8,
+    }
 
 
 def test_each_stage_gets_its_own_epochs():

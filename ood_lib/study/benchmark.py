@@ -8,7 +8,7 @@ import pandas as pd
 
 from ood_lib.data.corruptions import CORRUPTIONS
 from ood_lib.study.published import MAIN_TABLES, beside
-from ood_lib.study.series import over_seeds
+from ood_lib.study.series import condition_of, over_seeds, with_condition
 
 ORIGIN = ["setting", "id_data", "ood_data", "detector", "model"]
 KEY = ["setting", "detector"]
@@ -23,19 +23,21 @@ def with_corruptions_pooled(
     With under 15, the name says how many, and so matches no published figure.
     """
     pooled = results["ood_data"].str.replace(CORRUPTED, "+mean@", regex=True)
-    counts = results["ood_data"].groupby([results["id_data"], pooled]).transform("nunique")
+    known = with_condition(results, "id_data")["id_data"]
+    counts = results["ood_data"].groupby([known, pooled]).transform("nunique")
     several = counts >= fewest
     names = [
         name if count == len(CORRUPTIONS) else name.replace("+mean@", f"+mean-of-{count}@")
         for name, count in zip(pooled[several], counts[several], strict=True)
     ]
     rows = results[several].assign(ood_data=pd.array(names, results["ood_data"].dtype))
-    keys = [*ORIGIN[1:], *by, "seed"]
-    means = rows.groupby(keys, sort=False, as_index=False).mean(numeric_only=True)
+    keys = [*ORIGIN[1:], *by, *condition_of(results), "seed"]
+    means = rows.groupby(keys, sort=False, as_index=False, dropna=False).mean(numeric_only=True)
     lowest_first = rows.sort_values("auroc", kind="stable") if "auroc" in rows else rows[:0]
     worst = lowest_first.drop_duplicates(keys).sort_index()
     worst = worst.assign(ood_data=worst["ood_data"].str.replace("+mean", "+worst"))
     both = [t.assign(setting=t["id_data"] + " against " + t["ood_data"]) for t in (means, worst)]
+    both = [with_condition(t, "setting") for t in both if len(t)]
     return pd.concat([t for t in (results[~several], *both) if len(t)], ignore_index=True)
 
 

@@ -19,6 +19,7 @@ from ood_lib.study.series import (
     each_setting,
     quiet_about_partial_data,
     row_of,
+    with_condition,
 )
 
 AS_DISTRIBUTED = "as distributed"
@@ -52,9 +53,16 @@ def measure_resizing(cases: Sequence[Case]) -> tuple[Measured, dict[str, np.ndar
     return Measured.of(rows, notes), pictures
 
 
+def _named_by_ood_data(results: pd.DataFrame) -> pd.DataFrame:
+    """``ood_data`` says as much more as it takes to keep the settings apart."""
+    if results["id_data"].nunique() > 1:
+        results = results.assign(ood_data=results["id_data"] + " against " + results["ood_data"])
+    return with_condition(results, "ood_data")
+
+
 def by_method(results: pd.DataFrame) -> pd.DataFrame:
     """Mean AUROC over the seeds, smoothest method first."""
-    keys = ["ood_data", "resize"]
+    results, keys = _named_by_ood_data(results), ["ood_data", "resize"]
     energy = results.groupby(keys)[["high_frequency_energy"]].mean().round(4)
     table = energy.join(results.pivot_table("auroc", keys, "detector", sort=False).round(3))
     return table.sort_values(["ood_data", "high_frequency_energy"])
@@ -62,7 +70,7 @@ def by_method(results: pd.DataFrame) -> pd.DataFrame:
 
 def inflation(results: pd.DataFrame, smooth: str = "bilinear") -> pd.DataFrame:
     """What the noisiest method adds to each detector's AUROC, paired by seed."""
-    rows = []
+    results, rows = _named_by_ood_data(results), []
     for (data, detector), runs in results.groupby(["ood_data", "detector"], sort=False):
         energy = runs.groupby("resize", sort=False)["high_frequency_energy"].mean()
         clean, noisy = smooth if smooth in energy else energy.idxmin(), energy.idxmax()

@@ -5,7 +5,8 @@ from __future__ import annotations
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ from ood_lib.study.experiment import DATA_FIELDS, Experiment, as_list, as_mappin
 from ood_lib.training.outside import checkpoint_path
 
 EVERY_CORRUPTION = "+all@"
+CONDITION = "condition"  # a column, where settings share their data: what tells them apart
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,39 @@ def cases_of(parameters: Mapping[str, Any], settings: Any = None) -> list[Case]:
                 raise InputError("A setting lacks id_data or ood_data. Give both in each.")
             label = name or f"{changed.id_data} against {ood_data}"
             cases.append(Case(changed, detectors, {"setting": str(label)}))
-    return cases
+    return _told_apart(cases)
+
+
+def _told_apart(cases: list[Case]) -> list[Case]:
+    """Settings on the same data get a condition, so that no table averages them as seeds."""
+    differing: dict[str, set[str]] = {case.experiment.id_data: set() for case in cases}
+    names = [each.name for each in fields(Experiment) if each.name != "seeds"]
+    for one, other in combinations((vars(case.experiment) for case in cases), 2):
+        if (one["id_data"], one["ood_data"]) == (other["id_data"], other["ood_data"]):
+            differing[one["id_data"]] |= {name for name in names if one[name] != other[name]}
+    if not any(differing.values()):
+        return cases
+    labels, told = [(case.labels["setting"], case.experiment.ood_data) for case in cases], []
+    for case, (label, ood_data) in zip(cases, labels, strict=True):
+        shown = sorted(differing[case.experiment.id_data])
+        condition = ", ".join(f"{name}={getattr(case.experiment, name)}" for name in shown)
+        if condition and labels.count((label, ood_data)) > 1:
+            label = f"{label}, {condition}"
+        told.append(case.changed({}, setting=label, **{CONDITION: condition}))
+    return told
+
+
+def with_condition(results: pd.DataFrame, column: str) -> pd.DataFrame:
+    """For a table that names its rows by ``column``, which then holds the condition too."""
+    if CONDITION not in results:
+        return results
+    names = results[column] + ", " + results[CONDITION].fillna("")
+    return results.assign(**{column: names.str.removesuffix(", ")})
+
+
+def condition_of(results: pd.DataFrame) -> list[str]:
+    """The further key that a grouping by the data's names needs."""
+    return [CONDITION] if CONDITION in results else []
 
 
 def _each_name(names: Any) -> Iterator[str]:

@@ -20,10 +20,12 @@ from ood_lib.study.series import (
     Case,
     Measured,
     cases_of,
+    condition_of,
     each_setting,
     over_seeds,
     quiet_about_partial_data,
     row_of,
+    with_condition,
 )
 
 BASE = "base"
@@ -79,6 +81,7 @@ def _test_accuracy(classifier: Detector, setting: Setting, data_seed: int) -> fl
 
 def over_ood_sets(results: pd.DataFrame) -> pd.DataFrame:
     """One row for each network and detector. ``accuracy`` is that of the network itself."""
+    results = with_condition(results, "id_data")
     network = ["id_data", "variation", "model", "seed"]
     means = results.groupby([*network, "detector"], sort=False)[METRICS].mean().reset_index()
     if "test_accuracy" in results:
@@ -185,7 +188,7 @@ def fragility(results: pd.DataFrame) -> pd.DataFrame:
 
 def table_2(results: pd.DataFrame) -> pd.DataFrame:
     """The base and erasing, beside the paper's Table 2 where it has the setting."""
-    keys = ["id_data", "ood_data", "detector", "variation"]
+    keys = ["id_data", "ood_data", *condition_of(results), "detector", "variation"]
     means = over_seeds(results[results["variation"].isin([BASE, "erase"])], keys, METRICS)
     table = beside(means, [2], METRICS, paper="mariani", variant="variation")
     return table.set_index(keys).sort_index()

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -39,6 +40,18 @@ def _legend(figure: Figure, axes: Any) -> None:
     figure.legend(handles, labels, frameon=False, loc="outside lower center", ncols=5)
 
 
+def _panels_by(table: pd.DataFrame, by: str, apart: Sequence[str]) -> dict[str, pd.DataFrame]:
+    """Rows by their panel's title. Those that differ in a column of ``apart`` share no mean."""
+    several = [
+        name for name in apart if name in table and table.groupby(by)[name].nunique().max() > 1
+    ]
+    groups = table.groupby([by, *several], sort=False)
+    return {
+        "\n".join(map(str, [f"{by} {name}" if isinstance(name, Integral) else name, *rest])): rows
+        for (name, *rest), rows in groups
+    }
+
+
 def ranking(summary: pd.DataFrame) -> Figure:
     """From a table of means, with ``auroc``, ``auroc_sd`` and perhaps ``published_auroc``."""
     groups = summary.reset_index().groupby("setting", sort=False)
@@ -63,10 +76,10 @@ def ranking(summary: pd.DataFrame) -> Figure:
 
 def dots(results: pd.DataFrame, rows: str, by: str, metric: str = "auroc") -> Figure:
     """One panel for each value of ``by``, one line for each of ``rows``, one dot a detector."""
-    groups, order = results.groupby(by, sort=False), list(results[rows].unique())
+    groups, order = _panels_by(results, by, ["id_data"]), list(results[rows].unique())
     detectors = list(results["detector"].unique())
-    figure, all_axes = panels(groups.ngroups, 3, (5.6, 1.8 + 0.32 * len(order)))
-    for axes, (name, table) in zip(all_axes, groups, strict=True):
+    figure, all_axes = panels(len(groups), 3, (5.6, 1.8 + 0.32 * len(order)))
+    for axes, (name, table) in zip(all_axes, groups.items(), strict=True):
         for position, detector in enumerate(detectors):
             values = table[table["detector"] == detector].groupby(rows)[metric]
             heights = np.arange(len(order)) + 0.6 * ((position + 0.5) / len(detectors) - 0.5)
@@ -83,7 +96,7 @@ def dots(results: pd.DataFrame, rows: str, by: str, metric: str = "auroc") -> Fi
             axes.axhspan(line - 0.5, line + 0.5, color="black", alpha=0.04, linewidth=0)
         axes.set_yticks(range(len(order)), order)
         axes.set(xlabel=NAMES.get(metric, metric), ylim=(len(order) - 0.5, -0.5))
-        _title(axes, f"{by} {name}" if isinstance(name, int) else name)
+        _title(axes, name)
     _legend(figure, all_axes[0])
     return figure
 
@@ -135,18 +148,21 @@ def heat_maps(results: pd.DataFrame, rows: str, columns: str, less: str | None =
 
 
 def scatter(table: pd.DataFrame, x: str, y: str, diagonal: bool = False) -> Figure:
-    """One panel for each detector, and one numbered point for each variation."""
-    groups, names = table.groupby("detector", sort=False), list(table["variation"].unique())
-    figure, all_axes = panels(groups.ngroups, 3, (4, 4.6))
-    for axes, (detector, runs) in zip(all_axes, groups, strict=True):
+    """One panel for each detector and data set, and one numbered point for each variation."""
+    groups = _panels_by(table, "detector", ["id_data", "pair"])
+    names = list(table["variation"].unique())
+    figure, all_axes = panels(len(groups), 3, (4, 4.6))
+    for axes, (title, runs) in zip(all_axes, groups.items(), strict=True):
+        colour = colour_of(runs["detector"].iloc[0])
         for variation, points in runs.groupby("variation", sort=False):
             centre, spread = points[[x, y]].mean(), points[[x, y]].std().fillna(0)
-            axes.errorbar(*centre, spread[y], spread[x], "o", color=colour_of(detector))
+            axes.errorbar(*centre, spread[y], spread[x], "o", color=colour)
             number = str(names.index(variation) + 1)
             axes.annotate(number, tuple(centre), (4, 4), textcoords="offset points", fontsize=9)
         if diagonal:
             axes.axline((runs[x].mean(),) * 2, slope=1, color=NEUTRAL, ls=":")
-        axes.set(xlabel=NAMES.get(x, x), ylabel=NAMES.get(y, y), title=detector)
+        axes.set(xlabel=NAMES.get(x, x), ylabel=NAMES.get(y, y))
+        _title(axes, title)
         axes.locator_params(nbins=4)
     keys = [Line2D([], [], ls="", label=f"{n} {name}") for n, name in enumerate(names, start=1)]
     figure.legend(handles=keys, frameon=False, loc="outside lower center", ncols=7, handlelength=0)
