@@ -67,7 +67,7 @@ def test_the_drawn_boundaries_are_where_the_members_change_class():
     np.testing.assert_array_equal(opinions.disputed, (x > 1.03) != (y > -1.97))
 
 
-@pytest.mark.parametrize("data", toy.LAYOUTS)
+@pytest.mark.parametrize("data", toy.ARRANGEMENTS)
 def test_moving_the_cluster_moves_nothing_else(data):
     here, there = toy.make_scene(data, (0, 0)), toy.make_scene(data, (2, -1))
     np.testing.assert_array_equal(here.train, there.train)

@@ -44,17 +44,17 @@ def _ring(labels: np.ndarray, random: np.random.Generator) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Layout:
+class Arrangement:
     classes: int
     sample: Sampler
     unknown_at: tuple[float, float]
 
 
-LAYOUTS = {
-    "three blobs": Layout(3, _blobs((-2.4, 0.2), (0.0, -2.4), (1.6, 0.2)), (2.8, 2.8)),
-    "two blobs": Layout(2, _blobs((-2.3, -1.2), (0.5, -1.2)), (2.2, 2.2)),
-    "moons": Layout(2, _moons, (-2.6, 2.8)),
-    "ring of five": Layout(5, _ring, (0.0, 0.0)),
+ARRANGEMENTS = {
+    "three blobs": Arrangement(3, _blobs((-2.4, 0.2), (0.0, -2.4), (1.6, 0.2)), (2.8, 2.8)),
+    "two blobs": Arrangement(2, _blobs((-2.3, -1.2), (0.5, -1.2)), (2.2, 2.2)),
+    "moons": Arrangement(2, _moons, (-2.6, 2.8)),
+    "ring of five": Arrangement(5, _ring, (0.0, 0.0)),
 }
 # For each model class: how to build it for so many classes, and its learning rate.
 MODELS: dict[str, tuple[Callable[[int], nn.Module], float]] = {
@@ -110,12 +110,12 @@ class Scene:
 
 def make_scene(data: str, unknown_at: tuple[float, float] | None = None, seed: int = 0) -> Scene:
     """Moving the unknown cluster moves no other point."""
-    check_choice("data", data, LAYOUTS)
+    check_choice("data", data, ARRANGEMENTS)
     check_seed(seed)
-    layout, random = LAYOUTS[data], np.random.default_rng(seed)
-    labels = np.arange(TRAIN_POINTS + BATCH_KNOWN) % layout.classes
-    known = layout.sample(labels, random)
-    unknown = random.normal(unknown_at or layout.unknown_at, 0.35, (BATCH_UNKNOWN, 2))
+    arranged, random = ARRANGEMENTS[data], np.random.default_rng(seed)
+    labels = np.arange(TRAIN_POINTS + BATCH_KNOWN) % arranged.classes
+    known = arranged.sample(labels, random)
+    unknown = random.normal(unknown_at or arranged.unknown_at, 0.35, (BATCH_UNKNOWN, 2))
     points = np.concatenate([known, unknown]).astype(np.float32)
     is_ood = np.arange(BATCH_KNOWN + BATCH_UNKNOWN) >= BATCH_KNOWN
     return Scene(points[:TRAIN_POINTS], labels[:TRAIN_POINTS], points[TRAIN_POINTS:], is_ood)

@@ -23,7 +23,7 @@ EARLY_EPOCHS = 150  # enough to pass the stopping point
 
 
 @dataclass(frozen=True)
-class Case:
+class ToyEnsemble:
     title: str
     detector: str
     model: str
@@ -35,24 +35,27 @@ class Illustration:
 
     place: str
     unknown_at: tuple[float, float]
-    cases: Sequence[Case]
+    ensembles: Sequence[ToyEnsemble]
 
 
 FIGURES = {
-    2: Illustration("a cluster between them", (-0.9, 2.6), [Case("RETO", "reto", "linear")]),
+    2: Illustration("a cluster between them", (-0.9, 2.6), [ToyEnsemble("RETO", "reto", "linear")]),
     3: Illustration(
         "a cluster above one",
         (2.2, 2.2),
         [
-            Case("vanilla ensemble", "ensemble", "network"),
-            Case("RETO, stopped early", "reto", "network"),
-            Case("RETO, never stopped", "reto-unregularised", "network"),
+            ToyEnsemble("vanilla ensemble", "ensemble", "network"),
+            ToyEnsemble("RETO, stopped early", "reto", "network"),
+            ToyEnsemble("RETO, never stopped", "reto-unregularised", "network"),
         ],
     ),
     4: Illustration(
         "a cluster behind one",
         (3.0, -1.2),
-        [Case("linear members", "reto", "linear"), Case("small networks", "reto", "network")],
+        [
+            ToyEnsemble("linear members", "reto", "linear"),
+            ToyEnsemble("small networks", "reto", "network"),
+        ],
     ),
 }
 
@@ -66,33 +69,33 @@ class Illustrations:
 
     def summary(self) -> pd.DataFrame:
         """Means and standard deviations over the seeds."""
-        cases = self.results.groupby(["figure", "detector", "model"], sort=False)
-        table = cases[["unknown_disputed", "known_disputed", "auroc"]].agg(["mean", "std"])
+        ensembles = self.results.groupby(["figure", "detector", "model"], sort=False)
+        table = ensembles[["unknown_disputed", "known_disputed", "auroc"]].agg(["mean", "std"])
         table.columns = [name + "_sd" * (kind == "std") for name, kind in table.columns]
         return table.round(3)
 
 
-def _trained(case: Case, scene: toy.Scene, epochs: int, seed: int) -> toy.Opinions:
-    kind = Ensemble if case.detector == "ensemble" else RETO
+def _trained(ensemble: ToyEnsemble, scene: toy.Scene, epochs: int, seed: int) -> toy.Opinions:
+    kind = Ensemble if ensemble.detector == "ensemble" else RETO
     settings: dict[str, Any] = {"epochs": toy.VANILLA_EPOCHS}
     if kind is RETO:
-        regularised = case.detector == "reto"
+        regularised = ensemble.detector == "reto"
         settings["epochs"] = min(epochs, EARLY_EPOCHS) if regularised else epochs
         # Linear members need no early stop: their model class is the regulariser.
-        settings["stop_on"] = "loss" if regularised and case.model != "linear" else "last"
-    build, rate = toy.MODELS[case.model]
+        settings["stop_on"] = "loss" if regularised and ensemble.model != "linear" else "last"
+    build, rate = toy.MODELS[ensemble.model]
     detector = toy.fit(kind, scene, build(scene.classes), rate, seed=seed, **settings)
     return toy.opinions_of(detector, scene)
 
 
-def _cached(case: Case, scene: toy.Scene, epochs: int, seed: int) -> toy.Opinions:
+def _cached(ensemble: ToyEnsemble, scene: toy.Scene, epochs: int, seed: int) -> toy.Opinions:
     """The checkpoint cache cannot see a module's code. Here the code is known, and in the key."""
     code = [Path(file).read_text("utf-8") for file in (toy.__file__, __file__)]
-    settings = [asdict(case), epochs, seed, checkpoints.VERSION, torch.__version__]
+    settings = [asdict(ensemble), epochs, seed, checkpoints.VERSION, torch.__version__]
     path = cache_dir() / "toy" / f"{digest(scene.train, scene.batch, code, settings)}.safetensors"
     if entry := read_cached(path, "toy ensemble", CACHE_VERSION):
         return toy.Opinions(scene, entry[1]["outputs"])
-    opinions = _trained(case, scene, epochs, seed)
+    opinions = _trained(ensemble, scene, epochs, seed)
     write_bundle(path, "toy ensemble", CACHE_VERSION, {}, {"outputs": opinions.outputs})
     return opinions
 
@@ -107,9 +110,9 @@ def illustrate(seeds: Sequence[int], epochs: int = toy.EPOCHS) -> Illustrations:
         for number, figure in FIGURES.items():
             scene = toy.make_scene("two blobs", figure.unknown_at, seed)
             origin = {"figure": number, "id_data": "two blobs", "ood_data": figure.place}
-            for case in figure.cases:
-                opinions = _cached(case, scene, epochs, seed)
-                figures[number].setdefault(case.title, opinions)
-                method = {"detector": case.detector, "model": case.model, "seed": seed}
+            for ensemble in figure.ensembles:
+                opinions = _cached(ensemble, scene, epochs, seed)
+                figures[number].setdefault(ensemble.title, opinions)
+                method = {"detector": ensemble.detector, "model": ensemble.model, "seed": seed}
                 rows.append(origin | method | opinions.measures())
     return Illustrations(pd.DataFrame(rows), figures)

@@ -22,7 +22,7 @@ class Playground(Explorer):
     """The first row of controls needs a new training. Epoch and members read the stored one."""
 
     def __init__(self, data: str = "three blobs", model: str = "network", seed: int = 0) -> None:
-        check_choice("data", data, toy.LAYOUTS)
+        check_choice("data", data, toy.ARRANGEMENTS)
         check_choice("model", model, toy.MODELS)
         self.seed, self.epochs = seed, toy.film_epochs(toy.EPOCHS)
         self.film: toy.Film | None = None
@@ -32,14 +32,14 @@ class Playground(Explorer):
         self.button.layout.width = "90px"
         self.button.on_click(self.guarded(self.train))
         self.progress = ipywidgets.FloatProgress(max=1, layout={"width": "130px"})
-        layout, place = toy.LAYOUTS[data], {"step": 0.1, "readout_format": ".1f"}
+        arranged, place = toy.ARRANGEMENTS[data], {"step": 0.1, "readout_format": ".1f"}
         super().__init__(
-            data=menu("data", toy.LAYOUTS, 160, value=data),
+            data=menu("data", toy.ARRANGEMENTS, 160, value=data),
             model=menu("model", toy.MODELS, 140, value=model),
-            x=slider("unknown at x", -REACH, REACH, 270, value=layout.unknown_at[0], **place),
-            y=slider("y", -REACH, REACH, 200, value=layout.unknown_at[1], **place),
+            x=slider("unknown at x", -REACH, REACH, 270, value=arranged.unknown_at[0], **place),
+            y=slider("y", -REACH, REACH, 200, value=arranged.unknown_at[1], **place),
             epoch=steps("epoch", self.epochs, 420),
-            members=slider("members", 2, layout.classes, 220, value=layout.classes),
+            members=slider("members", 2, arranged.classes, 220, value=arranged.classes),
         )
 
     def toolbars(self) -> list[Any]:
@@ -74,10 +74,10 @@ class Playground(Explorer):
 
     def draw(self) -> None:
         if self.shown_data != self["data"]:
-            self.shown_data, layout = self["data"], toy.LAYOUTS[self["data"]]
-            self["x"], self["y"] = layout.unknown_at
-            self.controls["members"].max = layout.classes
-            self["members"] = layout.classes
+            self.shown_data, arranged = self["data"], toy.ARRANGEMENTS[self["data"]]
+            self["x"], self["y"] = arranged.unknown_at
+            self.controls["members"].max = arranged.classes
+            self["members"] = arranged.classes
         super().draw()
 
     def backdrop(self) -> Figure:
