@@ -1,3 +1,6 @@
+from collections import Counter
+from itertools import product
+
 import numpy as np
 import pytest
 import torch
@@ -188,12 +191,25 @@ def test_no_pixel_is_read_back_from_the_device(augment):
     assert (result.shape, result.device) == (images.shape, images.device)
 
 
+def moves_of(shape, count):
+    """(down, across, mirrored) for each draw, found by trying every crop of the padded image."""
+    image, margin = torch.rand(shape, generator=seeded()), min(shape[1:]) // 8
+    padded, known = reference.pad(image, margin, padding_mode="reflect"), {}
+    for top, left in product(range(2 * margin + 1), repeat=2):
+        crop = reference.crop(padded, top, left, *shape[1:])
+        for mirrored, result in enumerate([crop, reference.hflip(crop)]):
+            known[result.numpy().tobytes()] = (top - margin, left - margin, mirrored)
+    drawn = shift_and_flip(image.expand(count, *shape), seeded())
+    return [known[result.numpy().tobytes()] for result in drawn]
+
+
 @pytest.mark.parametrize("shape", SHAPES)
-def test_shift_and_flip_crops_the_mirror_padded_image_as_cached_models_saw_it(shape):
-    images, generator, margin = crops(30, *shape), seeded(), min(shape[1:]) // 8
-    tops, lefts = torch.randint(2 * margin + 1, (2, 30), generator=generator)
-    mirrored = (torch.rand(30, generator=generator) < 0.5) & (shape[0] == 3)
-    padded = reference.pad(images, margin, padding_mode="reflect")
-    for index, ours in enumerate(shift_and_flip(images, seeded())):
-        crop = reference.crop(padded[index], tops[index], lefts[index], *shape[1:])
-        assert torch.equal(ours, reference.hflip(crop) if mirrored[index] else crop)
+def test_shift_and_flip_draws_each_crop_alike_and_mirrors_only_colour(shape):
+    counts, margin = Counter(moves_of(shape, 3000)), min(shape[1:]) // 8
+    shifts = range(-margin, margin + 1)
+    assert set(counts) == set(product(shifts, shifts, range(1 + (shape[0] == 3))))
+    assert stats.chisquare(list(counts.values())).pvalue > 0.001
+
+
+def test_a_seed_gives_the_shifts_that_it_gave_in_the_release():
+    assert moves_of((3, 32, 32), 4) == [(4, 3, 1), (-4, 2, 0), (-2, 3, 1), (2, -3, 1)]
