@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 def run(arguments: argparse.Namespace) -> int:
     from ood_lib.runner.params import parse_value
     from ood_lib.runner.plan import plan
+    from ood_lib.study.caption import caption
 
     at_once = 1 if arguments.jobs is None else arguments.jobs
     check_count("--jobs", at_once)
@@ -27,7 +28,7 @@ def run(arguments: argparse.Namespace) -> int:
     # jsonschema would spend over a second on a grammar of web addresses, which no notebook needs.
     with _as_if_missing("rfc3987_syntax"):
         from ood_lib.runner.dispatch import run_jobs
-    return run_jobs(jobs, at_once, arguments.scheduler, arguments.force)
+    return run_jobs(jobs, at_once, arguments.scheduler, arguments.force, caption)
 
 
 @contextmanager

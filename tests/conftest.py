@@ -1,12 +1,19 @@
+import ast
+import io
 import os
+import zipfile
+from pathlib import Path
 
+import nbformat
 import numpy as np
 import pytest
 from hypothesis import settings
+from matplotlib.figure import Figure
 from PIL import Image
 
 from ood_lib import load_setting
 from ood_lib.cli import main
+from ood_lib.runner.plan import plan
 
 settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
@@ -61,3 +68,48 @@ def save_image():
         return path
 
     return save
+
+
+@pytest.fixture(scope="session")
+def released(tmp_path_factory):
+    """A folder with the notebooks, the params and some result tables of the last release."""
+    folder = tmp_path_factory.mktemp("released")
+    with zipfile.ZipFile(Path(__file__).with_name("stored") / "release-0.1.0.zip") as archive:
+        archive.extractall(folder)
+    return folder
+
+
+@pytest.fixture
+def run_cells(tmp_path):
+    """Runs a smoke profile in this process, which spares a kernel's ten seconds of imports.
+
+    Returns the notebook's variables. What ends a cell is drawn, as Jupyter would draw it.
+    """
+
+    def run(notebook, **overrides):
+        (job,) = plan([str(notebook)], "smoke", None, overrides, tmp_path)
+        variables, drawn = {}, []
+        for cell in nbformat.reads(job.source, 4).cells:
+            if cell.cell_type == "code":
+                tree = ast.parse(cell.source)
+                last = tree.body.pop().value if isinstance(tree.body[-1], ast.Expr) else None
+                exec(compile(tree, job.notebook.name, "exec"), variables)
+                shown = last and eval(compile(ast.Expression(last), "cell", "eval"), variables)
+                drawn.append(_draw(shown))
+                if "parameters" in cell.metadata.get("tags", []):
+                    variables |= job.parameters
+        assert any(drawn), "The notebook shows nothing."
+        return variables
+
+    return run
+
+
+def _draw(shown):
+    if isinstance(shown, Figure):
+        shown.savefig(picture := io.BytesIO(), dpi=30)
+        return picture.getvalue()
+    if hasattr(shown, "png"):
+        shown.start()
+        assert shown.problem.value == ""
+        return shown.png()
+    return "<img" in getattr(shown, "_repr_html_", str)()

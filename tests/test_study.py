@@ -1,38 +1,35 @@
 import json
-import os
-import subprocess
-import sys
 from pathlib import Path
 
 import nbformat
+import numpy as np
 import pandas as pd
 import pytest
 
-from ood_lib import InputError
+from ood_lib import InputError, make_detector
 from ood_lib.data.catalogue import KNOWN_SETS
 from ood_lib.data.names import parse_name
 from ood_lib.detectors.registry import DETECTORS
-from ood_lib.runner.params import PROFILES, read_params
+from ood_lib.runner.params import read_params
 from ood_lib.runner.plan import bundled_notebooks, find_notebook, plan
 from ood_lib.study.corruption_study import corruption_cases
 from ood_lib.study.experiment import Experiment, as_list
 from ood_lib.study.overlap import overlap_cases
 from ood_lib.study.published import published_auroc
+from ood_lib.study.record import Run
 from ood_lib.study.resize_study import resize_cases
 from ood_lib.study.series import cases_of, check
 from ood_lib.study.variations import variation_cases
 
+PROFILES = ("smoke", "laptop", "paper")
 PARAMS = Path(__file__).parents[1] / "params"
 
 
 @pytest.fixture
-def run_smoke(cli, tmp_path):
+def run_smoke(run_cells, capsys):
     def run(name):
-        status, printed, errors = cli("run", name, "--out", tmp_path)
-        assert status == 0, errors
-        folder = tmp_path / find_notebook(name).stem
-        assert "data:image/png" in (folder / f"{folder.name}.html").read_text("utf-8")
-        return pd.read_csv(folder / "summary.csv", index_col=0), folder, printed
+        folder = run_cells(name)["run"].folder
+        return pd.read_csv(folder / "summary.csv", index_col=0), folder, capsys.readouterr().out
 
     return run
 
@@ -40,7 +37,7 @@ def run_smoke(cli, tmp_path):
 def test_the_tour_shows_reto_ahead(run_smoke):
     summary, folder, printed = run_smoke("tour")
     assert summary.index[0].startswith("reto")
-    assert "mahalanobis" in printed
+    assert "which is above the best of the other" in printed
     record = json.loads((folder / "run.json").read_text())
     assert (record["format_version"], record["device"]) == (1, "cpu")
     assert record["parameters"]["seeds"] == [0]
@@ -120,26 +117,58 @@ def test_each_variation_trains_another_network(run_smoke):
 
 
 def test_the_overlap_notebook_correlates_both_sides(run_smoke):
-    summary = run_smoke("class-overlap")[0]
-    assert ((summary["r_low"] <= summary["r"]) & (summary["r"] <= summary["r_high"])).all()
+    summary, folder, _ = run_smoke("class-overlap")
+    results = pd.read_csv(folder / "results.csv")
+    assert summary["detector"].tolist() == ["msp", "mahalanobis", "reto-pretrained"]
+    for row in summary.itertuples():
+        runs = results[results["detector"] == row.detector]
+        joint, disjoint = (
+            runs[runs["ood_data"] == f"digits:{classes}+motion_blur@3"]
+            .groupby("variation")["auroc"]
+            .mean()
+            for classes in ("0-4", "5-9")
+        )
+        expected = [joint.mean(), disjoint.mean(), np.corrcoef(joint, disjoint)[0, 1]]
+        assert [row.joint, row.disjoint, row.r] == pytest.approx(expected, abs=0.005)
 
 
-def test_the_index_and_the_plane_run(cli, tmp_path):
-    assert cli("run", "index", "why-it-works", "--out", tmp_path)[0] == 0
-    for page in ("00_index/00_index.html", "06_why_it_works/06_why_it_works.html"):
-        assert "data:image/png" in (tmp_path / page).read_text("utf-8")
+def test_the_index_runs_and_links_every_other_notebook(run_cells):
+    run_cells("index")
+    index, *others = bundled_notebooks()
+    assert [path.name for path in others if f"({path.name})" not in index.read_text("utf-8")] == []
 
 
-def test_plain_papermill_works_and_refuses_a_misspelt_key(tmp_path):
-    command = [sys.executable, "-m", "papermill", find_notebook("3"), "out.ipynb"]
-    command += ["-f", PARAMS / "03_ensemble_size/smoke.yaml", "-p", "epochs", "2", "-p"]
-    environment = os.environ | {"JUPYTER_PREFER_ENV_PATH": "1"}
-    options = {"cwd": tmp_path, "capture_output": True, "text": True, "env": environment}
-    misspelt = subprocess.run([*command, "memberz", "2"], **options)
-    assert "Did you mean 'members'" in misspelt.stderr
-    assert not (tmp_path / "runs").exists()
-    subprocess.run([*command, "members", "2"], check=True, **options)
-    assert pd.read_csv(tmp_path / "runs/smoke/03_ensemble_size/results.csv")["members"].max() == 2
+def test_the_plane_notebook_shows_each_figure(run_cells):
+    shown = run_cells("why-it-works", seeds=[0], epochs=20)["shown"]
+    assert {number: len(panels) for number, panels in shown.figures.items()} == {2: 1, 3: 3, 4: 2}
+
+
+def test_a_run_takes_the_notebooks_variables_and_records_the_plain_ones(tmp_path):
+    cell = {"params_version": 1, "profile": "p", "out_dir": tmp_path, "rates": np.array([1, 2])}
+    others = {"model": make_detector, "images": np.zeros((2, 2))}
+    ignored = {"In": ["x = 1"], "_i": "x = 1", "numpy": np, "plan": plan}
+    run = Run("mine", cell | others | ignored)
+    assert list(run.parameters) == [*cell, *others]
+    run.save(pd.DataFrame({"a": [1]}), pd.DataFrame({"a": [1]}))
+    recorded = json.loads((tmp_path / "run.json").read_text())["parameters"]
+    assert recorded == {"params_version": 1, "profile": "p", "rates": [1, 2]}
+    with pytest.raises(InputError, match="from the top"):
+        Run("mine", ignored)
+
+
+def test_what_plain_papermill_injects_is_checked_and_a_users_additions_are_kept(tmp_path):
+    cell = defaults_of(find_notebook("tour")) | {"out_dir": tmp_path}
+    with pytest.raises(InputError, match="Did you mean 'seeds'"):
+        Run("01_tour", cell | {"seed": 1})
+    for name, grid in [("01_tour", {"x": [1]}), ("mine", [{"members": [2, 5]}])]:
+        with pytest.raises(InputError, match="ood-lib run"):
+            Run(name, cell | {"grid": grid})
+    first = Run("01_tour", cell | {"outliers": "svhn"})
+    assert first.parameters["outliers"] == "svhn"
+    assert Run("mine", cell | {"grid": {"step": [1]}}).parameters["grid"] == {"step": [1]}
+    # Nothing is injected in JupyterLab, or before a cell's second execution.
+    for state in ({"__session__": "copy.ipynb"}, {"run": first}):
+        assert Run("01_tour", cell | {"seed": 1} | state).parameters["seed"] == 1
 
 
 @pytest.mark.parametrize("notebook", bundled_notebooks(), ids=lambda path: path.stem)
@@ -196,9 +225,9 @@ def cases_in(notebook, given):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 def test_params_as_editors_save_them(tmp_path, encoding):
     (tmp_path / "p.yaml").write_bytes(
-        "# café\r\nseeds:\r\n\t- 1\r\nmodel:\tmlp\r\n".encode(encoding)
+        "seeds:\r\n\t- 1\r\nid_data:\xa0café € \r\n\x1a".encode(encoding)
     )
-    assert read_params(tmp_path / "p.yaml") == {"seeds": [1], "model": "mlp"}
+    assert read_params(tmp_path / "p.yaml") == {"seeds": [1], "id_data": "café €"}
 
 
 @pytest.mark.parametrize(

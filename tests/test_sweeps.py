@@ -17,7 +17,7 @@ import nbformat
 import psutil
 import pytest
 from bs4 import BeautifulSoup
-from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
+from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook, new_output
 
 from ood_lib import InputError
 from ood_lib.metrics import auroc
@@ -26,7 +26,7 @@ from ood_lib.runner.grid import folder_name
 from ood_lib.runner.one_notebook import Execution
 from ood_lib.runner.params import parse_value, read_params
 from ood_lib.runner.plan import bundled, plan
-from ood_lib.study.record import Run
+from ood_lib.storage import write_atomically
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
 
@@ -197,6 +197,14 @@ def test_runs_that_would_share_a_folder_are_refused(tiny):
         tiny.plan("grid: {x: [1, 2]}")
 
 
+def test_a_tilde_is_the_home_folder(tiny, monkeypatch):
+    monkeypatch.setenv("HOME", str(tiny.home))
+    tiny.params.write_text("out_dir: ~/mine")
+    for out, folder in ((None, "mine"), (Path("~/runs"), "runs/tiny")):
+        (job,) = plan(["~/tiny.ipynb"], "smoke", Path("~/sweep.yaml"), {}, out)
+        assert job.folder == tiny.home / folder
+
+
 def test_values_may_be_mappings(tmp_path):
     assert parse_value("{a: {b: [1, 2]}}") == parse_value('{"a":{"b":[1,2]}}')
     assert parse_value("[{a: 1}, {}]") == [{"a": 1}, {}]
@@ -206,12 +214,6 @@ def test_values_may_be_mappings(tmp_path):
         parse_value("{a:1}")
     (tmp_path / "p.yaml").write_text("a: &a {b: 2024-01-31}\nc:\n- {<<: *a, d: 1}")
     assert read_params(tmp_path / "p.yaml")["c"] == [{"b": "2024-01-31", "d": 1}]
-
-
-def test_plain_papermill_is_told_to_use_ood_lib_run():
-    cells = ["params_version = 1\nx = 1", '# Parameters\ngrid = {"x": [1, 2]}\n']
-    with pytest.raises(InputError, match="ood-lib run"):
-        Run("tiny", {"In": cells})
 
 
 def test_failures_lose_no_other_run_and_text_stays_text(cli, tiny, monkeypatch):
@@ -280,6 +282,40 @@ def test_only_an_unchanged_finished_run_is_skipped(cli, tiny, monkeypatch, tmp_p
     assert not is_due()
     with changed(library / "metrics.py", lambda text: text + b"# edited"):
         assert is_due()
+
+
+def test_a_run_depends_on_the_users_files_that_it_names_or_imports(tiny, monkeypatch):
+    files = {
+        "mine.py": "import os, json as j, helper\nfrom nets.small import build",
+        "helper.py": "",
+        "nets/small.py": "from . import parts",
+        "nets/parts.py": "",
+        "imported.py": "",
+        "elsewhere/far.py": "",
+        "unrelated.py": "",
+        "flowers/rose/a.jpg": "",
+    }
+    for name, code in files.items():
+        write_atomically(name, code)
+    monkeypatch.setenv("PYTHONPATH", str(tiny.home / "elsewhere"))
+    write_notebook(tiny.notebook, TINY_PARAMETERS, "%time 1\nimport numpy, ood_lib, imported")
+    params = "label: flowers:rose\noptions: {'mine:Margin': 1}\ngrid: {x: ['knn,far:build', 2]}"
+    first, second = tiny.plan(params)
+    needed = {"mine.py", "helper.py", "nets/small.py", "nets/parts.py", "imported.py"}
+    assert (set(first.own_code), set(second.own_code)) == ({*needed, "far.py"}, needed)
+    keys = [receipts.key_of(second, "")]
+    for name in files:
+        write_atomically(name, files[name] + "\n# edited")
+        keys.append(receipts.key_of(tiny.plan(params)[1], ""))
+        assert (keys[-1] != keys[-2]) == (name in needed), name
+
+
+def test_an_early_exit_is_no_failure_and_leaves_no_old_output(cli, tiny):
+    notebook = nbformat.read(write_notebook(tiny.notebook, "x = 1", "raise SystemExit(0)"), 4)
+    notebook.cells.append(new_code_cell("1 / 0", outputs=[new_output("stream", text="stale")]))
+    nbformat.write(notebook, tiny.notebook)
+    assert cli(*tiny.arguments("x: 2"))[0] == 0
+    assert "stale" not in (tiny.folder / "tiny.ipynb").read_text()
 
 
 def test_plain_notebooks_run_together_always_execute_and_share_an_index(cli, tiny):

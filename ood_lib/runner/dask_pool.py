@@ -7,6 +7,7 @@ import os
 import pkgutil
 import time
 from collections.abc import Generator, Sequence
+from pathlib import Path
 from typing import Any
 
 from ood_lib.errors import InputError
@@ -60,8 +61,7 @@ def run_on_cluster(
     """In the order in which they end. Dask gives a dead worker's run to another worker."""
     library = library_digest()
     waiting = {
-        client.submit(_execute_on_worker, job.source, _Opaque(job), library, pure=False): job
-        for job in jobs
+        client.submit(_execute_on_worker, _Sealed(job), library, pure=False): job for job in jobs
     }
     workers_seen = time.monotonic()
     while waiting:
@@ -76,11 +76,11 @@ def run_on_cluster(
         time.sleep(0.2)
 
 
-class _Opaque:
+class _Sealed:
     """Dask would search plain lists and mappings for tasks, and rebuild them."""
 
     def __init__(self, job: Job) -> None:
-        self.parameters = job.parameters
+        self.fields = job.notebook.name, job.source, job.parameters, job.own_code
 
 
 def _has_workers(client: distributed.Client) -> bool:
@@ -103,7 +103,7 @@ def _outcome(future: Any) -> Execution:
         return Execution.stopped_by(error)
 
 
-def _execute_on_worker(source: str, job: _Opaque, library: str) -> Execution:
+def _execute_on_worker(sealed: _Sealed, library: str) -> Execution:
     worker = distributed.get_worker()
     if library_digest() != library:
         return Execution(error=f"{worker.address} has other code. {INSTALL}", bad_input=True)
@@ -115,4 +115,6 @@ def _execute_on_worker(source: str, job: _Opaque, library: str) -> Execution:
 
     environment = {} if "OMP_NUM_THREADS" in os.environ else share_threads(worker.state.nthreads)
     environment["OOD_LIB_PROGRESS"] = "0"
-    return execute(source, job.parameters, environment, abandoned, collect=True)
+    name, source, parameters, own_code = sealed.fields
+    job = Job(Path(name), source, parameters, "", Path(), Path(), own_code=own_code)
+    return execute(job, environment, abandoned, remote=True)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
@@ -17,11 +17,12 @@ from ood_lib.runner.one_notebook import Execution
 from ood_lib.runner.plan import Job
 from ood_lib.storage import explain, is_partial, make_folder, write_atomically
 
+Caption = Callable[[dict[str, Any]], str]  # a run's parameters in one line
 Snapshot = dict[str, tuple[int, int, int]]
 
 
 def run_jobs(
-    jobs: Sequence[Job], at_once: int = 1, scheduler: str | None = None, force: bool = False
+    jobs: Sequence[Job], at_once: int, scheduler: str | None, force: bool, caption: Caption
 ) -> int:
     """Return the exit status: 2 if a run met bad input, 1 if one failed otherwise, or 0."""
     ledger = _Ledger(jobs, force)
@@ -36,7 +37,7 @@ def run_jobs(
             except (InputError, OSError) as error:
                 execution = Execution(error=explain(error), bad_input=True)
                 ledger.receipts[job.folder] = {"status": "failed", "error": execution.error}
-            _report(job, execution)
+            _report(job, execution, caption)
             if execution.error:
                 status = max(status, 2 if execution.bad_input else 1)
     return status
@@ -136,7 +137,7 @@ def _say(line: str) -> None:
     sys.stderr.write(f"{line}\n")  # in one piece, as threads write too
 
 
-def _report(job: Job, execution: Execution) -> None:
+def _report(job: Job, execution: Execution, caption: Caption) -> None:
     base = job.folder / job.notebook.stem
     if execution.error and execution.notebook and not execution.bad_input:
         _say(f"error: {job}: {execution.error.rstrip('.')}. See {base}.failed.html.")
@@ -145,20 +146,17 @@ def _report(job: Job, execution: Execution) -> None:
     elif job.point:
         _say(f"Finished {job}")
     else:
-        print(f"{_summary_of(job.folder)}Notebook: {base}.ipynb\nPage: {base}.html\n", flush=True)
+        summary = _summary_of(job.folder, caption)
+        print(f"{summary}Notebook: {base}.ipynb\nPage: {base}.html\n", flush=True)
 
 
-def _summary_of(folder: Path) -> str:
+def _summary_of(folder: Path, caption: Caption) -> str:
     """The summary table, under what it was measured on. Empty without one."""
     record = receipts.read_record(folder / "run.json")
     if "parameters" not in record or not (folder / "summary.csv").is_file():
         return ""
-    parameters = record["parameters"]
-    # Each of a notebook's settings may have its own model and seeds, which its table then names.
-    shown = ["profile"] if "settings" in parameters else ["profile", "model", "seeds", "seed"]
-    shown += [] if parameters.get("train_dir") else ["id_data", "ood_data", "stand_in_model"]
-    origin = [f"{k}: {v}" for k, v in parameters.items() if k in shown and v is not None]
-    parts = (", ".join(origin), record.get("data_note"), _table_text(folder / "summary.csv"))
+    origin = caption(record["parameters"])
+    parts = (origin, record.get("data_note"), _table_text(folder / "summary.csv"))
     return "".join(f"{part}\n" for part in parts if part)
 
 

@@ -21,7 +21,7 @@ def run_locally(
     def run(job: Job) -> tuple[Job, Execution]:
         on_start(job)
         try:
-            return job, execute(job.source, job.parameters, environment, closed.is_set)
+            return job, execute(job, environment, closed.is_set)
         except Exception as error:  # one run's failure must not cost the others
             return job, Execution.stopped_by(error)
 

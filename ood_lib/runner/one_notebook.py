@@ -1,4 +1,4 @@
-"""Execute one notebook with papermill, in a kernel of this very interpreter."""
+"""Execute one notebook, with papermill's parameters, in a kernel of this very interpreter."""
 
 from __future__ import annotations
 
@@ -15,19 +15,17 @@ from pathlib import Path
 from typing import Any
 
 import nbformat
+import papermill
 from jupyter_client import AsyncKernelManager
 from jupyter_client.kernelspec import KernelSpecManager
-from nbclient.exceptions import DeadKernelError
-from papermill import PapermillExecutionError
-from papermill.clientwrap import PapermillNotebookClient
-from papermill.engines import NotebookExecutionManager
-from papermill.execute import raise_for_execution_errors, remove_error_markers
-from papermill.iorw import load_notebook_node
-from papermill.parameterize import parameterize_notebook
+from nbclient import NotebookClient
+from nbclient.exceptions import CellExecutionError, DeadKernelError
 
-from ood_lib.storage import explain
+from ood_lib.runner.own_code import own_files
+from ood_lib.runner.plan import Job
+from ood_lib.storage import explain, write_atomically
 
-KERNEL = "python3"
+KERNEL_SPEC = {"name": "python3", "display_name": "Python 3", "language": "python"}
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 LONGEST_SOCKET_PATH = 100
 
@@ -55,70 +53,78 @@ def share_threads(runs: int) -> dict[str, str]:
 
 
 def execute(
-    source: str,
-    parameters: Mapping[str, Any],
-    environment: Mapping[str, str],
-    abandoned: Callable[[], bool],
-    collect: bool = False,
+    job: Job, environment: Mapping[str, str], abandoned: Callable[[], bool], remote: bool = False
 ) -> Execution:
     """Safe in a thread. The kernel is killed as soon as ``abandoned()`` is true.
 
-    With ``collect``, out_dir is a temporary folder, whose files are returned.
+    On a ``remote`` machine, out_dir is a temporary folder, whose files are returned.
     """
     with tempfile.TemporaryDirectory(prefix="ood-lib-", ignore_cleanup_errors=True) as scratch:
-        out = Path(scratch, "out")
-        if collect and "out_dir" in parameters:
-            out.mkdir()
-            parameters = {**parameters, "out_dir": str(out)}
-        notebook = _prepare(source, parameters)
-        error, bad_input = "", False
-        try:
-            with _kernel(scratch, abandoned) as kernel:
-                _run_cells(notebook, kernel, environment)
-        except DeadKernelError:
-            error = "The kernel died, most likely for lack of memory. Run fewer notebooks at once."
-        except PapermillExecutionError as failure:
-            bad_input = failure.ename in ("InputError", "UnreadableImageError")
-            error = failure.evalue if bad_input else f"{failure.ename}: {failure.evalue}"
+        out, parameters = Path(scratch, "out"), dict(job.parameters)
+        variables = {"OOD_LIB_PROGRESS": "terminal", **os.environ, **environment}
+        variables["MPLBACKEND"] = "module://matplotlib_inline.backend_inline"
+        variables["JPY_SESSION_NAME"] = job.notebook.name  # as JupyterLab sets it
+        if remote:
+            variables |= _provide(job.own_code, Path(scratch, "code"))
+            if "out_dir" in parameters:
+                out.mkdir()
+                parameters["out_dir"] = str(out)
+        notebook = _prepare(job, parameters)
+        with _kernel(scratch, abandoned) as kernel:
+            error, bad_input = _run_cells(notebook, kernel, variables)
         files = {f.relative_to(out).as_posix(): f for f in out.rglob("*") if f.is_file()}
         contents = {name: file.read_bytes() for name, file in files.items()}
     return Execution(nbformat.writes(notebook), error, bad_input, contents)
 
 
-def _prepare(source: str, parameters: Mapping[str, Any]) -> nbformat.NotebookNode:
-    notebook = remove_error_markers(load_notebook_node(nbformat.reads(source, as_version=4)))
+def _provide(code: Mapping[str, bytes], folder: Path) -> dict[str, str]:
+    """The environment in which a kernel imports ``code``. Equal files stay beside their data."""
+    if own_files(name.removesuffix(".py").replace("/", ".") for name in code) == code:
+        return {}
+    for name, content in code.items():
+        write_atomically(folder / name, content)
+    return {"PYTHONPATH": os.pathsep.join(filter(None, [str(folder), os.getenv("PYTHONPATH")]))}
+
+
+def _prepare(job: Job, parameters: dict[str, Any]) -> nbformat.NotebookNode:
+    notebook = nbformat.reads(job.source, as_version=4)
     notebook.metadata.pop("widgets", None)
-    notebook.metadata["kernelspec"] = {
-        "name": KERNEL,
-        "display_name": "Python 3",
-        "language": "python",
-    }
-    if not parameters:
-        return notebook
-    return parameterize_notebook(notebook, dict(parameters), kernel_name=KERNEL, language="python")
+    notebook.metadata["kernelspec"] = KERNEL_SPEC
+    for cell in notebook.cells:
+        if cell.cell_type == "code":
+            cell.outputs, cell.execution_count = [], None
+    logging.getLogger("papermill").disabled = True  # it doubts names that are already checked
+    notebook = papermill.execute_notebook(notebook, None, parameters, prepare_only=True)
+    notebook.metadata.papermill["input_path"] = str(job.notebook)
+    return notebook
 
 
 def _run_cells(
-    notebook: nbformat.NotebookNode, kernel: AsyncKernelManager, environment: Mapping[str, str]
-) -> None:
+    notebook: nbformat.NotebookNode, kernel: AsyncKernelManager, variables: Mapping[str, str]
+) -> tuple[str, bool]:
+    """The error, if there is one, and whether bad input caused it."""
     silent = logging.getLogger(__name__)
     silent.disabled = True  # every failure is reported once, by the caller
-    progress = NotebookExecutionManager(notebook, progress_bar=False, autosave_cell_every=0)
-    client = PapermillNotebookClient(progress, km=kernel, log=silent, startup_timeout=300)
-    variables = {"OOD_LIB_PROGRESS": "terminal", **os.environ, **environment}
-    variables["MPLBACKEND"] = "module://matplotlib_inline.backend_inline"
-    progress.notebook_start()
+    client = NotebookClient(notebook, kernel, log=silent, startup_timeout=300)
     try:
         client.execute(cleanup_kc=True, env=variables)
-    finally:
-        progress.notebook_complete()
-    raise_for_execution_errors(notebook, None)
+    except DeadKernelError:
+        return (
+            "The kernel died, most likely for lack of memory. Run fewer notebooks at once.",
+            False,
+        )
+    except CellExecutionError as failure:
+        if failure.ename in ("InputError", "UnreadableImageError"):
+            return failure.evalue, True
+        if (failure.ename, failure.evalue or "0") != ("SystemExit", "0"):
+            return f"{failure.ename}: {failure.evalue}", False
+    return "", False
 
 
 @contextmanager
 def _kernel(scratch: str, abandoned: Callable[[], bool]) -> Iterator[AsyncKernelManager]:
     kernel = AsyncKernelManager(
-        kernel_name=KERNEL,
+        kernel_name=KERNEL_SPEC["name"],
         kernel_spec_manager=KernelSpecManager(kernel_dirs=[]),
         connection_file=os.path.join(scratch, "kernel.json"),
     )

@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any
 
 import yaml
+from bs4 import UnicodeDammit
 
 from ood_lib.errors import InputError, check_choice
 
 PARAMS_VERSION = 1
-PROFILES = ("smoke", "laptop", "paper")
 GRID = "grid"
 MAX_BYTES = 200_000
 MAX_VALUES = 50_000  # counted with every alias written out
@@ -40,10 +40,6 @@ def _literal(node: ast.expr | None) -> Any:
         return node and json.loads(json.dumps(ast.literal_eval(node)))
     except (ValueError, TypeError):
         return node and ast.unparse(node)
-
-
-def assigned_names(source: str) -> list[str]:
-    return list(assigned_values(source))
 
 
 def check_names(given: Iterable[str], declared: Collection[str]) -> None:
@@ -115,12 +111,7 @@ def read_params(path: Path) -> dict[str, Any]:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
     if len(content) > MAX_BYTES:
         raise InputError(f"{path} has over {MAX_BYTES:,} bytes. Check that it is a params file.")
-    try:
-        text = content.decode(
-            "utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-        )
-    except UnicodeDecodeError:
-        text = content.decode("cp1252", "replace")
+    text = UnicodeDammit(content, user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
     text = text.replace("\xa0", " ").expandtabs(2).rstrip("\x1a\0")
     try:
         params = _load(text, str(path))

@@ -10,7 +10,9 @@ from typing import Any
 
 from ood_lib.errors import InputError, unknown_name
 from ood_lib.runner.grid import Point, expand, folder_name
+from ood_lib.runner.own_code import modules_in, own_files
 from ood_lib.runner.params import GRID, assigned_values, check_names, check_version, read_params
+from ood_lib.storage import user_path
 
 
 def bundled(folder: str) -> Path:
@@ -29,8 +31,8 @@ def short_name(notebook: Path) -> str:
 
 def find_notebook(name: str) -> Path:
     """By path, by file name, by number, or by the name without its number."""
-    if name.endswith(".ipynb") and Path(name).is_file():
-        return Path(name)
+    if name.endswith(".ipynb") and user_path(name).is_file():
+        return user_path(name)
     wanted = Path(name).stem.replace("_", "-")
     for path in bundled_notebooks():
         number = path.stem.partition("_")[0]
@@ -84,6 +86,7 @@ class Job:
     folder: Path
     root: Path  # where the index page goes
     point: Point = field(default_factory=dict)  # empty outside a sweep
+    own_code: dict[str, bytes] = field(default_factory=dict, repr=False)  # by relative path
 
     @property
     def home(self) -> Path:
@@ -107,7 +110,7 @@ def plan(
     check_names(overrides, {name for _, defaults in contents.values() for name in defaults})
     jobs, homes = [], set()
     for notebook, (source, defaults) in contents.items():
-        file = params_file or _profile_file(notebook, profile)
+        file = user_path(params_file or _profile_file(notebook, profile))
         own = {name: value for name, value in overrides.items() if name in defaults}
         parameters = {"profile": file.stem} if "profile" in defaults else {}
         parameters |= read_params(file) | own
@@ -116,10 +119,10 @@ def plan(
         if "params_version" in own:
             check_version(own["params_version"])
         label = str(parameters.get("profile", file.stem))
-        root = out or Path("runs", label)
+        root = user_path(out or Path("runs", label))
         folder = root / notebook.stem
         if not out and parameters.get("out_dir"):
-            root = folder = Path(str(parameters["out_dir"]))
+            root = folder = user_path(str(parameters["out_dir"]))
         if folder in homes:
             raise InputError(f"Two notebooks would write to {folder}. Run them one by one.")
         homes.add(folder)
@@ -127,7 +130,12 @@ def plan(
             parameters["out_dir"] = str(folder)
         job = Job(notebook, source, parameters, label, folder, root)
         jobs += [job] if grid is None else _sweep(job, expand(grid, defaults | parameters, own))
-    return jobs
+    return [replace(job, own_code=own_files(_modules_of(job))) for job in jobs]
+
+
+def _modules_of(job: Job) -> list[str]:
+    code = ["".join(cell["source"]) for cell in _cells(job.source) if cell["cell_type"] == "code"]
+    return modules_in("\n".join([*code, json.dumps(job.parameters, ensure_ascii=False)]))
 
 
 def _sweep(job: Job, points: list[Point]) -> list[Job]:

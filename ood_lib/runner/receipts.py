@@ -30,7 +30,8 @@ def key_of(job: Job, library: str) -> str:
         for cell in json.loads(job.source)["cells"]
     ]
     parameters = sorted(item for item in job.parameters.items() if item[0] != "out_dir")
-    return digest(cells, to_json(parameters), library)
+    own_code = {name: hashlib.sha256(text).hexdigest() for name, text in job.own_code.items()}
+    return digest(cells, to_json(parameters), library, own_code)
 
 
 def _checksum(path: Path) -> str:

@@ -12,13 +12,13 @@ from PIL import Image
 
 from ood_lib.data.settings import Setting, load_setting
 from ood_lib.errors import InputError
-from ood_lib.storage import cache_dir, digest, write_atomically
+from ood_lib.storage import cache_dir, digest, user_path, write_atomically
 
 
 def _save(image: np.ndarray, path: Path) -> None:
-    if not path.exists():
-        content = io.BytesIO()
-        Image.fromarray(image[..., 0] if image.shape[2] == 1 else image).save(content, "png")
+    content = io.BytesIO()
+    Image.fromarray(image[..., 0] if image.shape[2] == 1 else image).save(content, "png")
+    if not path.is_file() or path.read_bytes() != content.getvalue():
         write_atomically(path, content.getvalue())
 
 
@@ -44,7 +44,7 @@ def folders_to_screen(parameters: Mapping[str, Any]) -> tuple[Path, Path, str]:
     train, new = parameters["train_dir"], parameters["new_dir"]
     if train is not None and new is not None:
         note = f"Your folders: {train} and {new}."
-        return Path(str(train)).expanduser(), Path(str(new)).expanduser(), note
+        return user_path(str(train)), user_path(str(new)), note
     if train is not None or new is not None:
         raise InputError("Only one of train_dir and new_dir is set. Set both, or neither.")
     options = {name: parameters[name] for name in ("train_size", "test_size", "ood_ratio", "seed")}

@@ -42,16 +42,12 @@ class TrackedRun:
     is_ood: np.ndarray
 
 
-def learning_curves(experiment: Experiment) -> pd.DataFrame:
-    """One row for each seed, member and epoch.
+def tracked_run(experiment: Experiment) -> TrackedRun:
+    """``curves`` has one row for each seed, member and epoch.
 
     ``test_id`` and ``test_ood`` are the shares of the batch's known and unknown images that get
     the member's made-up label. ``auroc`` is that of all members, stopped at the row's epoch.
     """
-    return tracked_run(experiment).curves
-
-
-def tracked_run(experiment: Experiment) -> TrackedRun:
     tables, batches = [], []
     for seed in experiment.seeds:
         setting = experiment.setting(seed)

@@ -11,7 +11,7 @@ import pandas as pd
 
 from ood_lib.errors import InputError
 from ood_lib.runner.plan import bundled
-from ood_lib.storage import PathLike
+from ood_lib.storage import PathLike, user_path
 from ood_lib.study.record import RESULTS_VERSION
 
 
@@ -75,7 +75,7 @@ class KeptRun:
 
 def kept_runs(folder: PathLike | None = None) -> list[KeptRun]:
     """The runs in ``folder``; by default, those that come with ood_lib."""
-    root = bundled("results") if folder is None else Path(folder).expanduser()
+    root = bundled("results") if folder is None else user_path(folder)
     folders = [file.parent for file in root.glob("*/*/run.json")]
     if not folders:
         raise InputError(

@@ -2,26 +2,30 @@
 
 from __future__ import annotations
 
+import difflib
 import os
 import platform
 import warnings
 from collections.abc import Mapping
 from importlib.metadata import version
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import torch
 
 from ood_lib import __version__
 from ood_lib.device import choose_device, precision_name
-from ood_lib.errors import InputError, one_line_warning
-from ood_lib.runner.params import GRID, assigned_names, check_names, check_version
-from ood_lib.storage import make_folder, to_json, write_atomically
+from ood_lib.errors import InputError, one_line_warning, unknown_name
+from ood_lib.runner.params import GRID, check_version
+from ood_lib.runner.plan import bundled_notebooks, declared_parameters
+from ood_lib.storage import make_folder, replace_files, to_json
 from ood_lib.tables import to_csv
 
 RESULTS_VERSION = 1
-PAPERMILL_HEADER = "# Parameters\n"
+IPYTHON_NAMES = ("In", "Out", "exit", "quit")
 PACKAGES = ("torch", "torchvision", "numpy", "scikit-learn", "pandas", "timm", "transformers")
 
 
@@ -42,7 +46,10 @@ class Run:
 
     def __init__(self, name: str, namespace: Mapping[str, Any]) -> None:
         self.name = name
-        self.parameters = _read_parameters(namespace)
+        self.parameters = _parameters_in(namespace)
+        # A session is JupyterLab's, which injects nothing, or ood-lib run's, which has checked.
+        if "__session__" not in namespace and Run not in map(type, self.parameters.values()):
+            _check_injected(name, self.parameters)
         check_version(self.parameters["params_version"])
         default = Path("runs", str(self.parameters["profile"]), name)
         self.folder = make_folder(str(self.parameters["out_dir"] or default))
@@ -51,10 +58,11 @@ class Run:
     def save(self, results: pd.DataFrame, summary: pd.DataFrame, note: str = "") -> None:
         """Write results.csv, summary.csv and run.json."""
         tables = {"results": results.round(5), "summary": summary.reset_index()}
-        for name, table in tables.items():
-            rows = table.astype(object).itertuples(index=False)
-            write_atomically(self.folder / f"{name}.csv", to_csv(list(table.columns), rows))
-        parameters = {k: v for k, v in self.parameters.items() if k != "out_dir"}
+        files = {
+            f"{name}.csv": to_csv(list(table.columns), table.astype(object).itertuples(index=False))
+            for name, table in tables.items()
+        }
+        parameters = {k: v for k, v in self.parameters.items() if k != "out_dir" and _is_plain(v)}
         record = {
             "format_version": RESULTS_VERSION,
             "notebook": self.name,
@@ -62,23 +70,44 @@ class Run:
             "data_note": note,
             **environment(parameters.get("device")),
         }
-        write_atomically(self.folder / "run.json", to_json(record, indent=2) + "\n")
+        replace_files(self.folder, files | {"run.json": to_json(record, indent=2) + "\n"})
 
 
-def _read_parameters(namespace: Mapping[str, Any]) -> dict[str, Any]:
-    """papermill only warns of a misspelt name, so its cell is checked against the notebook's."""
-    cells = list(namespace.get("In", ()))
-    injected = [cell for cell in cells if cell.startswith(PAPERMILL_HEADER)]
-    own = [assigned_names(cell) for cell in cells if cell not in injected]
-    declared = next((names for names in reversed(own) if "params_version" in names), None)
-    if declared is None:
+def _parameters_in(namespace: Mapping[str, Any]) -> dict[str, Any]:
+    """The notebook's variables, without what it has imported and what IPython has put there."""
+    if "params_version" not in namespace:
         raise InputError("The parameters cell has not run. Run the notebook from the top.")
-    for cell in injected[-1:]:
-        given = assigned_names(cell)
-        if GRID in given and GRID not in declared:
-            raise InputError(
-                "These params hold a grid, and papermill executes a notebook only once. "
-                "Run the sweep with: ood-lib run NOTEBOOK --params FILE"
-            )
-        check_names(given, declared)
-    return {name: namespace[name] for name in declared}
+    return {
+        name: value
+        for name, value in namespace.items()
+        if not (name.startswith("_") or name in IPYTHON_NAMES or isinstance(value, ModuleType))
+        and getattr(value, "__name__", None) != name
+    }
+
+
+def _is_plain(value: Any) -> bool:
+    """Whether run.json can hold it. Images are no parameter, and it should not."""
+    if isinstance(value, Mapping):
+        return all(isinstance(k, str | int | float) and _is_plain(v) for k, v in value.items())
+    if isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim == 1):
+        return all(map(_is_plain, value))
+    return isinstance(value, str | int | float | np.number | np.bool_ | os.PathLike | None)
+
+
+def _check_injected(notebook: str, parameters: Mapping[str, Any]) -> None:
+    """Plain papermill only warns of a name that the notebook lacks.
+
+    Here such a name looks like one that was added to a copy, so only a near miss is refused.
+    """
+    paths = [path for path in bundled_notebooks() if path.stem == notebook]
+    declared = declared_parameters(paths[0]) if paths else []
+    grid = parameters.get(GRID)
+    blocks = grid if isinstance(grid, list) else [grid]
+    if any(isinstance(b, dict) and (declared or b.keys() & parameters.keys()) for b in blocks):
+        raise InputError(
+            "These params hold a grid, and papermill executes a notebook only once. "
+            "Run the sweep with: ood-lib run NOTEBOOK --params FILE"
+        )
+    for name in parameters:
+        if name not in declared and difflib.get_close_matches(name, declared, cutoff=0.8):
+            raise unknown_name("parameter", name, declared)
