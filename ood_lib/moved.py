@@ -9,6 +9,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 
 MOVED = {
+    "ood_lib.data.augment": "ood_lib.training.augment",
     "ood_lib.data.resizing": "ood_lib.images.resizing",
     "ood_lib.study.run": "ood_lib.study.record",
     "ood_lib.viz.plots": "ood_lib.viz.score_plots",
