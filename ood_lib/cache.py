@@ -15,6 +15,8 @@ from ood_lib.storage import cache_dir, is_abandoned, is_partial
 
 DIGEST = "[0-9a-f]{32}"
 BUNDLE = rf"{DIGEST}[^/]*\.(safetensors|unfinished)"
+USUAL_DATABASES = r"(-float32|-bfloat16|^resolution\d+)-v\d+\."
+OUR_COLUMNS = b"fingerprint TEXT, vector BLOB, checksum INTEGER"
 
 
 class Kind(NamedTuple):
@@ -25,9 +27,7 @@ class Kind(NamedTuple):
 
 KINDS = {
     "models": Kind("trained networks, and the last epoch of unfinished ones", BUNDLE),
-    "features": Kind(
-        "backbone features of images", r"[^/]+-(float32|bfloat16)-v\d+\.sqlite(-journal)?"
-    ),
+    "features": Kind("features and measures of images", r"[^/]+-v\d+\.sqlite(-journal)?"),
     "scores": Kind("detectors' scores", BUNDLE),
     "data": Kind("prepared images", BUNDLE),
     "toy": Kind("ensembles trained on points in the plane", BUNDLE),
@@ -86,6 +86,11 @@ def _contents(kind: str) -> tuple[dict[Path, int], list[Path]]:
 
 def _is_foreign(path: Path) -> bool:
     """Other programs name weights by a hash too. A damaged file with such a name is ours."""
+    if path.suffix.startswith(".sqlite"):
+        if re.search(USUAL_DATABASES, path.name):
+            return False
+        with path.with_suffix(".sqlite").open("rb") as database:
+            return OUR_COLUMNS not in database.read(8192)
     if path.suffix != ".safetensors":
         return False
     try:

@@ -9,15 +9,19 @@ from PIL import Image
 from sklearn.datasets import load_sample_image
 
 from ood_lib import InputError
-from ood_lib.images.decode import UnreadableImageError, read_image
-from ood_lib.images.folders import class_labels, list_files
+from ood_lib.images.decode import open_picture
+from ood_lib.images.files import UnreadableImageError
+from ood_lib.images.folders import class_labels
+from ood_lib.images.listing import list_files
 
 PHOTO = Image.fromarray(load_sample_image("flower.jpg")).resize((90, 60))
 GREY = PHOTO.convert("L")
 
 
 def gap(path, expected):
-    return np.abs(np.asarray(read_image(path), float) - np.asarray(expected.convert("RGB"))).mean()
+    return np.abs(
+        np.asarray(open_picture(path), float) - np.asarray(expected.convert("RGB"))
+    ).mean()
 
 
 @pytest.mark.parametrize(
@@ -65,7 +69,7 @@ def test_transparent_pixels_are_white(tmp_path, save_image, palette):
 
 def test_a_large_jpeg_is_never_decoded_whole(tmp_path, save_image):
     path = save_image(PHOTO.resize((3200, 2400)), tmp_path / "large.jpg")
-    assert read_image(path, 100).size == (400, 300)
+    assert open_picture(path, 100).size == (400, 300)
 
 
 def encoded(kind):
@@ -95,13 +99,13 @@ def png_claiming(side):
 def test_an_unusable_file_gives_its_reason(tmp_path, content, reason):
     (tmp_path / "file").write_bytes(content)
     with pytest.raises(UnreadableImageError, match=reason):
-        read_image(tmp_path / "file")
+        open_picture(tmp_path / "file")
 
 
 def test_a_pipe_is_not_opened(tmp_path):
     os.mkfifo(tmp_path / "pipe.png")
     with pytest.raises(UnreadableImageError, match="not a regular file"):
-        read_image(tmp_path / "pipe.png")
+        open_picture(tmp_path / "pipe.png")
 
 
 def test_listing_follows_links_and_drops_clutter(tmp_path):

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from ood_lib.data import distortions
-from ood_lib.data.formats import Part, read_npy
 from ood_lib.errors import InputError, check_seed, unknown_name
+from ood_lib.images.npz import Part, read_npy
 from ood_lib.images.resizing import check_pixels
 from ood_lib.storage import data_dir
 

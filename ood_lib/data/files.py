@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,8 @@ from PIL import Image
 
 from ood_lib.data.caching import on_disk, stamp
 from ood_lib.errors import InputError
-from ood_lib.images.decode import MODES, UnreadableImageError, read_image
+from ood_lib.images.decode import MODES, open_picture
+from ood_lib.images.files import ImageFile, UnreadableImageError
 from ood_lib.images.resizing import DEFAULT_METHOD, resize_picture
 from ood_lib.progress import progress_bar
 from ood_lib.storage import PathLike
@@ -23,7 +23,7 @@ FILES_PER_CACHE_ENTRY = 1000
 
 @dataclass(frozen=True)
 class ImageFiles:
-    paths: np.ndarray  # of str objects
+    paths: np.ndarray  # of str or ImageFile objects
     image_shape: tuple[int, ...]  # when nothing asks for another
     border: int = 0  # pixels to cut off each edge
 
@@ -61,16 +61,19 @@ class ImageFiles:
         )
 
     def _state(self) -> Any:
-        return stamp(self.paths)
+        if not len(self) or isinstance(self.paths[0], str):
+            return stamp(self.paths)
+        return stamp(each.path for each in self.paths), [(f.member, f.reading) for f in self.paths]
 
-    def _decode(self, path: str) -> Image.Image:
-        return read_image(Path(path))
+    def _decode(self, path: Any) -> Image.Image:
+        return open_picture(ImageFile.of(path))
 
-    def _read_one(self, path: str, shape: tuple[int, ...], method: str) -> np.ndarray:
+    def _read_one(self, path: Any, shape: tuple[int, ...], method: str) -> np.ndarray:
         try:
             picture = self._decode(path)
         except UnreadableImageError as error:
-            raise InputError(f"Cannot read {path}: {error}. Restore the file.") from error
+            name = path.address if isinstance(path, ImageFile) else path
+            raise InputError(f"Cannot read {name}: {error}. Restore the file.") from error
         if 0 < 2 * (cut := self.border) < min(picture.size):
             picture = picture.crop((cut, cut, picture.width - cut, picture.height - cut))
         height, width, channels = shape

@@ -5,41 +5,23 @@ from __future__ import annotations
 import gzip
 import math
 import pickle
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import scipy.io
 
-from ood_lib.errors import InputError
+from ood_lib.images.npz import Part, read_npz, reading
 
-Part = tuple[np.ndarray, np.ndarray]  # images, labels
 # Train, test, and class names by label. The images are an array or ``ImageFiles``.
 Content = tuple[tuple[Any, np.ndarray] | None, tuple[Any, np.ndarray], dict[Any, str]]
-
-
-@contextmanager
-def _reading(path: Path) -> Iterator[None]:
-    if not path.is_file():
-        raise InputError(f"The data file {path} is missing. Restore it, or check the path.")
-    try:
-        yield
-    except InputError:
-        raise
-    except Exception as error:  # each format's library has its own kinds
-        raise InputError(
-            f"The data file {path} ({path.stat().st_size:,} bytes) is truncated or damaged: "
-            f"{error}. Delete it and fetch it again."
-        ) from error
 
 
 def read_idx(path: Path) -> np.ndarray:
     """MNIST's format, plain or gzipped."""
     zipped = path.with_name(f"{path.name}.gz")
     path = zipped if zipped.exists() and not path.exists() else path
-    with _reading(path):
+    with reading(path):
         content = path.read_bytes()
         if content[:2] == b"\x1f\x8b":
             content = gzip.decompress(content)
@@ -75,7 +57,7 @@ def _unpickle(path: Path) -> dict[str, Any]:
 def read_cifar(paths: list[Path], label_key: str) -> Part:
     images, labels = [], []
     for path in paths:
-        with _reading(path):
+        with reading(path):
             batch = read_npz(path) if path.suffix == ".npz" else _unpickle(path)
             images.append(batch["data"].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1))
             labels += list(batch[label_key])
@@ -83,45 +65,21 @@ def read_cifar(paths: list[Path], label_key: str) -> Part:
 
 
 def read_cifar_names(path: Path, key: str) -> list[str]:
-    with _reading(path):
+    with reading(path):
         return list(_unpickle(path)[key])
 
 
 def read_svhn(path: Path) -> Part:
-    with _reading(path):
+    with reading(path):
         content = scipy.io.loadmat(path)
         # The digit 0 is stored as 10.
         return content["X"].transpose(3, 0, 1, 2), content["y"].ravel().astype(np.int64) % 10
 
 
-def read_npy(path: Path) -> np.ndarray:
-    """Mapped, so that only the rows in use are read."""
-    with _reading(path):
-        return np.asarray(np.lib.format.open_memmap(path, mode="r"))
-
-
 def read_lines(path: Path) -> list[str]:
     """Those of a text file that are not blank, stripped."""
-    with _reading(path):
+    with reading(path):
         lines = [line.strip() for line in path.read_text("utf-8-sig").splitlines() if line.strip()]
         if not lines:
             raise ValueError("it is empty")
         return lines
-
-
-def read_npz(path: Path) -> dict[str, np.ndarray]:
-    """Keys in lower case. Object arrays, which need unpickling, are refused."""
-    with _reading(path), path.open("rb") as file:
-        if file.read(2) != b"PK":
-            raise ValueError("not a zip archive of arrays, as numpy.savez writes")
-        file.seek(0)
-        try:
-            with np.load(file, allow_pickle=False) as archive:
-                return {key.lower(): archive[key] for key in archive.files}
-        except ValueError as error:
-            if "allow_pickle" not in str(error):
-                raise
-            raise InputError(
-                f"{path} holds Python objects, which are not safe to load. Save plain arrays: "
-                "labels.astype(str), and images of one size."
-            ) from error

@@ -14,6 +14,7 @@ from ood_lib.data.files import ImageFiles
 from ood_lib.data.formats import Content
 from ood_lib.data.lmdb_images import LmdbImages
 from ood_lib.errors import InputError
+from ood_lib.images.npz import read_npy
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp")
 SMALL = (64, 64, 3)  # the shape of such a set as the known side, unless image_size says otherwise
@@ -151,7 +152,7 @@ def places365(folder: Path) -> Content:
 
 def cifar10_1(folder: Path) -> Content:
     images, labels = (
-        formats.read_npy(folder / f"cifar10.1_v6_{part}.npy").copy() for part in ("data", "labels")
+        read_npy(folder / f"cifar10.1_v6_{part}.npy").copy() for part in ("data", "labels")
     )
     names = "airplane automobile bird cat deer dog frog horse ship truck"
     return None, (images, labels), dict(enumerate(names.split()))

@@ -16,7 +16,8 @@ from PIL import Image
 from ood_lib.data.caching import stamp
 from ood_lib.data.files import ImageFiles
 from ood_lib.errors import InputError
-from ood_lib.images.decode import read_image
+from ood_lib.images.decode import decode, to_rgb
+from ood_lib.images.files import explained
 
 _one_reader = threading.Lock()  # a process may have a database open only once
 
@@ -61,4 +62,6 @@ class LmdbImages(ImageFiles):
 
     def _decode(self, path: str) -> Image.Image:
         with _transaction(self.database) as transaction:
-            return read_image(io.BytesIO(transaction.get(path.encode("latin1"))))
+            content = io.BytesIO(transaction.get(path.encode("latin1")))
+        with explained():
+            return to_rgb(decode(content))

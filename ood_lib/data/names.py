@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from ood_lib.data.corruptions import CORRUPTIONS, find_corruption, find_severity
 from ood_lib.errors import InputError
+from ood_lib.storage import user_path
 
 
 @dataclass(frozen=True)
@@ -19,10 +20,14 @@ class DataName:
     severity: int = 0
 
 
+def _exists(name: str) -> bool:
+    return os.path.exists(user_path(name))
+
+
 def split_name(name: str) -> tuple[str, str | None]:
     """``source[:classes]``. A path may hold a colon of its own."""
     source, colon, classes = name.rpartition(":")
-    if os.path.exists(name) or not colon or re.search(r"[\\/]", classes):
+    if _exists(name) or not colon or re.search(r"[\\/]", classes):
         return name, None
     return source, classes
 
@@ -32,9 +37,7 @@ def parse_name(text: str) -> DataName:
         raise InputError(f"A data name is text, such as 'cifar10:0-4', not {text!r}.")
     rest, corruption, severity = text, None, 0
     # A path or a class may hold a plus of its own.
-    if not os.path.exists(text) and (
-        match := re.fullmatch(r"(.+)\+([\w -]+)(?:@([^:/\\]*))?", text)
-    ):
+    if not _exists(text) and (match := re.fullmatch(r"(.+)\+([\w -]+)(?:@([^:/\\]*))?", text)):
         if match[3] is not None:
             rest, corruption, severity = (
                 match[1],
@@ -44,7 +47,7 @@ def parse_name(text: str) -> DataName:
         elif match[2].replace("-", "_") in CORRUPTIONS:
             raise InputError(f"{text} lacks a severity from 1 to 5. Write, say, {text}@5.")
     source, classes = split_name(rest)
-    if not os.path.exists(source) and re.search(r"\+[\w-]+@\d$", source):
+    if not _exists(source) and re.search(r"\+[\w-]+@\d$", source):
         raise InputError(f"{text} is out of order. Write source:classes+corruption@severity.")
     items = None if classes is None else tuple(item.strip() for item in classes.split(","))
     return DataName(text, source, items, corruption, severity)

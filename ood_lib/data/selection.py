@@ -118,7 +118,11 @@ def select(text: str, full_resolution: bool = False, loaded: Selection | None = 
     if name.source in SC_OOD_SETS and name.classes and set(name.classes) <= set(SC_OOD_GROUPS):
         return _select_sc_ood(name)
     identity = source_identity(name.source)
-    source = loaded.source if loaded and loaded.identity == identity else load_source(name.source)
+    if loaded and loaded.identity == identity:
+        source = loaded.source
+    else:
+        scale = loaded.source.scale if loaded and str(loaded.source.scale) else None
+        source = load_source(name.source, scale)
     if full_resolution:
         source = source.at_full_resolution()
     notes = [source.note]

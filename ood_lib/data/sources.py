@@ -11,15 +11,18 @@ from typing import Any
 import numpy as np
 from sklearn.datasets import load_digits
 
-from ood_lib.data import csv_lists, own_files, photos
+from ood_lib.data import own_files, photos
 from ood_lib.data.caching import in_memory, stamp
 from ood_lib.data.catalogue import KNOWN_SETS, KnownSet
 from ood_lib.data.files import ImageFiles
 from ood_lib.data.formats import Content
 from ood_lib.data.splits import hold_out
 from ood_lib.errors import InputError, unknown_name
-from ood_lib.images.arrays import as_array, as_bytes, as_labels
-from ood_lib.storage import data_dir, digest
+from ood_lib.images.arrays import as_array, as_labels, as_pictures
+from ood_lib.images.listing import is_listable, list_files
+from ood_lib.images.npz import npz_parts
+from ood_lib.images.scale import UNIT, Scale, sample
+from ood_lib.storage import data_dir, digest, user_path
 
 TEST_SHARE = 0.4  # of a source that comes without a test split
 Split = tuple[Any, np.ndarray]  # an array of images or ``ImageFiles``, and labels
@@ -37,6 +40,7 @@ class Source:
     cautions: tuple[str, ...] = ()  # warned of at each load
     originals: tuple[ImageFiles, ...] = ()  # of both splits, where those hold small copies
     key: str = ""  # changes with the content
+    scale: Scale = field(default_factory=Scale)  # by which its values became 8 bits
 
     def at_full_resolution(self) -> Source:
         if not self.originals:
@@ -47,7 +51,7 @@ class Source:
 
 def _digits() -> Source:
     digits = load_digits()
-    return _checked("digits", [(digits.images / 16, digits.target)])
+    return _checked("digits", [(UNIT.to_bytes(digits.images / 16), digits.target)])
 
 
 def _crops(name: str, content: Content, package: str) -> Source:
@@ -64,7 +68,7 @@ EMBEDDED: dict[str, Callable[[], Source]] = {
 
 def _own_path(name: str) -> Path:
     """A relative path that leads nowhere from here may lead somewhere from the data folder."""
-    path = Path(name).expanduser()
+    path = user_path(name)
     return (
         data_dir() / path if name and not path.exists() and (data_dir() / path).exists() else path
     )
@@ -74,7 +78,8 @@ def source_identity(name: str) -> str | Path:
     return name if name in EMBEDDED or name in KNOWN_SETS else _own_path(name).resolve()
 
 
-def load_source(name: str) -> Source:
+def load_source(name: str, known: Scale | None = None) -> Source:
+    """A user's own files are read by the ``known`` side's scale, if it has one."""
     if name in EMBEDDED:
         if Path(name).is_dir():
             warnings.warn(
@@ -85,14 +90,11 @@ def load_source(name: str) -> Source:
     if name in KNOWN_SETS:
         return load_known(KNOWN_SETS[name])
     path = _own_path(name)
-    if name and path.is_dir():
-        return _load_lists(path, own_files.folder_lists(path))
-    if path.suffix.lower() in (".xls", ".xlsx", ".ods"):
-        raise InputError(f"{path} is a workbook. Save its sheet of paths and labels as CSV.")
-    if path.suffix.lower() in csv_lists.SUFFIXES:
-        return _load_lists(path, csv_lists.csv_lists(path))
-    if path.is_file() or path.suffix.lower() == ".npz":
-        return _remembered(stamp([path]), lambda: _checked(path, *own_files.npz_parts(path)))
+    if name and is_listable(path):
+        return _load_listing(path, known)
+    if path.is_file() or path.suffix.lower() in (".npz", ".npy"):
+        key = digest(stamp([path]), known and known.to_header())
+        return _remembered(key, lambda: _checked(path, *npz_parts(path), known=known))
     if len(path.parts) > 1:
         raise InputError(f"There is no file or folder {path}. Check the path.")
     raise unknown_name("data set", name, [*EMBEDDED, *KNOWN_SETS])
@@ -108,43 +110,47 @@ def _remembered(key: str, load: Callable[[], Source]) -> Source:
     return replace(source, class_names=dict(source.class_names))
 
 
-def _clean(name: object, parts: Sequence[Split]) -> list[Split]:
-    if isinstance(parts[0][0], ImageFiles):
-        return list(parts)
-    arrays = [as_array(images, str(name)) for images, _ in parts]
-    if arrays[0].dtype.name not in ("uint8", "uint16"):
-        low, high = min(float(a.min()) for a in arrays), max(float(a.max()) for a in arrays)
-        # Standardised images, or integers of no usual range: stretch all parts alike.
-        if low < 0 or high > 255:
-            arrays = [(array.astype(np.float32) - low) / ((high - low) or 1) for array in arrays]
-    return [
-        (as_bytes(array, str(name)), as_labels(labels, len(array), f"labels in {name}"))
-        for array, (_, labels) in zip(arrays, parts, strict=True)
-    ]
-
-
 def _checked(
     name: object,
     parts: Sequence[Split],
     class_names: dict[Any, str] | None = None,
     originals: Sequence[ImageFiles] = (),
+    known: Scale | None = None,
 ) -> Source:
     """From (train, test), or from one part that is then split."""
-    clean = _clean(name, parts)
-    if len(clean) == 2:
-        return Source(clean[0], clean[1], class_names or {}, originals=tuple(originals))
-    images, labels = clean[0]
-    splits = hold_out(labels, TEST_SHARE, seed=0)
-    train, test = ((images[rows], labels[rows]) for rows in splits)
-    files = tuple(whole[rows] for whole in originals for rows in splits)
-    return Source(train, test, class_names or {}, has_own_split=False, originals=files)
+    clean, scale, cautions = _clean(name, parts, known)
+    has_own_split = len(clean) == 2
+    if not has_own_split:
+        images, labels = clean[0]
+        splits = hold_out(labels, TEST_SHARE, seed=0)
+        clean = [(images[rows], labels[rows]) for rows in splits]
+        originals = [whole[rows] for whole in originals for rows in splits]
+    source = Source(clean[0], clean[1], class_names or {}, has_own_split)
+    return replace(source, cautions=tuple(cautions), originals=tuple(originals), scale=scale)
+
+
+def _clean(
+    name: object, parts: Sequence[Split], known: Scale | None = None
+) -> tuple[list[Split], Scale, list[str]]:
+    """All parts in 8 bits, by one scale."""
+    if isinstance(parts[0][0], ImageFiles):
+        return list(parts), Scale(), []
+    arrays = [as_array(images, str(name)) for images, _ in parts]
+    _, scale, cautions = as_pictures(
+        [image for array in arrays for image in sample(array)], str(name), known, strict=False
+    )
+    clean = [
+        (scale.to_bytes(array), as_labels(labels, len(array), f"labels in {name}"))
+        for array, (_, labels) in zip(arrays, parts, strict=True)
+    ]
+    return clean, scale, cautions
 
 
 def _from_content(name: object, content: Content) -> Source:
     train, test, names = content
     if train is not None:
         return _checked(name, [train, test], names)
-    [(images, labels)] = _clean(name, [test])
+    [(images, labels)] = _clean(name, [test])[0]
     return Source((images[:0], labels[:0]), (images, labels), names, has_own_split=False)
 
 
@@ -153,7 +159,7 @@ def load_known(known: KnownSet) -> Source:
 
     def load() -> Source:
         if layout is None:
-            source = _checked(place, *own_files.npz_parts(place))
+            source = _checked(place, *npz_parts(place))
         else:
             source = replace(_from_content(place, layout.read(place)), note=layout.note)
         sizes = len(source.train[0]), len(source.test[0])
@@ -167,15 +173,18 @@ def load_known(known: KnownSet) -> Source:
             if whole
         )
         note = f"{source.note}; {partial}" if source.note else partial
-        return replace(source, note=note, cautions=(partial,))
+        return replace(source, note=note, cautions=(*source.cautions, partial))
 
     files = [place] if layout is None else sorted(place.glob(layout.marker))
     return _remembered(f"{known.name} {stamp(files)}", load)
 
 
-def _load_lists(place: Path, lists: list[own_files.FileList]) -> Source:
-    def load() -> Source:
-        parts, originals, cautions = own_files.read_lists(lists)
-        return replace(_checked(place, parts, originals=originals), cautions=tuple(cautions))
+def _load_listing(place: Path, known: Scale | None) -> Source:
+    listing = list_files(place)
 
-    return _remembered(digest([(stamp(each.paths), each.labels) for each in lists]), load)
+    def load() -> Source:
+        parts, originals, scale, cautions = own_files.read_listing(place, listing, known)
+        source = _checked(place, parts, originals=originals)
+        return replace(source, scale=scale, cautions=tuple(cautions))
+
+    return _remembered(own_files.state(listing, known), load)

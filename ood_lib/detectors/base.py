@@ -195,7 +195,7 @@ class Detector(BaseEstimator, ABC):
         if self.outliers is not None:
             return input_format.check(self.outliers, "outliers")
         shape = input_format.shape
-        takes_photos = len(shape) == 3 and shape[2] in (1, 3) and input_format.scale.is_pixels
+        takes_photos = len(shape) == 3 and shape[2] in (1, 3) and input_format.is_pixels
         if self.is_oracle or not takes_photos:
             kind = "of the kind to be found" if self.is_oracle else "prepared like the images"
             raise InputError(f"{self.name} needs known outliers, {kind}. Pass outliers=.")

@@ -2,25 +2,23 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import torch
 
 from ood_lib.features.backbones import Backbone
 from ood_lib.features.cache import Entry, FeatureCache
-from ood_lib.images.decode import UnreadableImageError, check_regular_file, open_picture, resized
+from ood_lib.images.decode import Picture, Pictures, pixels
+from ood_lib.images.files import ImageFile, UnreadableImageError
 from ood_lib.progress import progress_bar
 from ood_lib.storage import digest
 
-# Files, or uint8 arrays of shape (height, width, channels).
-Pictures = Sequence[Path | np.ndarray] | np.ndarray
-MAX_FILE_BYTES = 2**30
 IMAGES_PER_COMMIT = 128
 MOST_DECODING_THREADS = 4
 
@@ -39,9 +37,10 @@ class Features:
 def extract_features(pictures: Pictures, backbone: Backbone, device: torch.device) -> Features:
     keys: dict[int, str] = {}
     problems: dict[int, str] = {}
+    file_hash = functools.lru_cache(maxsize=1)(_file_hash)  # once for all pages of a file
     for position in range(len(pictures)):
         try:
-            keys[position] = _content_key(pictures[position])
+            keys[position] = _content_key(pictures[position], file_hash)
         except UnreadableImageError as error:
             problems[position] = str(error)
 
@@ -54,8 +53,8 @@ def extract_features(pictures: Pictures, backbone: Backbone, device: torch.devic
             chunk = dict(missing[start : start + IMAGES_PER_COMMIT])
             decoded = _decode({key: pictures[at] for key, at in chunk.items()}, backbone.size)
             reasons |= {key: item for key, item in decoded.items() if isinstance(item, str)}
-            pixels = {key: item for key, item in decoded.items() if not isinstance(item, str)}
-            fresh = _encode(pixels, backbone, device)
+            readable = {key: item for key, item in decoded.items() if not isinstance(item, str)}
+            fresh = _encode(readable, backbone, device)
             cache.put(fresh)
             entries |= fresh
             bar.update(len(chunk))
@@ -71,12 +70,12 @@ def extract_features(pictures: Pictures, backbone: Backbone, device: torch.devic
     )
 
 
-def _decode(pictures: dict[str, Path | np.ndarray], size: int) -> dict[str, np.ndarray | str]:
+def _decode(pictures: dict[str, Picture], size: int) -> dict[str, np.ndarray | str]:
     """Pixels, or the reason why there are none. Each thread holds one full image at a time."""
 
-    def pixels_or_reason(picture: Path | np.ndarray) -> np.ndarray | str:
+    def pixels_or_reason(picture: Picture) -> np.ndarray | str:
         try:
-            return resized(open_picture(picture, size), size, size)
+            return pixels(picture, size, size)
         except UnreadableImageError as error:
             return str(error)
 
@@ -87,9 +86,9 @@ def _decode(pictures: dict[str, Path | np.ndarray], size: int) -> dict[str, np.n
 
 
 def _encode(
-    pixels: dict[str, np.ndarray], backbone: Backbone, device: torch.device
+    decoded: dict[str, np.ndarray], backbone: Backbone, device: torch.device
 ) -> dict[str, Entry]:
-    images = list(pixels.values())
+    images = list(decoded.values())
     # Small batches stay in a CPU's cache, and measure faster than large ones.
     step = 8 if device.type == "cpu" else IMAGES_PER_COMMIT
     vectors = [
@@ -99,18 +98,18 @@ def _encode(
     ]
     return {
         key: Entry(digest(image), vector)
-        for key, image, vector in zip(pixels, images, vectors, strict=True)
+        for key, image, vector in zip(decoded, images, vectors, strict=True)
     }
 
 
-def _content_key(picture: Path | np.ndarray) -> str:
+def _content_key(picture: Picture, file_hash: Callable[[ImageFile], str]) -> str:
     if isinstance(picture, np.ndarray):
         return digest(picture)
-    try:
-        check_regular_file(picture)
-        if picture.stat().st_size > MAX_FILE_BYTES:
-            raise UnreadableImageError("larger than 1 GiB; scale it down")
-        with picture.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-    except OSError as error:
-        raise UnreadableImageError(f"cannot be read ({error.strerror})") from error
+    file = ImageFile.of(picture)
+    key = file_hash(ImageFile(file.path, file.member))
+    return key if file.page is None and file.scale is None else digest(key, *file.reading)
+
+
+def _file_hash(file: ImageFile) -> str:
+    with file.open() as content:
+        return hashlib.file_digest(content, "sha256").hexdigest()  # type: ignore[arg-type]

@@ -1,81 +1,167 @@
-"""Accept images and labels in the forms that users hold them, and check them."""
+"""Check images and labels that are held in memory, and put their axes in one order."""
 
 from __future__ import annotations
 
-import os
-from dataclasses import dataclass
+import warnings
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 from PIL import Image
-from torch.utils.data import Dataset, IterableDataset
 
 from ood_lib.errors import InputError
-from ood_lib.images.decode import to_rgb
+from ood_lib.images.containers import is_path, unpack_dataset
+from ood_lib.images.decode import read_values, survey, values_of
+from ood_lib.images.files import ImageFile, UnreadableImageError
+from ood_lib.images.scale import Scale, find_scale, sample
 
 CHANNEL_COUNTS = (1, 3, 4)
-FULL_SCALE = {"uint8": 255.0, "uint16": 65535.0}
-# Floats above this are taken for 0-255 pixels; noisy or standardised 0-1 pixels stay below it.
-SURELY_BYTES = 16
+LARGEST_VALUE = float(np.finfo(np.float32).max)
 
 
 def _to_numpy(value: Any) -> np.ndarray:
     if isinstance(value, torch.Tensor):
         value = value.detach().cpu()
         return (value.float() if value.dtype == torch.bfloat16 else value).numpy()
-    if isinstance(value, Image.Image):
-        return np.asarray(value if value.mode == "L" else to_rgb(value))
-    return np.asarray(value)
+    return values_of(value) if isinstance(value, Image.Image) else np.asarray(value)
 
 
-def unpack_dataset(images: Any, labels: Any = None) -> tuple[Any, Any]:
-    """Read a torch ``Dataset`` of images or (image, label) pairs. Given labels win."""
-    if not isinstance(images, Dataset):
-        return images, labels
-    source: Any = images
-    iterable = isinstance(images, IterableDataset)
-    items = list(source) if iterable else [source[index] for index in range(len(source))]
-    if not items or not isinstance(items[0], tuple | list):
-        return items, labels
-    if labels is None and len(items[0]) > 1:
-        labels = [item[1] for item in items]
-    return [item[0] for item in items], labels
+def _one_image(item: Any, name: str) -> np.ndarray:
+    try:
+        if not is_path(item):
+            return _to_numpy(item)
+        file = ImageFile.at(item)
+        if file.page is None and len(survey(file).pages) > 1:
+            raise UnreadableImageError(f"it has several pages; name each, as in {item}#1")
+        return read_values(file)
+    except UnreadableImageError as error:
+        raise InputError(f"Cannot use {name}, {item}: {error}.") from error
+    except (ValueError, OSError) as error:  # uneven nested lists, or a lazily opened file
+        raise InputError(f"{name} is not an image: {error}") from error
+
+
+def _check_values(array: np.ndarray, name: str, first: int = 0) -> None:
+    if array.size == 0:
+        raise InputError(f"{name} is empty. Give at least one image.")
+    if array.dtype.kind not in "buif":
+        kind = type(array.flat[0]).__name__ if array.dtype == object else array.dtype
+        raise InputError(f"{name} must hold numbers, not {kind}. Give pixel arrays or paths.")
+    if (
+        array.dtype.kind == "f"
+        and not max(-float(array.min()), float(array.max())) <= LARGEST_VALUE
+    ):
+        is_fine = (np.abs(array) <= np.float64(LARGEST_VALUE)).reshape(*array.shape[:1], -1)
+        raise InputError(
+            f"{name} holds NaN, infinite or huge values (over {LARGEST_VALUE:.0e}), first at index "
+            f"{first + np.argwhere(~is_fine)[0, 0]}. Remove or repair them."
+        )
+
+
+def as_list(items: list[Any], name: str) -> list[np.ndarray]:
+    """Checked images of any sizes as (height, width, channels), or feature vectors."""
+    arrays = []
+    for index, item in enumerate(items):
+        batch = _one_image(item, f"{name}[{index}]")[None]
+        _check_values(batch, name, index)
+        arrays.append(_channels_last(batch, name, len(items))[0])
+    return arrays
 
 
 def as_array(images: Any, name: str = "images") -> np.ndarray:
     """Return (N, height, width, channels), or (N, features), with the values unchanged."""
-    if isinstance(images, str | os.PathLike):
+    if is_path(images):
         raise InputError(
             f"{name} must be an array, a tensor or a Dataset, not a path. "
             "For folders, use ood_lib.detect."
         )
     images, _ = unpack_dataset(images)
-    if isinstance(images, list | tuple):
-        images = [_to_numpy(image) for image in images]
-        if len({image.shape for image in images}) > 1:
-            raise InputError(f"{name} holds images of different sizes. Resize them to one size.")
+    if isinstance(images, list) and images:
+        return stack(as_list(images, name), name)
     array = _to_numpy(images)
-    if array.size == 0:
-        raise InputError(f"{name} is empty. Give at least one image.")
-    if array.dtype.kind not in "buif":
-        raise InputError(f"{name} must hold numbers, not {array.dtype}. Give pixel arrays.")
+    _check_values(array, name)
+    return _channels_last(array, name, len(np.atleast_1d(array)))
+
+
+def stack(arrays: list[np.ndarray], name: str) -> np.ndarray:
+    first = arrays[0]
+    if first.ndim == 3 and {array.shape[-1] for array in arrays} == {1, 3}:  # grey among colour
+        arrays = [array.repeat(3 // array.shape[-1], axis=-1) for array in arrays]
+        first = arrays[0]
+    for index, array in enumerate(arrays):
+        if array.shape != first.shape:
+            raise InputError(
+                f"{name} holds images of different sizes: {first.shape} at index 0, and "
+                f"{array.shape} at index {index}. Resize them to one size."
+            )
+        if array.ndim == 3 and (array.dtype == np.uint8) != (first.dtype == np.uint8):
+            raise InputError(
+                f"{name} holds {first.dtype} at index 0 and {array.dtype} at index {index}, whose "
+                "ranges may differ. Prepare all in the same way."
+            )
+    return np.stack(arrays)
+
+
+def _channels_last(array: np.ndarray, name: str, count: int) -> np.ndarray:
+    shape = (count, *array.shape[1:])
     if array.ndim not in (2, 3, 4):
         raise InputError(
-            f"{name} has shape {array.shape}. Give (N, height, width), with channels first or "
+            f"{name} has shape {shape}. Give (N, height, width), with channels first or "
             "last if there are any, or (N, features)."
         )
-    if array.dtype.kind == "f" and not np.isfinite(array).all():
-        rows = np.flatnonzero(~np.isfinite(array).reshape(len(array), -1).all(axis=1))
-        raise InputError(
-            f"{name} holds NaN or infinite values in {len(rows)} image(s), first at index "
-            f"{rows[0]}. Remove or repair them."
+    if array.ndim < 4:
+        return array[..., None] if array.ndim == 3 else array
+    if shape[1] in CHANNEL_COUNTS and shape[3] in CHANNEL_COUNTS:
+        warnings.warn(
+            f"{name} has shape {shape}, whose channels could be first or last. They are read as "
+            "last; if that is wrong, move them there.",
+            stacklevel=2,
         )
-    if array.ndim == 3:
-        return array[..., None]
-    if array.ndim == 4 and array.shape[3] not in CHANNEL_COUNTS and array.shape[1] < array.shape[3]:
-        return array.transpose(0, 2, 3, 1)
-    return array
+    is_first = shape[3] not in CHANNEL_COUNTS and shape[1] < shape[3]
+    return array.transpose(0, 2, 3, 1) if is_first else array
+
+
+def as_batch(images: Any, name: str, known: Scale | None) -> tuple[Any, list[str]]:
+    """Three axes are grey images, or one colour image. The known images may tell which."""
+    if len(shape := tuple(getattr(images, "shape", ()))) != 3:
+        return images, []
+    if shape[2] in CHANNEL_COUNTS and min(shape[:2]) > max(CHANNEL_COUNTS):
+        return [images], []
+    if shape[0] not in (3, 4) or known is None:
+        return images, []
+    doubt = (
+        f"{name} has shape {shape}, which is a single image in colour or {shape[0]} grey ones. "
+        "Pass a single image as [image], and grey ones as images[..., None]."
+    )
+    if known.is_grey is False:
+        raise InputError(doubt)
+    return images, [f"{doubt} They are read as grey ones."] if shape[0] == 3 else []
+
+
+def as_pictures(
+    arrays: Any, name: str, known: Scale | None = None, strict: bool = True
+) -> tuple[Any, Scale, list[str]]:
+    """uint8 pixels from ``as_array`` or ``as_list``, their scale, and what to tell the user."""
+    is_list = isinstance(arrays, list)
+    for image in arrays if is_list else arrays[:1]:
+        if image.ndim != 3 or image.shape[2] > 4:
+            raise InputError(
+                f"{name} must be grey or colour images, but holds one of shape {image.shape}."
+            )
+    scale, cautions = find_scale(sample(arrays), name, known, strict)
+    scale = replace(scale, is_grey=arrays[0].shape[2] < 3)
+    pictures = [scale.to_bytes(image) for image in arrays] if is_list else scale.to_bytes(arrays)
+    if (first := pictures[0]).shape[2] in (2, 4) and np.isin(first[..., -1], (0, 255)).mean() < 0.5:
+        cautions.append(
+            f"{name} has {first.shape[2]} channels, and the last is read as transparency. If it is "
+            "a measurement, give one channel or three."
+        )
+    return pictures, scale, cautions
+
+
+def as_bytes(array: np.ndarray, name: str = "images") -> np.ndarray:
+    return as_pictures(array, name)[0]
 
 
 def as_labels(labels: Any, count: int, name: str = "labels") -> np.ndarray:
@@ -84,7 +170,7 @@ def as_labels(labels: Any, count: int, name: str = "labels") -> np.ndarray:
 
     if labels is None:
         raise InputError(f"{name} are missing. Give one label for each image.")
-    if isinstance(labels, list | tuple):
+    if isinstance(labels, list | tuple | Iterator):
         labels = np.array([plain(item) for item in labels], dtype=object)
     array = _to_numpy(labels)
     if array.ndim == 2 and array.shape[1] == 1:
@@ -108,51 +194,3 @@ def encode_labels(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             "two. Add a class, or use a detector that needs no labels, such as knn."
         )
     return classes, targets
-
-
-@dataclass(frozen=True)
-class PixelScale:
-    """How the training values map to 0-1, so that later arrays are read the same way."""
-
-    divisor: float  # for later arrays whose own range does not tell
-    is_pixels: bool  # False for features and for images that the user has standardised
-
-    @classmethod
-    def of(cls, array: np.ndarray) -> PixelScale:
-        if array.ndim == 2:
-            return cls(1.0, False)
-        if array.dtype.name in FULL_SCALE:
-            return cls(1.0, True)
-        low, high = array.min(), array.max()
-        if low >= 0 and SURELY_BYTES < high <= 255:
-            return cls(255.0, True)
-        return cls(1.0, bool(low >= 0 and high <= 1))
-
-    def apply(self, array: np.ndarray, name: str) -> np.ndarray:
-        divisor = self.divisor
-        if self.is_pixels:
-            high = array.max()
-            guess = 1.0 if high <= 1 else 255.0 if high > SURELY_BYTES else divisor
-            divisor = FULL_SCALE.get(array.dtype.name, guess)
-        elif array.ndim == 4 and array.dtype.name in FULL_SCALE and array.max() > SURELY_BYTES:
-            raise InputError(
-                f"{name} holds raw {array.dtype} pixels, but the training images were neither "
-                "0-1 nor 0-255. Prepare both in the same way."
-            )
-        return np.divide(array, divisor, dtype=np.float32)
-
-
-def as_bytes(array: np.ndarray, name: str = "images") -> np.ndarray:
-    """uint8 pixels, from an array that ``as_array`` has checked."""
-    if array.ndim != 4 or array.shape[3] > 4:
-        raise InputError(f"{name} must be grey or colour images, but has shape {array.shape}.")
-    if array.dtype == np.uint8:
-        return array
-    low, high = float(array.min()), float(array.max())
-    full = FULL_SCALE.get(array.dtype.name, 1.0 if high <= 1.001 else 255.0)
-    if low < -0.001 or high > full * 1.001:
-        raise InputError(
-            f"{name} has values from {low:.3g} to {high:.3g}. Give pixels in 0-1 or 0-255, "
-            "without normalising them."
-        )
-    return np.rint(np.multiply(array, 255 / full, dtype=np.float32)).clip(0, 255).astype(np.uint8)

@@ -42,7 +42,8 @@ class CalibratedDetector:
         out: PathLike | None = None,
     ) -> Detection:
         """Decide for a file, a folder or an array of images, without training."""
-        promise, images = Promise.of(fdr, fpr), collect(new, "new", skip=[out])
+        promise = Promise.of(fdr, fpr)
+        images = collect(new, "new", skip=[out], scale=self._known.images.scale)
         if out is not None:
             make_folder(out)
         features = images.features(self._backbone, choose_device(self._scorer.detector.device))
@@ -93,7 +94,7 @@ class CalibratedDetector:
         table, share = batch.table(scored, decision), decision.unknown_share
         resolution = measure_sample(batch.images.pictures, batch.features)
         resizing = resize_warnings(self._known.resolution, resolution)
-        warnings = decision.warnings + resizing + warnings
+        warnings = decision.warnings + resizing + batch.images.cautions + warnings
         for message in warnings:
             warn(message, stacklevel=3)
         return Detection(table, share, warnings, self, evidence)

@@ -51,7 +51,7 @@ def detect(
     if model is not None:
         check_model(str(model))
     training = collect(train, "train", labels, skip=[new, out])
-    new_images = collect(new, "new", skip=[train, out])
+    new_images = collect(new, "new", skip=[train, out], scale=training.scale)
     backbone = backbone_for(model, training.pictures is not None)
     if out is not None:
         make_folder(out)
@@ -90,7 +90,7 @@ def detect(
         CALIBRATION_SHARE,
         promise,
         facts,
-        _training_warnings(known, classes, skipped),
+        training.cautions + _training_warnings(known, classes, skipped),
         skipped,
     )
     if out is not None:

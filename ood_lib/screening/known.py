@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import os
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -29,10 +27,7 @@ class KnownImages:
     @classmethod
     def of(cls, collection: Collection, features: Features) -> KnownImages:
         rows, pictures = features.readable, collection.pictures
-        readable = Collection(
-            [collection.names[row] for row in rows],
-            None if pictures is None else [pictures[row] for row in rows],
-        )
+        readable = collection.subset(rows)
         classes, targets = np.unique(collection.labels(rows), return_inverse=True)
         resolution = measure_sample(pictures, features)
         return cls(
@@ -40,12 +35,7 @@ class KnownImages:
         )
 
     def to_bundle(self) -> tuple[dict[str, Any], Arrays]:
-        """Pictures are not stored. Files are noted, to be shown if they are still there."""
-        pictures = self.images.pictures
-        files = [os.path.abspath(p) for p in pictures or () if isinstance(p, Path)]
-        header = {
-            "names": self.images.names,
-            "files": files,
+        header = self.images.to_header() | {
             "fingerprints": self.fingerprints.tolist(),
             "classes": self.classes,
         }
@@ -53,7 +43,7 @@ class KnownImages:
 
     @classmethod
     def from_bundle(cls, header: dict[str, Any], arrays: Arrays) -> KnownImages:
-        images = Collection(header["names"], [Path(file) for file in header["files"]] or None)
+        images = Collection.from_header(header)
         fingerprints = np.array(header["fingerprints"])
         resolution = arrays.get(MEASURES, np.empty(0))
         return cls(

@@ -5,18 +5,16 @@ A detector flags such a difference as readily as an unknown class (Mariani et al
 
 from __future__ import annotations
 
-import warnings
 from collections import Counter
-from pathlib import Path
 
 import numpy as np
-from PIL import Image
 from scipy.fft import dctn
 from scipy.stats import hypergeom
 
 from ood_lib.features.cache import Entry, FeatureCache
-from ood_lib.features.extraction import Features, Pictures
-from ood_lib.images.decode import FORMATS, UnreadableImageError, open_picture, resized
+from ood_lib.features.extraction import Features
+from ood_lib.images.decode import Picture, Pictures, open_picture, resized, stored_size
+from ood_lib.images.files import UnreadableImageError
 from ood_lib.images.resizing import high_frequency_energy
 
 # Names the cache and the array in a saved detector. Raise the number when `measure` changes.
@@ -43,11 +41,11 @@ ADVICE = (
 )
 
 
-def measure(picture: Path | np.ndarray) -> np.ndarray:
+def measure(picture: Picture) -> np.ndarray:
     """The COLUMNS of one image. The last three are NaN for a tiny or a blank one."""
     # Decoding a JPEG at a small fraction would itself soften the detail that is measured.
     image = open_picture(picture, 2 * LARGEST_SIDE).convert("L")
-    size = _stored_size(picture) if isinstance(picture, Path) else image.size
+    size = stored_size(picture)
     pixels = resized(image, min(image.height, LARGEST_SIDE), min(image.width, LARGEST_SIDE))
     energy = high_frequency_energy(pixels[None])[0]
     if min(pixels.shape) < SMALLEST_SIDE or energy == 0:
@@ -131,13 +129,3 @@ def _typical_size(rows: np.ndarray) -> str:
     sizes = Counter((int(row[WIDTH]), int(row[HEIGHT])) for row in rows)
     (width, height), _ = sizes.most_common(1)[0]
     return f"{'such as ' * (len(sizes) > 1)}{width} \N{MULTIPLICATION SIGN} {height}"
-
-
-def _stored_size(path: Path) -> tuple[int, int]:
-    """From the header, because a large JPEG is decoded at a fraction of its size."""
-    formats = [name for name in FORMATS if name in Image.OPEN]
-    try:
-        with warnings.catch_warnings(action="ignore"), Image.open(path, formats=formats) as image:
-            return image.size
-    except OSError as error:
-        raise UnreadableImageError(str(error)) from error
