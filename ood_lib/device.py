@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import ctypes
 import os
-import platform
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
@@ -12,10 +10,6 @@ from typing import Any
 import torch
 
 from ood_lib.errors import InputError, check_choice
-
-# Parameters of glibc's mallopt, and the values that glibc itself raises them to at most.
-M_TRIM_THRESHOLD, USUAL_TRIM = -1, 2**26
-M_MMAP_THRESHOLD, LARGEST_MMAP = -3, 2**25
 
 
 def choose_device(name: str | None = None) -> torch.device:
@@ -58,6 +52,17 @@ def layout_on(device: torch.device) -> torch.memory_format:
     return torch.contiguous_format if device.type == "mps" else torch.channels_last
 
 
+def laid_out(tensor: torch.Tensor) -> torch.Tensor:
+    """Images in their device's layout, and anything else in the default one."""
+    layout = layout_on(tensor.device) if tensor.ndim == 4 else torch.contiguous_format
+    return tensor.contiguous(memory_format=layout)
+
+
+def sent(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """Only CUDA is not waited for: on MPS such a copy may read memory that is freed by then."""
+    return tensor.to(device, non_blocking=device.type == "cuda")
+
+
 def precision_name(device: torch.device) -> str:
     return "bfloat16" if uses_bfloat16(device) else "float32"
 
@@ -66,22 +71,6 @@ def autocast(device: torch.device, enabled: bool = True) -> AbstractContextManag
     if enabled and uses_bfloat16(device):
         return torch.autocast(device.type, torch.bfloat16)
     return nullcontext()
-
-
-@contextmanager
-def reusing_memory() -> Iterator[None]:
-    """glibc hands each step's activations back to the system, and then faults them in again."""
-    if platform.libc_ver()[0] != "glibc":
-        yield
-        return
-    libc = ctypes.CDLL(None)
-    libc.mallopt(M_MMAP_THRESHOLD, LARGEST_MMAP)
-    libc.mallopt(M_TRIM_THRESHOLD, 2**30)
-    try:
-        yield
-    finally:
-        libc.mallopt(M_TRIM_THRESHOLD, USUAL_TRIM)
-        libc.malloc_trim(0)
 
 
 def wants_compiling() -> bool:

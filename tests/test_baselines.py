@@ -12,7 +12,7 @@ from ood_lib.detectors.gram import gram_statistics
 from ood_lib.detectors.mcd import Discrepancy
 from ood_lib.detectors.registry import DETECTORS, settings_of
 from ood_lib.metrics import auroc
-from ood_lib.models.generative import AdversarialNetwork, VariationalNetwork
+from ood_lib.models.generative import AdversarialNetwork, VariationalNetwork, _Resize
 from ood_lib.study.experiment import Experiment, fit_on
 from ood_lib.training import loop
 
@@ -135,3 +135,11 @@ def test_bad_settings_are_refused_before_any_training(digits, monkeypatch, name,
     monkeypatch.setattr(loop, "_train_epoch", lambda *_: pytest.fail("training began"))
     with pytest.raises(InputError, match=message):
         fit_on(make_detector(name, **settings), digits)
+
+
+@pytest.mark.parametrize("size", [(4, 4), (3, 9), (19, 37)])
+def test_the_coders_resize_by_area(size):
+    maps = torch.rand(2, 3, 7, 5)
+    torch.testing.assert_close(
+        _Resize(size)(maps), nn.functional.interpolate(maps, size, mode="area")
+    )

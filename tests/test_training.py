@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import torch
 from scipy import stats
+from torch import nn
 from torch.nn import functional
 from torchvision.transforms.v2 import functional as transforms
 
@@ -15,8 +16,9 @@ from ood_lib.models.groups import Single
 from ood_lib.models.networks import MLP, small_cnn
 from ood_lib.models.paper_networks import resnet20
 from ood_lib.training import checkpoints, loop, step
-from ood_lib.training.augment import shift_and_flip
+from ood_lib.training.augment import AUGMENTATIONS, shift_and_flip
 from ood_lib.training.checkpoints import Checkpoint
+from ood_lib.training.members import build_network, train_members
 from ood_lib.training.objectives import Objective
 from ood_lib.training.recipes import ADAM, RECIPES
 from ood_lib.training.task import Task
@@ -251,3 +253,74 @@ def test_a_step_never_waits_for_the_device(device, objective):
         if device == "cuda":
             torch.cuda.set_sync_debug_mode("default")
     assert all(weight.grad is not None for weight in group.parameters())
+
+
+@pytest.mark.parametrize("optimizer", ["sgd", "adam"])
+def test_clipping_leaves_stacked_members_independent(optimizer):
+    torch.manual_seed(0)
+    inputs, targets = torch.randn(64, 6), torch.randint(3, (2, 64))
+    networks = [MLP((6,), 3) for _ in range(2)]
+    networks[1].classifier.weight.data *= 50  # whose gradient would shrink the other's
+    plain = copy.deepcopy(networks)
+    recipe = replace(ADAM, optimizer=optimizer, epochs=5, batch_size=64, largest_gradient=0.1)
+    task = Task(inputs, targets, 64, inputs, targets[0], (1, 2), recipe)
+    loop.train(networks, task, Checkpoint(None), "")
+    for stacked, alone, wanted in zip(networks, plain, targets, strict=True):
+        optimizer = recipe.make_optimizer(alone.parameters())
+        for _ in range(5):
+            optimizer.zero_grad()
+            functional.cross_entropy(alone(inputs), wanted).backward()
+            nn.utils.clip_grad_norm_(alone.parameters(), 0.1)
+            optimizer.step()
+        torch.testing.assert_close(stacked(inputs), alone(inputs), atol=2e-5, rtol=1e-4)
+
+
+class Attentive(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.positions = nn.Parameter(torch.randn(8, 8) * 0.02)
+        self.frozen = nn.Linear(8, 8).requires_grad_(False)
+        self.attention = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
+        self.head = nn.utils.parametrizations.spectral_norm(nn.Linear(8, 5))
+
+    def forward(self, images):
+        return self.head(self.attention(self.frozen(images[:, 0] + self.positions)).mean(1))
+
+
+def test_every_random_weight_is_drawn_anew_for_each_member():
+    torch.manual_seed(7)
+    module, cpu = Attentive(), torch.device("cpu")
+    first, second = (build_network(module, (1, 8, 8), 5, seed, cpu) for seed in (0, 1))
+    for name, weight in module.named_parameters():
+        ours, other = first.get_parameter(name), second.get_parameter(name)
+        assert torch.equal(ours, other) == bool(not weight.requires_grad or weight.std() == 0), name
+    assert float(first.positions.detach().std()) == pytest.approx(0.02, rel=0.4)
+    assert torch.equal(first.frozen.weight, module.frozen.weight)
+    assert first(torch.rand(2, 1, 8, 8)).isfinite().all()
+
+
+def test_a_frozen_layer_of_our_own_mlp_stays_frozen(digits):
+    network = MLP((1, 8, 8), 5)
+    layer = network.stages[0][1].requires_grad_(False)
+    detector = MSP(network, epochs=1).fit(digits.train_images, digits.train_labels)
+    assert torch.equal(detector.networks_[0].stages[0][1].weight, layer.weight)
+    assert not torch.equal(detector.networks_[0].classifier.weight, network.classifier.weight)
+
+
+def test_an_edited_loss_or_augmentation_trains_again(monkeypatch):
+    inputs, targets = torch.rand(8, 1, 4, 4), torch.arange(8) % 2
+
+    def loss_with(factor, own_loss):
+        class Scaled(Objective):
+            def losses(self, outputs, wanted):
+                return factor * super().losses(outputs, wanted)
+
+        monkeypatch.setitem(AUGMENTATIONS, "mine", lambda images, _: images * factor)
+        recipe = replace(ADAM, epochs=1, augmentation=None if own_loss else "mine")
+        task = Task(inputs, targets[None], 8, inputs, targets, (0,), recipe)
+        task = replace(task, objective=Scaled() if own_loss else Objective())
+        network = build_network("mlp", (1, 4, 4), 2, 0, torch.device("cpu"))
+        return train_members([network], task, "").history["train_loss"][0]
+
+    assert loss_with(2, own_loss=True) == pytest.approx(2 * loss_with(1, own_loss=True))
+    assert loss_with(2, own_loss=False) != loss_with(1, own_loss=False)

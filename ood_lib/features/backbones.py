@@ -16,7 +16,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from ood_lib.device import can_use_bfloat16, precision_name
+from ood_lib.device import can_use_bfloat16, laid_out, precision_name
 from ood_lib.errors import InputError, check_count, unknown_name
 from ood_lib.features.encoders import Encoder, vision_part
 from ood_lib.models.networks import is_network
@@ -124,7 +124,7 @@ class Backbone:
     def _normalised(self, images: np.ndarray, device: torch.device) -> torch.Tensor:
         mean, std = (torch.tensor(part, device=device) for part in self.normalisation)
         batch = ((torch.tensor(images, device=device) / 255 - mean) / std).permute(0, 3, 1, 2)
-        return batch if self.module is None else batch.contiguous()
+        return laid_out(batch) if self.module is None else batch.contiguous()
 
     def _read(
         self, reader: Callable[[Encoder, torch.Tensor], torch.Tensor], batch: torch.Tensor

@@ -13,7 +13,7 @@ from torch import nn
 
 from ood_lib.device import layout_on
 from ood_lib.errors import InputError
-from ood_lib.models.pretrained import Weights, cause_of
+from ood_lib.models.pretrained import Weights, loading
 
 
 class _DeepEnoughError(Exception):
@@ -27,16 +27,8 @@ class Encoder:
 
     @classmethod
     def load(cls, weights: Weights, size: int, device: torch.device) -> Encoder:
-        try:
+        with loading(weights.folder):
             encoder = _load_timm(weights, size) if weights.is_timm else _load_transformer(weights)
-        except InputError:
-            raise
-        except Exception as error:  # anything can go wrong in another library's model
-            raise InputError(
-                f"Cannot load the model in {weights.folder} ({cause_of(error)}). If a file is "
-                "damaged, delete the folder and fetch or save it again. Otherwise load the model "
-                "yourself, and pass the nn.Module."
-            ) from error
         encoder.network.eval().to(device, torch.float32)
         if weights.is_timm:
             encoder.network.to(memory_format=layout_on(device))

@@ -10,6 +10,7 @@ from torch import nn
 from torch.func import functional_call
 from torch.nn import functional
 
+from ood_lib.device import sent
 from ood_lib.models.parts import Shape, Standardize
 
 HIDDEN = 256
@@ -48,7 +49,12 @@ class _Resize(nn.Module):
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
         if inputs.shape[2:] == self.size:
             return inputs
-        return functional.interpolate(inputs, self.size, mode="area")
+        # Area resizing as two products: MPS has it only for sizes that divide each other.
+        rows, columns = (
+            sent(functional.adaptive_avg_pool1d(torch.eye(before), after), inputs.device)
+            for before, after in zip(inputs.shape[2:], self.size, strict=True)
+        )
+        return rows.T @ inputs @ columns
 
 
 class Generative(nn.Module):

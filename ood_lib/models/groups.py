@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import torch
 from torch import nn
 
-from ood_lib.device import autocast
+from ood_lib.device import autocast, laid_out
 from ood_lib.models.networks import MLP
 from ood_lib.models.parts import Network
 
@@ -15,6 +15,10 @@ from ood_lib.models.parts import Network
 class Group(nn.Module):
     def write_back(self) -> None:
         """Bring the members' own modules up to date with the trained weights."""
+
+    def clip_gradients(self, length: float) -> None:
+        """Shorten each member's gradient to ``length``, whatever the others' are."""
+        nn.utils.clip_grad_norm_(self.parameters(), length)
 
 
 class Single(Group):
@@ -28,7 +32,8 @@ class Single(Group):
         # A user's module may rely on float32 and on the default memory layout.
         is_ours = isinstance(self.network, Network)
         with autocast(inputs.device, enabled=is_ours):
-            return self.network(inputs[0] if is_ours else inputs[0].contiguous()).float()[None]
+            batch = laid_out(inputs[0]) if is_ours else inputs[0].contiguous()
+            return self.network(batch).float()[None]
 
 
 class StackedMLPs(Group):
@@ -52,6 +57,13 @@ class StackedMLPs(Group):
             hidden = torch.baddbmm(bias, hidden.relu_() if depth else hidden, weight)
         return hidden
 
+    def clip_gradients(self, length: float) -> None:
+        stacks = (*self.weights, *self.biases)
+        norms = torch.stack([stack.grad.norm(dim=(1, 2)) for stack in stacks]).norm(dim=0)
+        factors = (length / (norms + 1e-6)).clamp(max=1)
+        for stack in stacks:
+            stack.grad *= factors[:, None, None]
+
     @torch.no_grad()
     def write_back(self) -> None:
         for layer, weight, bias in zip(self.layers, self.weights, self.biases, strict=True):
@@ -61,7 +73,9 @@ class StackedMLPs(Group):
 
 
 def can_stack(networks: Sequence[nn.Module]) -> bool:
-    return all(type(network) is MLP for network in networks)  # a subclass may compute otherwise
+    """A subclass may compute otherwise, and a stack would train frozen layers too."""
+    are_plain = all(type(network) is MLP for network in networks)
+    return are_plain and all(weight.requires_grad for weight in networks[0].parameters())
 
 
 def group_of(networks: Sequence[nn.Module]) -> Group:

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from ood_lib.device import laid_out
 from ood_lib.errors import InputError
 from ood_lib.models.networks import MLP
 from ood_lib.models.parts import Network, pooled
@@ -20,7 +21,8 @@ def batches(network: nn.Module, inputs: torch.Tensor) -> Iterator[torch.Tensor]:
     # Small batches of feature maps stay in a CPU's cache; large images must fit a GPU's memory.
     size = 64 if device.type == "cpu" else max(16, min(1024, 2**22 // inputs[0].numel()))
     for batch in inputs.split(1024 if isinstance(network, MLP) else size):
-        yield batch.to(device) if isinstance(network, Network) else batch.to(device).contiguous()
+        batch = batch.to(device)
+        yield laid_out(batch) if isinstance(network, Network) else batch.contiguous()
 
 
 def mapped(

@@ -10,8 +10,7 @@ from torch import nn
 
 from ood_lib.errors import InputError
 from ood_lib.models.parts import Network, Shape, channels_of, convolution, resnet
-from ood_lib.models.winograd import Convolution3x3
-from ood_lib.storage import download_error
+from ood_lib.models.pretrained import find_weights, loading
 
 DENSENET_WEIGHTS = "timm/densenet121.tv_in1k"
 DENSENET_SMALLEST_SIDE = 29
@@ -35,7 +34,7 @@ class WideBlock(nn.Module):
             convolution(before, after, stride),
             nn.ReLU(inplace=True),
             nn.Dropout(dropout),
-            Convolution3x3(after, after),
+            nn.Conv2d(after, after, 3, padding=1, bias=False),
         )
         self.projection = (
             nn.Conv2d(before, after, 1, stride, bias=False) if before != after else None
@@ -85,15 +84,9 @@ def densenet121(shape: Shape, classes: int, pretrained: bool = False) -> Network
             f"densenet121 needs images of at least {DENSENET_SMALLEST_SIDE} pixels a side, not "
             f"{shape[1]} x {shape[2]}. Set image_size, or use a smaller network."
         )
-    name = f"hf-hub:{DENSENET_WEIGHTS}" if pretrained else "densenet121"
-    try:
+    name = f"local-dir:{find_weights(DENSENET_WEIGHTS).folder}" if pretrained else "densenet121"
+    with loading(name.removeprefix("local-dir:")):
         source: Any = timm.create_model(name, pretrained=pretrained, in_chans=channels)
-    except Exception as error:  # the hub's client raises its HTTP library's errors too
-        raise download_error(
-            error,
-            f"Cannot load the pretrained weights {DENSENET_WEIGHTS}. Connect to huggingface.co "
-            f"once, or use the model densenet121. ({type(error).__name__})",
-        ) from error
     # A stem of three layers, then each dense block with the layer that follows it.
     layers = list(source.features)
     stages = [nn.Sequential(*layers[start:end]) for start, end in pairwise((0, 3, 5, 7, 9, 11))]

@@ -9,7 +9,6 @@ import torch
 from torch import nn
 
 from ood_lib.errors import InputError
-from ood_lib.models.winograd import Convolution3x3
 
 Shape = tuple[int, ...]  # of one input: (channels, height, width) or (features,)
 
@@ -64,8 +63,6 @@ class Network(nn.Module):
 
 
 def convolution(before: int, after: int, stride: int = 1, size: int = 3) -> nn.Sequential:
-    if (size, stride) == (3, 1):
-        return nn.Sequential(Convolution3x3(before, after), nn.BatchNorm2d(after))
     convolution = nn.Conv2d(before, after, size, stride, size // 2, bias=False)
     return nn.Sequential(convolution, nn.BatchNorm2d(after))
 

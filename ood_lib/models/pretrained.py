@@ -6,6 +6,8 @@ import functools
 import hashlib
 import json
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -105,6 +107,21 @@ def _from_hub(repository: str, revision: str | None, preprocessor: bool) -> Weig
             f"({cause_of(error.__cause__ or error)}). {fix}.",
         ) from error
     return Weights(folder, folder.name)
+
+
+@contextmanager
+def loading(folder: Path | str) -> Iterator[None]:
+    """The files are there by now, so a failure is not the connection's."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:  # anything can go wrong in another library's model
+        raise InputError(
+            f"Cannot load the model in {folder} ({cause_of(error)}). If a file is damaged, delete "
+            "the folder and fetch or save it again. Otherwise load the model yourself, and pass "
+            "the nn.Module."
+        ) from error
 
 
 def cause_of(error: BaseException) -> str:

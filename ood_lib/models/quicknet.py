@@ -14,7 +14,6 @@ from torch.nn import functional
 
 from ood_lib.errors import InputError
 from ood_lib.models.parts import Network, Shape, channels_of
-from ood_lib.models.winograd import Convolution3x3
 
 PATCH = 4
 WIDTHS = (64, 128, 128)
@@ -23,7 +22,7 @@ VARIANCE_FLOOR = 0.005
 
 
 def _convolution(before: int, after: int) -> nn.Conv2d:
-    convolution = Convolution3x3(before, after)
+    convolution = nn.Conv2d(before, after, 3, padding=1, bias=False)
     nn.init.dirac_(convolution.weight.data[:before])
     return convolution
 

@@ -15,6 +15,7 @@ from collections.abc import Callable, Collection
 import torch
 from torch import Tensor
 
+from ood_lib.device import laid_out, sent
 from ood_lib.training import augment_colour as colour
 from ood_lib.training import augment_geometry as geometry
 from ood_lib.training import augment_policy as policy
@@ -38,21 +39,21 @@ def shift_and_flip(images: Tensor, generator: torch.Generator, shift: float = 0.
     # Whole rows are copied first, which is much quicker than indexing pixel by pixel.
     rows = (rows + height * torch.arange(count)[:, None]).flatten()
     values = (channels * columns[:, :, None] + torch.arange(channels)).view(count, 1, -1)
-    rows, values = (index.to(images.device, non_blocking=True) for index in (rows, values))
+    rows, values = (sent(index, images.device) for index in (rows, values))
     lines = images.permute(0, 2, 3, 1).reshape(count * height, -1).index_select(0, rows)
     moved = lines.view(count, height, -1).gather(2, values.expand(-1, height, -1))
-    return moved.view(count, height, width, channels).permute(0, 3, 1, 2)
+    return laid_out(moved.view(count, height, width, channels).permute(0, 3, 1, 2))
 
 
 def blur(images: Tensor, generator: torch.Generator) -> Tensor:
     """Blur every image with a 5 by 5 Gaussian kernel whose sigma is uniform in 0.1-2 pixels."""
     sigmas = _uniform(0.1, 2, (len(images),), generator)
-    return _channels_last(colour.gaussian_blur(images.contiguous(), sigmas))
+    return laid_out(colour.gaussian_blur(images.contiguous(), sigmas))
 
 
 def equalize(images: Tensor, generator: torch.Generator) -> Tensor:
     """Equalize the histogram of each channel of every image. Nothing is drawn."""
-    return _channels_last(colour.equalize(images.contiguous()))
+    return laid_out(colour.equalize(images.contiguous()))
 
 
 def colour_jitter(images: Tensor, generator: torch.Generator) -> Tensor:
@@ -91,10 +92,10 @@ def erase(images: Tensor, generator: torch.Generator) -> Tensor:
     noise = torch.rand(len(rows), channels, height, width, generator=generator)
 
     def fill(chosen: Tensor) -> Tensor:
-        mask, values = (part.to(chosen.device, non_blocking=True) for part in (inside, noise))
+        mask, values = (sent(part, chosen.device) for part in (inside, noise))
         return torch.where(mask, values, chosen)
 
-    return _channels_last(_change_rows(_planar_copy(images), rows, fill))
+    return laid_out(_change_rows(_planar_copy(images), rows, fill))
 
 
 def perspective(images: Tensor, generator: torch.Generator) -> Tensor:
@@ -107,7 +108,7 @@ def perspective(images: Tensor, generator: torch.Generator) -> Tensor:
         for side in (width, height)
     ]
     targets = corners + torch.where(corners == 0, 1, -1) * torch.stack(moves, dim=2)
-    return _channels_last(_change_rows(_planar_copy(images), rows, geometry.move_corners, targets))
+    return laid_out(_change_rows(_planar_copy(images), rows, geometry.move_corners, targets))
 
 
 def autoaugment(images: Tensor, generator: torch.Generator) -> Tensor:
@@ -138,7 +139,7 @@ def _apply_steps(
         for position, operation in enumerate(operations):
             rows = (chosen == position).nonzero()[:, 0]
             _change_rows(result, rows, operation, values[rows])
-    return _channels_last(result)
+    return laid_out(result)
 
 
 def _change_rows(
@@ -146,18 +147,14 @@ def _change_rows(
 ) -> Tensor:
     """Apply an operation in place to some images. `rows` is on the CPU, so its length is known."""
     if len(rows):
-        rows = rows.to(images.device, non_blocking=True)
-        images.index_copy_(0, rows, operation(images.index_select(0, rows), *settings))
+        rows = sent(rows, images.device)
+        images[rows] = operation(images.index_select(0, rows), *settings)
     return images
 
 
 def _planar_copy(images: Tensor) -> Tensor:
     """Arithmetic on a CPU vectorises best with each channel in one piece."""
     return images.clone(memory_format=torch.contiguous_format)
-
-
-def _channels_last(images: Tensor) -> Tensor:
-    return images.contiguous(memory_format=torch.channels_last)
 
 
 def _reflect(positions: Tensor, length: int) -> Tensor:

@@ -10,6 +10,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from ood_lib.device import sent
+
 BLUR_RADIUS = 2
 
 
@@ -56,7 +58,7 @@ def gaussian_blur(images: Tensor, sigmas: Tensor) -> Tensor:
     """A 5 by 5 Gaussian kernel, with the border mirrored."""
     distances = torch.arange(-BLUR_RADIUS, BLUR_RADIUS + 1)[:, None]
     kernels = torch.softmax(-0.5 * (distances / sigmas) ** 2, dim=0)
-    taps = kernels.to(images.device, images.dtype, non_blocking=True)[..., None, None, None]
+    taps = sent(kernels.to(images.dtype), images.device)[..., None, None, None]
     blurred = functional.pad(images, [BLUR_RADIUS] * 4, mode="reflect")
     for axis in (2, 3):
         source, length = blurred, images.shape[axis]
@@ -98,7 +100,7 @@ def solarize(images: Tensor, thresholds: Tensor) -> Tensor:
 
 
 def _per_image(values: Tensor, images: Tensor) -> Tensor:
-    return values.to(images.device, images.dtype, non_blocking=True).view(-1, 1, 1, 1)
+    return sent(values.to(images.dtype), images.device).view(-1, 1, 1, 1)
 
 
 def _levels(images: Tensor) -> Tensor:

@@ -10,6 +10,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from ood_lib.device import sent
+
 X, Y = 0, 1
 
 
@@ -65,7 +67,7 @@ def _warp(images: Tensor, matrices: Tensor, interpolation: str) -> Tensor:
     to_grid = matrices.new_tensor([[2 / width, 0, -1], [0, 2 / height, -1], [0, 0, 1]])
     # In doubles, which autocast leaves alone.
     matrices = (to_grid.double() @ matrices.double()).to(images.dtype)
-    of_x, of_y, constant = matrices.to(images.device, non_blocking=True)[..., None, None].unbind(2)
+    of_x, of_y, constant = sent(matrices, images.device)[..., None, None].unbind(2)
     x = torch.arange(width, device=images.device) + 0.5
     y = torch.arange(height, device=images.device)[:, None] + 0.5
     points = (of_x * x + constant) + of_y * y

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import nn
 
-from ood_lib.device import reusing_memory, seeded, wants_compiling
+from ood_lib.device import laid_out, seeded, wants_compiling
 from ood_lib.errors import InputError
 from ood_lib.models.groups import Group, group_of
 from ood_lib.models.inference import logits, probabilities
@@ -27,7 +29,7 @@ def train(
     """Train ``networks`` in place, and leave each at the epoch that ``task.stop_on`` picks."""
     record = checkpoint.load_finished()
     if record is None:
-        with reusing_memory():
+        with _where_it_can_train(networks, task):
             record = _train_epochs(networks, task, checkpoint, description)
         if not all(record.stopped):
             raise InputError(
@@ -36,6 +38,21 @@ def train(
         checkpoint.finish(record)
     record.restore(networks)
     return record
+
+
+@contextmanager
+def _where_it_can_train(networks: Sequence[nn.Module], task: Task) -> Iterator[None]:
+    device = next(networks[0].parameters()).device
+    if device.type != "mps" or not task.recipe.gradient_penalty:
+        yield
+        return
+    warnings.warn(
+        "The gradient penalty needs second derivatives that MPS lacks, so it trains on the CPU.",
+        stacklevel=2,
+    )
+    nn.ModuleList(networks).cpu()
+    yield
+    nn.ModuleList(networks).to(device)
 
 
 def _train_epochs(
@@ -69,8 +86,7 @@ def _train_epochs(
 
 def _held_on(device: torch.device, task: Task) -> Task:
     def placed(tensor: torch.Tensor) -> torch.Tensor:
-        layout = torch.channels_last if tensor.ndim == 4 else torch.contiguous_format
-        return tensor.to(device).contiguous(memory_format=layout)
+        return laid_out(tensor.to(device))
 
     return replace(
         task,
@@ -103,7 +119,7 @@ def _train_epoch(
         total, step_loss, step_correct = step_losses(group, task, index, generators, step)
         total.backward()
         if recipe.largest_gradient:
-            nn.utils.clip_grad_norm_(group.parameters(), recipe.largest_gradient)
+            group.clip_gradients(recipe.largest_gradient)
         optimizer.step()
         losses.append(step_loss)
         correct.append(step_correct)

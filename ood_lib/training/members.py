@@ -61,14 +61,12 @@ def draw_anew(network: nn.Module) -> None:
     weights = [w for w in network.parameters() if w.is_floating_point() and not is_lazy(w)]
     before = [weight.detach().clone() for weight in weights]
     with torch.no_grad():
-        for weight in weights:
-            weight.fill_(torch.nan)
         # Children first, as constructors go: attention sets the bias of its own linear layer.
         network.apply(_reset)
         for weight, old in zip(weights, before, strict=True):
             if not weight.requires_grad:
                 weight.copy_(old)
-            elif weight.isnan().any():  # a bare Parameter: only its values tell how it was drawn
+            elif torch.equal(weight, old):  # a bare Parameter: its values tell how it was drawn
                 weight.normal_(float(old.mean()), float(old.std(correction=0)))
 
 

@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 import torch
 
+from ood_lib.device import sent
 from ood_lib.models.groups import Group
 from ood_lib.training import augment
 from ood_lib.training.recipes import Recipe
@@ -31,12 +32,12 @@ def step_losses(
     batch, wanted = rows_of(task.inputs, index), task.targets.gather(1, index)
     if task.companions is not None:
         drawn = [torch.randint(len(task.companions), (count,), generator=g) for g in generators]
-        companions = rows_of(task.companions, torch.stack(drawn).to(index, non_blocking=True))
+        companions = rows_of(task.companions, sent(torch.stack(drawn), index.device))
         batch = torch.cat([batch, companions], dim=1)
     batch = _augmented(batch, recipe, generators)
     if recipe.mixup:
         # The order is random already, so an image's neighbour serves as its partner.
-        shares = _mixing_shares(recipe.mixup, count, generators).to(batch, non_blocking=True)
+        shares = sent(_mixing_shares(recipe.mixup, count, generators), batch.device).to(batch.dtype)
         own, spread = batch[:, :count], shares.view(*shares.shape, *[1] * (batch.ndim - 2))
         batch[:, :count] = torch.lerp(own.roll(1, dims=1), own, spread)
     penalised = bool(recipe.gradient_penalty) and step % recipe.penalty_every == 0
