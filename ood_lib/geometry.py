@@ -13,27 +13,49 @@ ROWS_PER_BLOCK = 512
 MOST_FEATURES = 8192
 # Directions with less than this share of the mean variance count as having this much.
 VARIANCE_FLOOR = 1e-6
+SQUARES_FIT = 1e15  # sums of squares of larger numbers overflow float32
+SWAMPING = 10
 
 
 def unit_length(vectors: np.ndarray) -> np.ndarray:
-    return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-30)
+    lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors, dtype=np.float64))[:, None]
+    unit = np.zeros_like(vectors, np.result_type(vectors, np.float32))
+    return np.divide(vectors, lengths, out=unit, where=lengths > 0)
 
 
 def nearest(queries: np.ndarray, references: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
     """Euclidean distances and indices of each query's k nearest references, nearest first."""
-    # Centring keeps float32 exact enough when the data lie far from the origin.
-    centre = references.mean(axis=0)
-    points = torch.from_numpy((references - centre).astype(np.float32, copy=False))
+    sizes = [max(float(x.max(initial=0)), -float(x.min(initial=0))) for x in (queries, references)]
+    is_moderate = all(1 / SQUARES_FIT < size < SQUARES_FIT for size in sizes)
+    dtype = np.float32 if is_moderate else np.float64
+    # Centring keeps the digits of data far from the origin. A mean would follow one stray row.
+    centre = np.median(references[:: len(references) // 64 + 1].astype(dtype), axis=0)
+    points = torch.from_numpy((references - centre).astype(dtype, copy=False))
     lengths = points.square().sum(1)
     distances = np.empty((len(queries), min(k, len(references))))
     indices = np.empty(distances.shape, np.int64)
     for start in range(0, len(queries), ROWS_PER_BLOCK):
         rows = slice(start, start + ROWS_PER_BLOCK)
-        block = torch.from_numpy((queries[rows] - centre).astype(np.float32, copy=False))
+        block = torch.from_numpy((queries[rows] - centre).astype(dtype, copy=False))
         best = torch.addmm(lengths, block, points.T, alpha=-2).topk(indices.shape[1], largest=False)
         squared = best.values + block.square().sum(1, keepdim=True)
         distances[rows], indices[rows] = squared.clamp(min=0).sqrt().numpy(), best.indices.numpy()
     return distances, indices
+
+
+def deviations(vectors: np.ndarray) -> np.ndarray:
+    """Of each feature. 0 where it varies by no more than float32's rounding."""
+    found = vectors.std(axis=0, dtype=np.float64)
+    return found * (found > np.finfo(np.float32).eps * abs(vectors[0]))
+
+
+def swamping_features(vectors: np.ndarray) -> np.ndarray:
+    """The minority of features, if any, that each vary far more than all the others together."""
+    spread = deviations(vectors)
+    order = np.argsort(-spread)[: np.count_nonzero(spread)]
+    others = np.sqrt(np.cumsum(spread[order[::-1]] ** 2))[::-1][1:]
+    gaps = np.flatnonzero((spread[order[:-1]] > SWAMPING * others)[: len(order) // 2])
+    return order[: gaps[-1] + 1 if len(gaps) else 0]
 
 
 @dataclass(frozen=True)
@@ -45,9 +67,14 @@ class Gaussians:
 
     @classmethod
     def fit(
-        cls, vectors: np.ndarray, targets: np.ndarray, floor: float = VARIANCE_FLOOR
+        cls,
+        vectors: np.ndarray,
+        targets: np.ndarray,
+        floor: float = VARIANCE_FLOOR,
+        own_units: bool = False,
     ) -> Gaussians:
-        """The floor is relative, so the distances do not depend on the features' scale.
+        """The floor is relative, so the distances do not depend on the features' common scale,
+        nor with ``own_units`` on that of any one of them.
 
         A pseudo-inverse would ignore exactly the directions in which no known image varies.
         """
@@ -59,10 +86,13 @@ class Gaussians:
         vectors = vectors.astype(np.float64)
         classes, positions = np.unique(targets, return_inverse=True)
         means = np.stack([vectors[targets == target].mean(axis=0) for target in classes])
-        centred = vectors - means[positions]
+        units = np.ones(vectors.shape[1])
+        if own_units and (spread := deviations(vectors)).any():
+            units = np.where(spread > 0, spread, np.median(spread[spread > 0]))
+        centred = (vectors - means[positions]) / units
         variances, axes = np.linalg.eigh(centred.T @ centred / len(vectors))
-        scale = variances.mean() or vectors.var(axis=0).mean() or 1.0
-        return cls(means, axes / np.sqrt(variances.clip(min=0) + floor * scale))
+        scale = variances.mean() or (vectors / units).var(axis=0).mean() or 1.0
+        return cls(means, axes / units[:, None] / np.sqrt(variances.clip(min=0) + floor * scale))
 
     def squared_distances(self, vectors: np.ndarray) -> np.ndarray:
         """(N, classes)."""

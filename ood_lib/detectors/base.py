@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import inspect
 import os
+import warnings
 from abc import ABC, abstractmethod
 from dataclasses import replace
 from typing import Any, ClassVar, Self
@@ -21,6 +22,7 @@ from ood_lib.detectors.learned import packed, unpacked
 from ood_lib.device import choose_device
 from ood_lib.errors import InputError, check_seed, unknown_name
 from ood_lib.features.backbones import BACKBONES, backbone_from_record, find_backbone, is_backbone
+from ood_lib.geometry import swamping_features
 from ood_lib.images.arrays import as_array, as_labels, encode_labels, unpack_dataset
 from ood_lib.models.networks import NETWORKS, is_network, network_builder
 from ood_lib.plugins import is_ours, is_reference, was_asked_for
@@ -110,6 +112,8 @@ class Detector(BaseEstimator, ABC):
         elif self.needs_outliers:
             batch = input_format.convert(outliers, "outliers", device)
         self.input_shape_ = tuple(inputs.shape[1:])
+        if inputs.ndim == 2 and self._minds_units():
+            self._warn_of_units(inputs)
         self._fit(inputs, targets, batch)
         self.format_ = input_format
         return self
@@ -123,6 +127,12 @@ class Detector(BaseEstimator, ABC):
             raise InputError(
                 f"{self.name} gave scores of shape {scores.shape} for {len(inputs)} images. Its "
                 "_score must return one number for each."
+            )
+        if len(rows := np.flatnonzero(np.isnan(scores))):
+            raise InputError(
+                f"{self.name} gave NaN for {len(rows)} image(s), first at index {rows[0]}, whose "
+                f"largest value is {float(inputs[rows[0]].abs().max()):.3g}. If that overflows the "
+                "model, scale it down; otherwise check the model's weights."
             )
         return scores
 
@@ -184,6 +194,19 @@ class Detector(BaseEstimator, ABC):
 
     def _needs_labels(self) -> bool:
         return self.needs_labels
+
+    def _minds_units(self) -> bool:
+        """A backbone's features are not the user's to change, and their module may scale them."""
+        return not (is_backbone(self.model) or isinstance(self.model, nn.Module))
+
+    def _warn_of_units(self, vectors: torch.Tensor) -> None:
+        if len(large := swamping_features(vectors[:: len(vectors) // 2048 + 1].numpy())):
+            warnings.warn(
+                f"{len(large)} of the {vectors.shape[1]} features, such as column {large[0]}, vary "
+                f"far more than all the others together, so {self.name} will see little else. If "
+                "their units differ, scale them alike, as scikit-learn's StandardScaler does.",
+                stacklevel=3,
+            )
 
     def _check_settings(self) -> None:
         check_seed(self.seed)

@@ -2,29 +2,36 @@
 
 from __future__ import annotations
 
+import math
+import warnings
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 import torch
+from torch import nn
 
 from ood_lib.detectors.trained import HISTORY_COLUMNS, NetworkDetector
 from ood_lib.errors import InputError
 from ood_lib.models.inference import logits, probabilities
+from ood_lib.plugins import is_reference
 from ood_lib.training.outside import Outside, load_outside
 from ood_lib.training.task import Task
+
+MOST_TO_PROBE = 256
 
 
 @dataclass(eq=False, repr=False)
 class ClassifierDetector(NetworkDetector):
     """Fits one classifier, so a subclass need only say how to score.
 
-    With your own trained module, ``epochs=0`` uses it as it is. ``checkpoint`` is a file of
-    weights for the classifier, which is then not trained.
+    ``make_detector(name, trained=module)`` uses your own classifier as it is, and so does
+    ``epochs=0``. ``checkpoint`` is a file of weights for the classifier, which is then not trained.
     """
 
     without_training: ClassVar[dict[str, Any]] = {"epochs": 0}
+    labels_only_train: ClassVar[bool] = False  # then none are needed where nothing is trained
 
     checkpoint: Outside | None = field(default=None, kw_only=True)
 
@@ -43,13 +50,40 @@ class ClassifierDetector(NetworkDetector):
     def _logits(self, inputs: torch.Tensor) -> torch.Tensor:
         return logits(self.networks_[0], inputs).double()
 
+    def _needs_labels(self) -> bool:
+        return self.needs_labels and (self._trains() or not self.labels_only_train)
+
+    def _trains(self) -> bool:
+        return self.epochs != 0
+
     def _train_classifiers(self, task: Task) -> None:
         self.networks_ = self._new_networks(task)
         self.history_ = pd.DataFrame(columns=HISTORY_COLUMNS, dtype=float)
+        if not len(self.classes_):
+            self.classes_ = np.arange(self._logits(task.inputs[:2]).shape[1])
         if self.checkpoint is not None:
             load_outside(self.networks_[0], self.checkpoint)
         elif task.recipe.epochs:
+            if len(self.networks_) == 1:
+                self._warn_if_trained(task)
             self._train(task, "classifier")
+
+    def _warn_if_trained(self, task: Task) -> None:
+        if not isinstance(self.model, nn.Module) and not is_reference(self.model):
+            return
+        every = math.ceil(task.labelled / MOST_TO_PROBE)
+        wanted = task.targets[0, : task.labelled : every]
+        predicted = self._logits(task.inputs[: task.labelled : every]).argmax(1)
+        accuracy = float((predicted == wanted).double().mean())
+        guess = int(wanted.bincount().max()) / len(wanted)
+        luck = 3 * math.sqrt(guess * (1 - guess) / len(wanted))
+        if accuracy > guess + max(luck, (1 - guess) / 3):
+            warnings.warn(
+                f"The model already classifies {accuracy:.0%} of the images correctly, but "
+                f"{self.name} will train a copy of it, and score with that. To keep your weights, "
+                f"call make_detector({self.name!r}, trained=module).",
+                stacklevel=2,
+            )
 
     def _fit_classifier(self, inputs: torch.Tensor, targets: np.ndarray) -> Task:
         task = self._labelled_task(inputs, targets, 1, self.epochs, self.learning_rate)

@@ -22,6 +22,7 @@ class FeatureKNN(FeatureDetector):
     """
 
     name = "feature-knn"
+    labels_only_train = True
 
     k: int | None = field(default=None, kw_only=True)
 

@@ -17,14 +17,23 @@ class Mahalanobis(FeatureDetector):
 
     This is Lee et al. (2018) as Mariani et al. use it: no input perturbation, and no layer
     weights tuned on outliers. With a frozen backbone z is its output, and with ``model=None``
-    the input itself; then nothing is trained.
+    the input itself; then nothing is trained, and without labels all images form one class.
     """
 
     name = "mahalanobis"
+    labels_only_train = True
 
     def _fit(self, inputs: torch.Tensor, targets: np.ndarray, batch: torch.Tensor) -> None:
         self._fit_encoder(inputs, targets)
-        self.gaussians_ = [Gaussians.fit(layer, targets) for layer in self._layers(inputs)]
+        self.gaussians_ = [self._gaussians(layer, targets) for layer in self._layers(inputs)]
+
+    def _gaussians(self, features: np.ndarray, targets: np.ndarray) -> Gaussians:
+        # Pixels share a unit, and so do a layer's activations.
+        own_units = not self.networks_ and len(self.input_shape_) == 1
+        return Gaussians.fit(features, targets, own_units=own_units)
+
+    def _minds_units(self) -> bool:
+        return self.model is not None and super()._minds_units()
 
     def _distances(self, inputs: torch.Tensor) -> np.ndarray:
         """(N, layers)."""

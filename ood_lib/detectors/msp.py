@@ -14,6 +14,7 @@ class MSP(ClassifierDetector):
     """The score is 1 - max softmax(f(x)) of one classifier (Hendrycks and Gimpel, 2017)."""
 
     name = "msp"
+    labels_only_train = True
 
     def _score(self, inputs: torch.Tensor) -> np.ndarray:
         return uncertainty(probabilities(self.networks_, inputs), "max-probability")

@@ -21,6 +21,7 @@ class ODIN(ClassifierDetector):
     """
 
     name = "odin"
+    labels_only_train = True
 
     _: KW_ONLY
     temperature: float = 1000.0

@@ -16,9 +16,15 @@ class FeatureDetector(ClassifierDetector):
 
     needs_model = False
 
+    def _has_classifier(self) -> bool:
+        return self.model is not None and not is_backbone(self.model)
+
+    def _trains(self) -> bool:
+        return self._has_classifier() and super()._trains()
+
     def _fit_encoder(self, inputs: torch.Tensor, targets: np.ndarray) -> None:
         self.networks_ = []
-        if self.model is not None and not is_backbone(self.model):
+        if self._has_classifier():
             self._fit_classifier(inputs, targets)
 
     def _layers(self, inputs: torch.Tensor) -> list[np.ndarray]:

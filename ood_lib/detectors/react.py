@@ -21,6 +21,7 @@ class ReAct(LastLayerDetector):
     """
 
     name = "react"
+    labels_only_train = True
 
     quantile: float = field(default=0.9, kw_only=True)
 

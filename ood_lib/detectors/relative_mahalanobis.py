@@ -6,7 +6,6 @@ import numpy as np
 import torch
 
 from ood_lib.detectors.mahalanobis import Mahalanobis
-from ood_lib.geometry import Gaussians
 
 
 class RelativeMahalanobis(Mahalanobis):
@@ -16,11 +15,12 @@ class RelativeMahalanobis(Mahalanobis):
     """
 
     name = "relative-mahalanobis"
+    labels_only_train = False
 
     def _fit(self, inputs: torch.Tensor, targets: np.ndarray, batch: torch.Tensor) -> None:
         self._fit_encoder(inputs, targets)
         features = self._layers(inputs)[-1]
-        self.gaussians_ = [Gaussians.fit(features, each) for each in (targets, targets * 0)]
+        self.gaussians_ = [self._gaussians(features, each) for each in (targets, targets * 0)]
 
     def _score(self, inputs: torch.Tensor) -> np.ndarray:
         features = self._layers(inputs)[-1]

@@ -14,7 +14,6 @@ import torch
 from ood_lib.data.splits import hold_out
 from ood_lib.detectors.mahalanobis import Mahalanobis
 from ood_lib.errors import InputError, check_not_negative
-from ood_lib.geometry import Gaussians
 from ood_lib.metrics import auroc
 from ood_lib.models.inference import ascent, batches, layer_outputs
 from ood_lib.models.parts import pooled
@@ -54,7 +53,7 @@ class TunedMahalanobis(Mahalanobis):
             raise InputError(f"{self.name} has under two images a side to tune on. Give more.")
         self._fit_encoder(inputs, targets)
         layers = self._layers(inputs[kept])
-        self.gaussians_ = [Gaussians.fit(layer, targets[kept]) for layer in layers]
+        self.gaussians_ = [self._gaussians(layer, targets[kept]) for layer in layers]
 
         random = np.random.default_rng(self.seed)
         magnitudes = (self.magnitudes or MAGNITUDES) if self.networks_ else [0.0]

@@ -57,6 +57,7 @@ class TwoStageDetector(ClassifierDetector):
             task, recipe = self._thinned(task), self._model_recipe().for_fine_tuning()
         else:
             self.networks_ = self._new_networks(task)
+            self._warn_if_trained(task)
         recipe = self._adjusted(recipe, task.labelled + more, self.epochs, self.learning_rate)
         return replace(task, recipe=recipe, seeds=(member_seed(self.seed, 0, 1),))
 

@@ -22,6 +22,7 @@ class ViM(LastLayerDetector):
     """
 
     name = "vim"
+    labels_only_train = True
 
     dimensions: int | None = field(default=None, kw_only=True)
 

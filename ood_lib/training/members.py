@@ -19,6 +19,7 @@ from ood_lib.models.generative import Generative
 from ood_lib.models.groups import can_stack
 from ood_lib.models.inference import logits
 from ood_lib.models.networks import NETWORKS, head, is_network, network_builder
+from ood_lib.models.outputs import expose_logits
 from ood_lib.models.parts import Network, Shape
 from ood_lib.plugins import is_ours, is_reference, our_source, package_of
 from ood_lib.storage import digest
@@ -35,7 +36,10 @@ Model = str | nn.Module | Backbone
 def build_network(
     model: Model, shape: Shape, classes: int, seed: int, device: torch.device, reset: bool = True
 ) -> nn.Module:
-    """A new network. A user's module is copied, and keeps its weights unless ``reset``."""
+    """A new network. A user's module is copied, and keeps its weights unless ``reset``.
+
+    With 0 ``classes``, such a module may have any number of outputs.
+    """
     with seeded(seed):
         if isinstance(model, nn.Module):
             network = copy.deepcopy(model).cpu()
@@ -51,6 +55,7 @@ def build_network(
             network = head(shape, classes)
     if isinstance(model, nn.Module) or is_reference(model):
         _check_module(network, shape, classes)
+        expose_logits(network, shape)
     if isinstance(network, Network):
         network.to(memory_format=layout_on(device))  # type: ignore[call-overload]
     return network.to(device)
@@ -85,7 +90,12 @@ def _check_module(module: nn.Module, shape: Shape, classes: int) -> None:
             f"The model must have weights and turn a float32 batch of shape {('N', *shape)} "
             f"into logits, but it failed: {error!r}"
         ) from error
-    if found != (2, classes):
+    if len(found) != 2:
+        raise InputError(
+            f"The model gives outputs of shape {found[1:]}, and not one logit for each class. If "
+            "it extracts features, pass ood_lib.frozen(module)."
+        )
+    if classes and found != (2, classes):
         raise InputError(
             f"The model gives outputs of shape {found[1:]}, but the labels have {classes} "
             f"classes. Give its last layer {classes} outputs. If it extracts features, pass "

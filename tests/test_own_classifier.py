@@ -1,0 +1,107 @@
+"""A classifier that its user has trained already, whatever it ends in."""
+
+import copy
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from ood_lib import InputError, load, make_detector
+from ood_lib.study.experiment import fit_on
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+WITHOUT_LABELS = ["msp", "energy", "maxlogit", "odin", "react", "vim", "feature-knn"]
+
+
+def untrained():
+    torch.manual_seed(0)
+    return nn.Sequential(nn.Flatten(), nn.Linear(64, 32), nn.ReLU(), nn.Linear(32, 5))
+
+
+@pytest.fixture(scope="module")
+def network(digits):
+    network, images = untrained(), torch.tensor(digits.train_images) / 255
+    optimizer = torch.optim.Adam(network.parameters(), 0.01)
+    for _ in range(40):
+        optimizer.zero_grad()
+        nn.functional.cross_entropy(network(images), torch.tensor(digits.train_labels)).backward()
+        optimizer.step()
+    return network
+
+
+class EndsIn(nn.Module):
+    def __init__(self, network, ending):
+        super().__init__()
+        self.network, self.ending = network, ending
+
+    def forward(self, images):
+        return self.ending(self.network(images))
+
+
+def scores(digits, name, network, **settings):
+    detector = make_detector(name, trained=network, **settings)
+    return fit_on(detector, digits).ood_score(digits.test_images)
+
+
+def test_trained_uses_the_weights_as_they_are(digits, network):
+    expected = -network(torch.tensor(digits.test_images) / 255).logsumexp(1).detach()
+    np.testing.assert_allclose(scores(digits, "energy", network), expected, atol=1e-5)
+    with pytest.raises(InputError, match="Leave out epochs"):
+        make_detector("energy", trained=network, epochs=3)
+    with pytest.raises(InputError, match="one classifier"):
+        make_detector("ensemble", trained=network)
+
+
+@pytest.mark.parametrize("name", ["msp", "mahalanobis", "reto"])
+def test_only_training_a_trained_network_warns(digits, network, name):
+    fit_on(make_detector(name, model=untrained(), max_steps=1), digits)
+    with pytest.warns(UserWarning, match=f"already classifies (9.|100)%.*'{name}', trained=module"):
+        fit_on(make_detector(name, model=network, max_steps=1), digits)
+
+
+@pytest.mark.parametrize("name", WITHOUT_LABELS)
+def test_scores_that_use_no_labels_need_none(digits, network, name, tmp_path):
+    make_detector(name, trained=network).fit(digits.train_images).save(tmp_path / "saved")
+    detector = load(tmp_path / "saved", model=untrained())
+    np.testing.assert_array_equal(
+        detector.ood_score(digits.test_images), scores(digits, name, network)
+    )
+    assert np.mean(detector.predict(digits.train_images) == digits.train_labels) > 0.9
+    with pytest.raises(InputError, match="labels are missing"):
+        make_detector(name, model=network).fit(digits.train_images)
+
+
+ENDINGS = {
+    "LogSoftmax": nn.LogSoftmax(1),
+    "Softmax": nn.Softmax(1),
+    "Sigmoid": nn.Sigmoid(),
+    "a function": lambda logits: nn.functional.log_softmax(logits, dim=1),
+    "the log of a method": lambda logits: (logits.softmax(1) + 1e-9).log(),
+    "on a map": lambda logits: torch.softmax(logits[:, :, None, None], 1).flatten(1),
+}
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_any_ending_gives_the_scores_of_the_logits(digits, network, ending, tmp_path):
+    ended = EndsIn(network, ENDINGS[ending])
+    for name in ("energy", "maxlogit", "msp", "odin", "gram"):
+        np.testing.assert_array_equal(scores(digits, name, ended), scores(digits, name, network))
+    for name in ("reto", "mcd"):  # which copy the network and train the copies
+        detector = fit_on(make_detector(name, trained=ended, max_steps=2), digits)
+        detector.save(tmp_path / "saved")
+        found = load(tmp_path / "saved", model=ended).ood_score(digits.test_images)
+        np.testing.assert_array_equal(found, scores(digits, name, network, max_steps=2))
+    assert "forward" not in vars(ended)
+
+
+def test_a_softmax_inside_the_network_stays(digits, network):
+    gated = EndsIn(copy.deepcopy(network), lambda logits: logits * logits.softmax(1))
+    expected = -gated(torch.tensor(digits.test_images) / 255).amax(1).detach()
+    np.testing.assert_allclose(scores(digits, "maxlogit", gated), expected, atol=1e-5)
+
+
+def test_a_softmax_that_cannot_be_undone_is_named(digits, network):
+    by_hand = EndsIn(network, lambda logits: logits - logits.logsumexp(1, keepdim=True))
+    with pytest.warns(UserWarning, match="softmax"):
+        scores(digits, "energy", by_hand)
