@@ -52,10 +52,12 @@ def layout_on(device: torch.device) -> torch.memory_format:
     return torch.contiguous_format if device.type == "mps" else torch.channels_last
 
 
-def laid_out(tensor: torch.Tensor) -> torch.Tensor:
-    """Images in their device's layout, and anything else in the default one."""
-    layout = layout_on(tensor.device) if tensor.ndim == 4 else torch.contiguous_format
-    return tensor.contiguous(memory_format=layout)
+def laid_out(tensor: torch.Tensor, plain: bool = False) -> torch.Tensor:
+    """Images in their device's layout unless ``plain``, and anything else in the default one."""
+    if tensor.ndim == 4 and not plain and layout_on(tensor.device) == torch.channels_last:
+        return tensor.contiguous(memory_format=torch.channels_last)
+    # contiguous() leaves a grey image's strides, from which a convolution infers channels last.
+    return tensor.contiguous().view(-1).view(tensor.shape)
 
 
 def sent(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:

@@ -105,3 +105,11 @@ def test_a_softmax_that_cannot_be_undone_is_named(digits, network):
     by_hand = EndsIn(network, lambda logits: logits - logits.logsumexp(1, keepdim=True))
     with pytest.warns(UserWarning, match="softmax"):
         scores(digits, "energy", by_hand)
+
+
+def test_a_network_may_view_its_maps_of_grey_images(digits):
+    network = nn.Sequential(EndsIn(nn.Conv2d(1, 4, 3), lambda maps: maps.view(-1, 144)))
+    detector = fit_on(
+        make_detector("odin", model=network.append(nn.Linear(144, 5)), epochs=1), digits
+    )
+    assert detector.ood_score(digits.test_images).std() > 0

@@ -124,7 +124,7 @@ class Backbone:
     def _normalised(self, images: np.ndarray, device: torch.device) -> torch.Tensor:
         mean, std = (torch.tensor(part, device=device) for part in self.normalisation)
         batch = ((torch.tensor(images, device=device) / 255 - mean) / std).permute(0, 3, 1, 2)
-        return laid_out(batch) if self.module is None else batch.contiguous()
+        return laid_out(batch, plain=self.module is not None)
 
     def _read(
         self, reader: Callable[[Encoder, torch.Tensor], torch.Tensor], batch: torch.Tensor

@@ -32,8 +32,7 @@ class Single(Group):
         # A user's module may rely on float32 and on the default memory layout.
         is_ours = isinstance(self.network, Network)
         with autocast(inputs.device, enabled=is_ours):
-            batch = laid_out(inputs[0]) if is_ours else inputs[0].contiguous()
-            return self.network(batch).float()[None]
+            return self.network(laid_out(inputs[0], plain=not is_ours)).float()[None]
 
 
 class StackedMLPs(Group):

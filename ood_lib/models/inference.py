@@ -21,8 +21,7 @@ def batches(network: nn.Module, inputs: torch.Tensor) -> Iterator[torch.Tensor]:
     # Small batches of feature maps stay in a CPU's cache; large images must fit a GPU's memory.
     size = 64 if device.type == "cpu" else max(16, min(1024, 2**22 // inputs[0].numel()))
     for batch in inputs.split(1024 if isinstance(network, MLP) else size):
-        batch = batch.to(device)
-        yield laid_out(batch) if isinstance(network, Network) else batch.contiguous()
+        yield laid_out(batch.to(device), plain=not isinstance(network, Network))
 
 
 def mapped(

@@ -1,0 +1,198 @@
+"""Check every path that runs on a GPU against the CPU, and time it. Exits with 1 if one fails.
+
+python benchmarks/gpu.py [--device cuda|mps] [--offline]     (--offline: no pretrained weights)
+"""
+
+import argparse
+import os
+import sys
+import tempfile
+import time
+import warnings
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import cache, partial
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+import torch
+from torch import nn
+
+from ood_lib import MSP, detect, frozen, load, load_setting, make_detector
+from ood_lib.detectors.registry import DETECTORS, settings_of
+from ood_lib.device import choose_device, laid_out
+from ood_lib.features.backbones import BACKBONES
+from ood_lib.models.groups import group_of
+from ood_lib.models.networks import NETWORKS
+from ood_lib.training import checkpoints
+from ood_lib.training.augment import AUGMENTATIONS, shift_and_flip
+from ood_lib.training.members import build_network
+
+TOLERANCE = 0.05  # of the length of the CPU's result
+IMAGES = torch.rand(8, 3, 32, 32, generator=torch.Generator().manual_seed(0))
+RECIPES = {
+    "mixup": {"mixup": 1.0},
+    "gradient penalty": {"gradient_penalty": 0.1},
+    "clipping": {"largest_gradient": 0.1},
+}
+# A path runs on a device, and returns its result and a function that gives the right one.
+Checked = tuple[np.ndarray, Callable[[], np.ndarray]]
+
+
+@cache
+def digits() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    setting = load_setting("digits:0-4", "digits:5-9", train_size=150, test_size=40)
+    return setting.train_images, setting.train_labels, setting.test_images
+
+
+def against_cpu(work: Callable[[str], np.ndarray], device: str) -> Checked:
+    return work(device), partial(work, "cpu")
+
+
+def gradient(model: str, device: str) -> np.ndarray:
+    network = build_network(model, (3, 32, 32), 10, 0, torch.device(device))
+    for layer in network.modules():
+        layer.train(not isinstance(layer, nn.Dropout))  # which draws from the device's generator
+    group = group_of([network])
+    group(IMAGES.to(device)[None]).logsumexp(2).sum().backward()
+    weights = [weight for weight in group.parameters() if weight.requires_grad]
+    return torch.cat([weight.grad.flatten() for weight in weights]).cpu().numpy()
+
+
+def augmented(change: Callable, device: str) -> np.ndarray:
+    images = laid_out(IMAGES.repeat(16, 1, 1, 1).to(device))
+    return change(images, torch.Generator().manual_seed(0)).cpu().numpy()
+
+
+def own_module() -> nn.Module:
+    layers = nn.Conv2d(1, 4, 3), nn.BatchNorm2d(4), nn.Flatten(), nn.Linear(144, 5)
+    return nn.Sequential(*layers, nn.LogSoftmax(1))
+
+
+def fitted(name: str, settings: dict, device: str) -> Checked:
+    """The right scores are those that the saved detector gives on the CPU."""
+    train, labels, batch = digits()
+    model = "pixels" if name == "kernel-reto" else "cnn"
+    short = {"model": model, "max_steps": 2, "members": 2, "outliers": 255 - batch}
+    short |= {"magnitudes": [0.001], "device": device}
+    settings = {key: value for key, value in short.items() if key in settings_of(name)} | settings
+    detector = make_detector(name, **settings).fit(train, labels, unlabeled=batch)
+    detector.save(file := Path(os.environ["OOD_LIB_CACHE"], "saved"))
+    module = detector.model if isinstance(detector.model, nn.Module) else None
+    return detector.ood_score(batch), lambda: load(file, module, "cpu").ood_score(batch)
+
+
+def learns(model: str, environment: dict[str, str], device: str) -> Checked:
+    train, labels, _ = digits()
+    with patch.dict(os.environ, environment):
+        detector = MSP(model, epochs=15, batch_size=16, device=device).fit(train, labels)
+    return np.array([np.mean(detector.predict(train) == labels)]), lambda: np.ones(1)
+
+
+def resumed(device: str) -> Checked:
+    def probabilities() -> np.ndarray:
+        train, labels, batch = digits()
+        return MSP("cnn", epochs=2, device=device).fit(train, labels).predict_proba(batch)
+
+    def save_and_stop(*arguments: object) -> None:
+        save(*arguments)
+        raise InterruptedError
+
+    save = checkpoints.Checkpoint.save_now_and_then
+    with (
+        patch.object(checkpoints, "SECONDS_BETWEEN_SAVES", 0),
+        patch.object(checkpoints.Checkpoint, "save_now_and_then", save_and_stop),
+        suppress(InterruptedError),
+    ):
+        probabilities()
+    return probabilities(), probabilities
+
+
+def features(model: object, device: str) -> np.ndarray:
+    backbone, chosen = frozen(model), torch.device(device)
+    shape = (4, backbone.size, backbone.size, 3)
+    images = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
+    parts = backbone.encode(images, chosen), backbone.encode_patches(images, chosen)
+    return np.concatenate([part.ravel() for part in parts])
+
+
+def usual_features(device: str) -> Checked:
+    with patch.dict(os.environ, OOD_LIB_PRECISION="auto"):
+        return features("dinov2-small", device), partial(features, "dinov2-small", "cpu")
+
+
+def detected(device: str) -> np.ndarray:
+    train, labels, batch = digits()
+    return detect(train, batch, labels=labels, model="pixels", device=device).scores
+
+
+def paths(networks: Iterable[str], backbones: Iterable[str]) -> dict[str, Callable[[str], Checked]]:
+    changes = {"shift and flip": shift_and_flip, **AUGMENTATIONS}
+    works = {f"gradient of {name}": partial(gradient, name) for name in networks}
+    works |= {f"augmentation {name}": partial(augmented, f) for name, f in changes.items()}
+    works |= {f"features of {name}": partial(features, name) for name in backbones}
+    works["features of a module"] = partial(features, nn.Conv2d(3, 4, 16, 16))
+    works["detect"] = detected
+    found = {name: partial(against_cpu, work) for name, work in works.items()}
+    found |= {f"detector {name}": partial(fitted, name, {}) for name in DETECTORS}
+    for model in ("mlp", "cnn"):
+        for name, recipe in RECIPES.items():
+            settings = {"model": model, "recipe": recipe}
+            found[f"{name} on {model}"] = partial(fitted, "reto", settings)
+    found["your own module"] = partial(fitted, "mcd", {"model": own_module()})
+    found["a resumed training"] = resumed
+    return found
+
+
+def check(path: Callable[[str], Checked], device: str) -> tuple[float, float]:
+    """The seconds on the device from an empty cache, and the relative error."""
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        patch.dict(os.environ, OOD_LIB_CACHE=folder, OOD_LIB_PRECISION="float32"),
+        warnings.catch_warnings(action="ignore"),
+    ):
+        started = time.perf_counter()
+        found, reference = path(device)
+        seconds = time.perf_counter() - started
+        os.environ["OOD_LIB_CACHE"] += "/reference"  # or the CPU would reuse the device's features
+        expected = reference()
+    return seconds, float(np.linalg.norm(found - expected) / np.linalg.norm(expected))
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--device", help="the best one present by default")
+    parser.add_argument("--offline", action="store_true", help="leave out pretrained weights")
+    arguments = parser.parse_args()
+    device, started, failures = str(choose_device(arguments.device)), time.perf_counter(), 0
+    os.environ["OOD_LIB_PROGRESS"] = "0"
+    torch.backends.cudnn.allow_tf32 = False  # whose rounding a deep network's gradient magnifies
+
+    networks = [name for name in NETWORKS if "imagenet" not in name]
+    found = paths(networks, ["pixels"] if arguments.offline else BACKBONES)
+    usual = {"OOD_LIB_PRECISION": "auto"}
+    for model in ("mlp", "cnn", "quicknet"):
+        found[f"{model} learns in the usual precision"] = partial(learns, model, usual)
+    if not arguments.offline:
+        found["features in the usual precision"] = usual_features
+    if device.startswith("cuda"):
+        found["cnn learns compiled"] = partial(learns, "cnn", usual | {"OOD_LIB_COMPILE": "1"})
+
+    print(f"{f'torch {torch.__version__} on {device}':42}{'first s':>8}{'again s':>9}{'error':>9}")
+    for name, path in found.items():
+        try:
+            (first, _), (again, error) = check(path, device), check(path, device)
+        except Exception as problem:  # the other paths are still worth knowing about
+            failures += 1
+            print(f"{name:42}FAILED: {problem!r}", flush=True)
+            continue
+        failures += not error <= TOLERANCE
+        verdict = "ok" if error <= TOLERANCE else "FAILED"
+        print(f"{name:42}{first:8.2f}{again:9.2f}{error:9.1e}  {verdict}", flush=True)
+    print(f"{failures} of {len(found)} paths failed, in {time.perf_counter() - started:.0f} s.")
+    return int(failures > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
