@@ -26,7 +26,8 @@ def imported(reference: str) -> Any:
         raise InputError(f"Name your code as module:name, with no folder or .py: {reference!r}.")
     # The console script, unlike python -m, leaves the current directory off the path.
     here, top = Path.cwd(), module_name.partition(".")[0]
-    if ((here / f"{top}.py").is_file() or (here / top).is_dir()) and str(here) not in sys.path:
+    is_here = (here / f"{top}.py").is_file() or (here / top).is_dir()
+    if is_here and {"", str(here)}.isdisjoint(sys.path):
         sys.path.insert(0, str(here))
     importlib.invalidate_caches()
     try:
