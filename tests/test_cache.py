@@ -1,18 +1,17 @@
 import errno
 import os
-import re
 import sqlite3
 import subprocess
 import sys
 import time
-from pathlib import Path
+import zlib
+from contextlib import closing
 
 import numpy as np
 import pytest
 import safetensors.numpy
 
-import ood_lib
-from ood_lib import RETO, InputError, load_setting
+from ood_lib import RETO, InputError, detect, load_setting
 from ood_lib.cache import KINDS, usage
 from ood_lib.features.cache import Entry, FeatureCache
 from ood_lib.storage import digest, read_bundle, write_atomically, write_bundle
@@ -69,9 +68,46 @@ def test_clearing_deletes_all_that_ood_lib_wrote_and_nothing_else(cli, empty_cac
     assert not (train.parent / "new").exists()
 
 
-def test_every_folder_that_the_library_caches_in_is_a_kind():
-    code = "".join(path.read_text("utf-8") for path in Path(ood_lib.__file__).parent.rglob("*.py"))
-    assert set(re.findall(r'cache_dir\(\)\s+/ "(\w+)"', code)) == set(KINDS)
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_nothing_is_left_of_real_work(cli, empty_cache):
+    cache = empty_cache()
+    train, new = write_demo_folders(load_setting("digits:0-1", "digits:2", test_size=20))
+    detect(train, new, model="pixels")
+    FeatureCache("any other name").put({"key": ENTRY})
+    options = ["--detector", "msp", "--model", "mlp", "--test-size", "20"]
+    assert cli("evaluate", "--id", train, "--ood", "digits:2+fog@1", *options)[0] == 0
+    used = {path.relative_to(cache).parts[0] for path in files_in(cache)}
+    assert used >= {"demo", "features", "data", "models"}
+    assert cli("cache", "clear")[0] == 0
+    assert files_in(cache) == set()
+
+
+@pytest.mark.filterwarnings("ignore:Rebuilding")
+def test_no_flipped_bit_fails_or_changes_the_features(empty_cache):
+    empty_cache()
+    entries = {digest(n): Entry(digest(-n), np.full(2, n, np.float32)) for n in (1, 2)}
+    features = FeatureCache("net")
+    features.put(entries)
+    sound = np.frombuffer(features.path.read_bytes(), np.uint8)
+    random = np.random.default_rng(0)
+    for place in [*range(16, 24), *random.choice(np.flatnonzero(sound), 100, replace=False)]:
+        damaged = sound.copy()
+        damaged[place] ^= 1 << random.integers(8)
+        features.path.write_bytes(damaged.tobytes())
+        found = features.get(entries)
+        features.put({key: entries[key] for key in entries.keys() - found.keys()})
+        for key, entry in found.items():
+            np.testing.assert_equal(entry, entries[key])
+
+
+def test_features_that_the_first_release_cached_are_used(empty_cache):
+    empty_cache()
+    features, blob = FeatureCache("net"), ENTRY.vector.tobytes()
+    features.put({})
+    with closing(sqlite3.connect(features.path)) as db, db:
+        row = "key", digest("pixels"), blob, zlib.crc32(blob)
+        db.execute("INSERT INTO features VALUES (?, ?, ?, ?)", row)
+    np.testing.assert_equal(features.get(["key"]), {"key": (digest("pixels"), ENTRY.vector)})
 
 
 def test_an_absent_cache_is_empty_and_a_wrong_kind_is_refused(cli, empty_cache):

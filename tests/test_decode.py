@@ -1,11 +1,14 @@
 import io
 import os
 import struct
+import sys
 import zlib
 
+import imagecodecs
 import numpy as np
 import pytest
-from PIL import Image
+import tifffile
+from PIL import Image, ImageOps
 from sklearn.datasets import load_sample_image
 
 from ood_lib import InputError
@@ -13,6 +16,7 @@ from ood_lib.images.decode import open_picture
 from ood_lib.images.files import UnreadableImageError
 from ood_lib.images.folders import class_labels
 from ood_lib.images.listing import list_files
+from ood_lib.screening.collection import collect
 
 PHOTO = Image.fromarray(load_sample_image("flower.jpg")).resize((90, 60))
 GREY = PHOTO.convert("L")
@@ -102,6 +106,150 @@ def test_an_unusable_file_gives_its_reason(tmp_path, content, reason):
         open_picture(tmp_path / "file")
 
 
+def read(source):
+    """The pictures, each by the scale of its set."""
+    return np.array([open_picture(picture) for picture in collect(source, "train").pictures])
+
+
+RAMP = np.arange(256, dtype=np.uint8).reshape(16, 16, 1).repeat(3, axis=2).repeat(8, 0).repeat(8, 1)
+COLOURS = np.dstack([RAMP[..., 0], RAMP[::-1, :, 0], RAMP[..., 0].T])
+WIDE = RAMP[..., 0].astype(np.int64)
+
+
+@pytest.mark.parametrize(
+    ("values", "options", "expected"),
+    [
+        (np.uint16(WIDE * 4), {}, RAMP),
+        (np.uint16(WIDE * 16), {"byteorder": ">"}, RAMP),
+        (np.uint16(WIDE * 3 + 29_000), {}, RAMP),
+        (np.uint16(65535 - WIDE * 257), {"photometric": "miniswhite"}, RAMP),
+        (np.uint8(255 - WIDE), {"photometric": "miniswhite"}, RAMP),
+        (np.int8(WIDE - 128), {}, RAMP),
+        (np.int16(WIDE * 10 - 1024), {"compression": "lzw"}, RAMP),
+        (np.int32(WIDE * 2**23), {}, RAMP),
+        (np.uint32(WIDE * 0x01010101), {"bigtiff": True}, RAMP),
+        (WIDE * 1e-9, {}, RAMP),
+        (np.float32(COLOURS / 255), {"photometric": "rgb"}, COLOURS),
+        (np.uint16(COLOURS) * 16, {"photometric": "rgb", "tile": (16, 16)}, COLOURS),
+        (np.float16(COLOURS).transpose(2, 0, 1), {"photometric": "rgb"}, COLOURS),
+        (COLOURS, {"photometric": "minisblack", "planarconfig": "contig"}, COLOURS),
+    ],
+)
+def test_tiff_of_every_type(tmp_path, values, options, expected):
+    tifffile.imwrite(tmp_path / "a.tif", values, **options)
+    np.testing.assert_array_equal(read(tmp_path / "a.tif"), [expected])
+
+
+def test_twelve_bits_in_a_colour_png(tmp_path):
+    (tmp_path / "a.png").write_bytes(imagecodecs.png_encode(np.uint16(COLOURS) * 16))
+    np.testing.assert_array_equal(read(tmp_path), [COLOURS])
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
+def test_no_band_of_a_tiff_is_dropped_in_silence(tmp_path, dtype):
+    bands = np.zeros((8, 8, 5), dtype)
+    tifffile.imwrite(tmp_path / "a.tif", bands, photometric="minisblack", planarconfig="contig")
+    with pytest.raises(UnreadableImageError, match="5 channels"):
+        open_picture(tmp_path / "a.tif")
+
+
+def test_each_page_is_an_image_and_a_thumbnail_is_none(tmp_path):
+    with tifffile.TiffWriter(tmp_path / "stack.tif") as file:
+        file.write(RAMP)
+        file.write(RAMP[::4, ::4], subfiletype=1)
+        file.write(COLOURS)
+    stack = collect(tmp_path, "train")
+    assert stack.names == ["stack.tif#1", "stack.tif#3"]
+    assert "several pages" in stack.cautions[0]
+    np.testing.assert_array_equal(read(tmp_path), [RAMP, COLOURS])
+    np.testing.assert_array_equal(read([stack.address(1)]), [COLOURS])
+
+
+@pytest.mark.parametrize("suffix", ["gif", "png", "webp"])
+def test_an_animation_is_told_of(tmp_path, save_image, suffix):
+    save_image(PHOTO, tmp_path / f"a.{suffix}", save_all=True, append_images=[PHOTO.rotate(9)])
+    assert "Only the first frame" in collect(tmp_path, "train").cautions[0]
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize("kind", ["png", "tiff", "16-bit tiff"])
+def test_every_orientation_as_in_pillow(tmp_path, save_image, kind, orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    expected = ImageOps.exif_transpose(Image.open(save_image(GREY, tmp_path / "a.png", exif=exif)))
+    image = np.asarray(GREY, np.uint16) * 257 if "16" in kind else GREY
+    assert gap(save_image(image, tmp_path / f"b.{kind.split()[-1]}", exif=exif), expected) == 0
+
+
+@pytest.mark.parametrize("orientation", [(3, b"\6\0\0\0"), (1, b"\6\0\0\0"), (2, b"6\0\0\0")])
+def test_exif_with_mistyped_fields(tmp_path, save_image, orientation):
+    fields = [(0x0112, *orientation), (0x011A, 2, b"7\0\0\0"), (0x0131, 3, b"\1\0\0\0")]
+    exif = b"Exif\0\0II*\0" + struct.pack("<IH", 8, len(fields))
+    for tag, kind, value in fields:
+        exif += struct.pack("<HHI4s", tag, kind, 2 if kind == 2 else 1, value)
+    on_its_side = PHOTO.transpose(Image.Transpose.ROTATE_90)
+    assert gap(save_image(on_its_side, tmp_path / "a.jpg", exif=exif + bytes(4)), PHOTO) < 8
+
+
+def write_dicom(path, values, shade="MONOCHROME2", preamble=True, **tags):
+    pydicom = pytest.importorskip("pydicom")
+    scan = pydicom.Dataset()
+    scan.SOPClassUID = pydicom.uid.SecondaryCaptureImageStorage
+    scan.set_pixel_data(values, shade, 12 if values.itemsize == 2 else 8)
+    scan.update(tags)
+    if not preamble:
+        del scan.file_meta
+    scan.save_as(path, enforce_file_format=preamble, implicit_vr=not preamble)
+    return path
+
+
+HOUNSFIELD = {"RescaleSlope": 2, "RescaleIntercept": -1000}
+WINDOW = {"WindowCenter": [40, 0], "WindowWidth": [401, 9]}
+WINDOWED = np.clip((WIDE * 8 - 1000 - 39.5) / 400 + 0.5, 0, 1)[..., None] * 255
+
+
+@pytest.mark.parametrize(
+    ("values", "tags", "expected"),
+    [
+        (np.uint16(WIDE * 16), {}, RAMP),
+        (np.uint16(WIDE * 16), {"preamble": False}, RAMP),
+        (np.uint16(4095 - WIDE * 16), {"shade": "MONOCHROME1"}, RAMP),
+        (np.int16(WIDE * 4 - 100), HOUNSFIELD, RAMP),
+        (np.uint16(WIDE * 4), HOUNSFIELD | WINDOW, WINDOWED),
+        (np.uint16(WIDE * 4), HOUNSFIELD | WINDOW | {"shade": "MONOCHROME1"}, 255 - WINDOWED),
+        (COLOURS, {"shade": "RGB"}, COLOURS),
+        (np.uint16([WIDE, WIDE.T]) * 16, {}, [RAMP, RAMP.swapaxes(0, 1)]),
+    ],
+)
+def test_dicom_as_a_viewer_shows_it(tmp_path, values, tags, expected):
+    pictures = read(write_dicom(tmp_path / "IM0001", values, **tags))
+    assert np.abs(pictures - np.asarray(expected, float)).max() <= 0.51
+
+
+def test_heic_is_upright(tmp_path):
+    pillow_heif = pytest.importorskip("pillow_heif")
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    on_its_side = pillow_heif.from_pillow(PHOTO.transpose(Image.Transpose.ROTATE_90))
+    on_its_side.save(tmp_path / "a.heic", quality=95, exif=exif.tobytes())
+    assert gap(tmp_path / "a.heic", PHOTO) < 8
+
+
+@pytest.mark.parametrize(
+    ("content", "module", "reason"),
+    [
+        (b"\0\0\0\x18ftypheic" + bytes(40), "pillow_heif", r"HEIC.*pip install.*\[heic\]"),
+        (bytes(128) + b"DICM", "pydicom", r"DICOM.*pip install.*\[dicom\]"),
+    ],
+    ids=["heic", "dicom"],
+)
+def test_a_missing_extra_is_named(tmp_path, monkeypatch, content, module, reason):
+    monkeypatch.setitem(sys.modules, module, None)
+    (tmp_path / "file").write_bytes(content)
+    with pytest.raises(UnreadableImageError, match=reason):
+        read(tmp_path)
+
+
 def test_a_pipe_is_not_opened(tmp_path):
     os.mkfifo(tmp_path / "pipe.png")
     with pytest.raises(UnreadableImageError, match="not a regular file"):
@@ -119,6 +267,38 @@ def test_listing_follows_links_and_drops_clutter(tmp_path):
     (root / "broken.png").symlink_to("nowhere")
     expected = [".dotted.png", "a/deep/猫 1.png", "a/x.png", "broken.png", "linked/y.png"]
     assert list_files(root).names == expected
+
+
+def test_folders_that_link_to_each_other_are_visited_once(tmp_path):
+    for name in "abcdefghij":
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "x.png").touch()
+        for other in "abcdefghij":
+            (tmp_path / name / other).symlink_to(tmp_path / other)
+    assert list_files(tmp_path).names == [f"{name}/x.png" for name in "abcdefghij"]
+
+
+@pytest.mark.parametrize(
+    ("folders", "classes"),
+    [
+        ("train/cat train/dog val/cat val/fox", "cat dog"),
+        ("set/Training/cat set/Training/dog set/Testing/fox", "cat dog"),
+        ("seg_train/seg_train/cat seg_train/seg_train/dog seg_test/seg_test/cat", "cat dog"),
+        ("cat/train cat/test dog/train dog/test", "cat dog"),
+        ("train/good test/good test/crack ground_truth/crack", "good"),
+        ("nut/train/good nut/test/bent tile/train/good tile/test/crack", "nut tile"),
+        ("train/cat train/dog test/cat a b c d e", "cat dog"),
+        ("bus car train", "bus car train"),
+        ("bullet_train test_tube", "bullet_train test_tube"),
+    ],
+)
+def test_split_folders_are_not_classes(tmp_path, save_image, folders, classes):
+    for folder in folders.split():
+        save_image(GREY, tmp_path / folder / "a.png")
+    known = collect(tmp_path, "train")
+    assert known.labels(np.arange(len(known.names))).tolist() == classes.split()
+    assert ("splits" in "".join(known.cautions)) == (folders != classes)
+    assert len(collect(tmp_path, "new", scale=known.scale).names) == len(folders.split())
 
 
 def test_a_missing_or_empty_folder(tmp_path):

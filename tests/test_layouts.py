@@ -233,6 +233,9 @@ CSV = "path,label,split\n" + "".join(
         (
             "Scans, May\n\n" + CSV.replace("path,label", "File Name,Class").replace(",", ", ")
         ).encode(),
+        CSV.replace("split", "split,age; sex|side").encode(),
+        CSV.replace(",", ";").replace("split", "split;size, in cm").encode(),
+        f"```csv\n{CSV}```\n".encode(),
         (CSV + "bilder/unused.png,cat,val\n").encode(),
     ],
 )

@@ -1,15 +1,18 @@
 import gzip
+import hashlib
 import os
 import pickle
 import struct
+import urllib.request
 
 import numpy as np
 import pytest
 import scipy.io
 import torchvision
 
-from ood_lib import InputError
+from ood_lib import InputError, load_setting
 from ood_lib.data import catalogue
+from ood_lib.data.download import download
 from ood_lib.data.sources import load_source
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*partial copy")
@@ -19,10 +22,15 @@ COLOUR = RANDOM.integers(0, 256, (10, 32, 32, 3), np.uint8)
 LABELS = np.arange(10)
 
 
+def no_download(*_):
+    raise InputError("Tests download nothing.")
+
+
 @pytest.fixture(autouse=True)
 def data(tmp_path, monkeypatch):
     monkeypatch.setenv("OOD_LIB_DATA", str(tmp_path))
     monkeypatch.setattr(catalogue, "DEBIAN_FOLDER", tmp_path / "debian")
+    monkeypatch.setattr(catalogue, "download", no_download)
     return tmp_path
 
 
@@ -146,6 +154,7 @@ def test_an_absent_set_is_downloaded_or_the_failure_explained(data, monkeypatch)
     def offline(root, download):
         raise RuntimeError("no network")
 
+    monkeypatch.setattr(catalogue, "download", download)
     monkeypatch.setattr(torchvision.datasets, "MNIST", offline)
     with pytest.raises(InputError, match="download failed.*OOD_LIB_DATA"):
         load_source("mnist")
@@ -153,6 +162,56 @@ def test_an_absent_set_is_downloaded_or_the_failure_explained(data, monkeypatch)
     assert len(load_source("mnist").train[0]) == 10
 
 
+@pytest.fixture
+def mirror(tmp_path_factory, monkeypatch):
+    """torchvision's own downloader, pointed at a local folder."""
+    folder = tmp_path_factory.mktemp("mirror") / "mnist"
+    write_idx(folder, ["train", "t10k"], zipped=True)
+    files = [(p.name, hashlib.md5(p.read_bytes()).hexdigest()) for p in sorted(folder.iterdir())]
+    monkeypatch.setattr(torchvision.datasets.MNIST, "mirrors", [f"{folder.as_uri()}/"])
+    monkeypatch.setattr(torchvision.datasets.MNIST, "resources", files)
+    monkeypatch.setattr(torchvision.datasets.utils, "_urlretrieve", urllib.request.urlretrieve)
+    monkeypatch.setattr(catalogue, "download", download)
+    return [folder / name for name, _ in files]
+
+
+def test_an_interrupted_download_is_continued(data, mirror):
+    whole = mirror[-1].read_bytes()
+    mirror[-1].write_bytes(whole[:20])
+    with pytest.raises(InputError, match="download failed. Run again"):
+        load_source("mnist")
+    assert catalogue.KNOWN_SETS["mnist"].locate() is None
+    (data / ".mnist.download/MNIST/raw" / mirror[-1].stem).write_bytes(b"half unpacked")
+    mirror[-1].write_bytes(whole)
+    for fetched in mirror[:-1]:
+        fetched.unlink()
+    np.testing.assert_array_equal(load_source("mnist").train[1], LABELS)
+    assert not (data / ".mnist.download").exists()
+
+
+def test_a_copy_that_was_cut_short_is_mended_and_its_sound_files_stay(data, mirror):
+    write_idx(data / "MNIST/raw", ["train"], LABELS[::-1])
+    (data / "MNIST/raw/train-images-idx3-ubyte").write_bytes(b"\0\0\x08\3")
+    source = load_source("mnist")
+    np.testing.assert_array_equal(source.train[0][..., 0], GREY)
+    np.testing.assert_array_equal([source.train[1], source.test[1]], [LABELS[::-1], LABELS])
+
+
+@pytest.mark.parametrize("resize", [None, "box"])
+def test_both_sides_of_a_setting_are_read_by_the_known_scale(data, save_image, monkeypatch, resize):
+    for index, image in enumerate(GREY.astype(np.uint16)):
+        split = "Training" if index < 6 else "Testing"
+        save_image(image * 16, data / f"known+1/{split}/{index % 2}/{index}.png")
+        save_image(image * 4, data / f"dark/{index}.png")
+    monkeypatch.setenv("HOME", str(data))
+    with pytest.warns(UserWarning, match="known images have 16-bit values from 0 to 4095"):
+        setting = load_setting("~/known+1", "~/dark", resize=resize)
+    assert setting.train_labels.tolist() == list("000111")
+    np.testing.assert_array_equal(setting.train_images[..., 0], GREY[[0, 2, 4, 1, 3, 5]])
+    assert setting.test_images[setting.is_ood].max() == 63
+
+
+@pytest.mark.filterwarnings("ignore:.*no usual range")
 @pytest.mark.parametrize(
     "arrays",
     [

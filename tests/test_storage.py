@@ -1,4 +1,5 @@
 import errno
+import itertools
 import json
 import os
 from pathlib import Path
@@ -7,7 +8,7 @@ import numpy as np
 import pytest
 
 from ood_lib import KNN, RETO, CalibratedDetector, InputError, load
-from ood_lib.storage import write_atomically, write_bundle
+from ood_lib.storage import read_bundle, replace_files, write_atomically, write_bundle
 
 # Files as released versions wrote them, fitted on random vectors. Add to them; never rewrite one.
 STORED = Path(__file__).with_name("stored")
@@ -54,3 +55,27 @@ def test_files_that_cannot_be_loaded_say_why(tmp_path):
     write_bundle(path, "detector", 99, {}, {})
     with pytest.raises(InputError, match="version 99.*Upgrade"):
         load(path)
+
+
+def test_800000_names_stay_out_of_the_limited_header_of_safetensors(tmp_path):
+    header = {"names": [f"cats/{number}.png" for number in range(800_000)]}
+    write_bundle(tmp_path / "file", "detector", 1, header, {"vectors": np.ones(2)})
+    assert int.from_bytes((tmp_path / "file").read_bytes()[:8], "little") < 1000
+    stored, arrays = read_bundle(tmp_path / "file", "detector", 1)
+    assert (stored == header, list(arrays)) == (True, ["vectors"])
+
+
+@pytest.mark.parametrize(("owner", "step", "calls"), [(os, "fsync", 2), (Path, "replace", 4)])
+def test_files_are_replaced_together_or_not_at_all(tmp_path, monkeypatch, owner, step, calls):
+    def fail_at_the_last_call(*arguments):
+        if next(count) == calls:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return real(*arguments)
+
+    monkeypatch.setenv("HOME", str(tmp_path))
+    replace_files("~/out", {"a": "old", "b": "old"})
+    real, count = getattr(owner, step), itertools.count(1)
+    monkeypatch.setattr(owner, step, fail_at_the_last_call)
+    with pytest.raises(InputError, match="Free some space"):
+        replace_files("~/out", {"a": "new", "b": "new"})
+    assert [path.read_text() for path in (tmp_path / "out").iterdir()] == ["old", "old"]

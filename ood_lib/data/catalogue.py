@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable
-from contextlib import redirect_stdout
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from ood_lib.data import formats, layouts
+from ood_lib.data.download import download
 from ood_lib.data.formats import Content, Part
 from ood_lib.errors import InputError
-from ood_lib.storage import data_dir, download_error, make_folder
+from ood_lib.storage import data_dir
 
 DEBIAN_FOLDER = Path("/usr/share/datasets")
 FASHION_NAMES = "t-shirt trouser pullover dress coat sandal shirt sneaker bag ankle-boot"
@@ -56,7 +55,7 @@ class KnownSet:
     def locate(self) -> Path | None:
         return found[0] if (found := self.find()) else None
 
-    def download(self) -> tuple[Path, Layout]:
+    def download(self, damaged: Path | None = None) -> tuple[Path, Layout]:
         layout = self.layouts[0]
         if not self.torchvision_class:
             expected = Path(layout.subfolder, layout.marker)
@@ -65,23 +64,17 @@ class KnownSet:
                 f"from {self.origin}, and unpack it so that {expected} is there, or point "
                 "OOD_LIB_DATA at the folder that has it."
             )
-        import torchvision.datasets
 
-        root = make_folder(data_dir())
-        try:
-            with redirect_stdout(sys.stderr):
-                for options in self.download_options:
-                    getattr(torchvision.datasets, self.torchvision_class)(
-                        root, download=True, **options
-                    )
-        except (OSError, RuntimeError) as error:
-            raise download_error(
-                error,
-                f"{self.name} is not in {root}, and the download failed. Put {self.name}.npz or "
-                "torchvision's files there, or point OOD_LIB_DATA at the folder that has them. "
-                f"({' '.join(str(error).split())[:200]})",
-            ) from error
-        return root / layout.subfolder, layout
+        def is_there() -> bool:
+            return damaged is None and self.find() is not None
+
+        download(self.name, self.torchvision_class, self.download_options, is_there, damaged)
+        return data_dir() / layout.subfolder, layout
+
+    def can_download(self, file: Path) -> bool:
+        """Whether a download would put a file there."""
+        is_inside = file.parent == data_dir() / self.layouts[0].subfolder
+        return bool(self.torchvision_class) and is_inside and file.suffix != ".npz"
 
 
 def _idx_part(folder: Path, prefix: str) -> Part:

@@ -20,7 +20,7 @@ from ood_lib.data.splits import hold_out
 from ood_lib.errors import InputError, unknown_name
 from ood_lib.images.arrays import as_array, as_labels, as_pictures
 from ood_lib.images.listing import is_listable, list_files
-from ood_lib.images.npz import npz_parts
+from ood_lib.images.npz import DataFileError, npz_parts
 from ood_lib.images.scale import UNIT, Scale, sample
 from ood_lib.storage import data_dir, digest, user_path
 
@@ -88,7 +88,7 @@ def load_source(name: str, known: Scale | None = None) -> Source:
             )
         return _remembered(name, EMBEDDED[name])
     if name in KNOWN_SETS:
-        return load_known(KNOWN_SETS[name])
+        return _load_or_mend(KNOWN_SETS[name])
     path = _own_path(name)
     if name and is_listable(path):
         return _load_listing(path, known)
@@ -152,6 +152,20 @@ def _from_content(name: object, content: Content) -> Source:
         return _checked(name, [train, test], names)
     [(images, labels)] = _clean(name, [test])[0]
     return Source((images[:0], labels[:0]), (images, labels), names, has_own_split=False)
+
+
+def _load_or_mend(known: KnownSet) -> Source:
+    """A download by another program, or by release 0.1.0, may have been cut short."""
+    try:
+        return load_known(known)
+    except DataFileError as error:
+        if not known.can_download(error.path):
+            raise
+        try:
+            known.download(damaged=error.path)
+        except InputError as failure:
+            raise InputError(f"{error} {failure}") from failure
+    return load_known(known)
 
 
 def load_known(known: KnownSet) -> Source:

@@ -17,13 +17,14 @@ from sklearn.exceptions import NotFittedError
 from torch import nn
 
 from ood_lib.data.photos import photo_crops
-from ood_lib.detectors.inputs import InputFormat
+from ood_lib.detectors.inputs import InputFormat, read_images
 from ood_lib.detectors.learned import packed, unpacked
 from ood_lib.device import choose_device
 from ood_lib.errors import InputError, check_seed, unknown_name
 from ood_lib.features.backbones import BACKBONES, backbone_from_record, find_backbone, is_backbone
 from ood_lib.geometry import swamping_features
-from ood_lib.images.arrays import as_array, as_labels, encode_labels, unpack_dataset
+from ood_lib.images.arrays import as_labels, encode_labels
+from ood_lib.images.containers import unpack_dataset
 from ood_lib.models.networks import NETWORKS, is_network, network_builder
 from ood_lib.plugins import is_ours, is_reference, was_asked_for
 from ood_lib.storage import Arrays, PathLike, prefixed, read_bundle, under, write_bundle
@@ -88,9 +89,9 @@ class Detector(BaseEstimator, ABC):
             del self.format_
         self._check_settings()
         images, labels = unpack_dataset(images, labels)
-        array = as_array(images)
         device = self._device()
         backbone = find_backbone(self.model).pinned(device) if is_backbone(self.model) else None
+        array = read_images(images, backbone)
         input_format = InputFormat.of(array, backbone)
         self.classes_, targets = np.array([]), np.zeros(len(array), np.int64)
         if self._needs_labels():

@@ -10,9 +10,12 @@ import numpy as np
 import torch
 
 from ood_lib.errors import InputError
-from ood_lib.features.backbones import Backbone, find_backbone, is_backbone
+from ood_lib.features.backbones import Backbone, find_backbone
 from ood_lib.features.extraction import extract_features
-from ood_lib.images.arrays import as_array, as_batch, as_pictures
+from ood_lib.images.arrays import as_array, as_batch, as_list, as_pictures, is_single_image
+from ood_lib.images.containers import are_paths, unpack_dataset
+from ood_lib.images.decode import Pictures
+from ood_lib.images.listing import Listing, read_headers
 from ood_lib.images.scale import (
     BYTES,
     EIGHT_BIT,
@@ -29,6 +32,29 @@ from ood_lib.images.scale import (
 
 # Values above this are taken for 0-255 pixels; noisy or standardised 0-1 pixels stay below it.
 SURELY_BYTES = 16
+Images = np.ndarray | list[Any]
+
+
+def read_images(images: Any, backbone: Backbone | None, name: str = "images") -> Images:
+    """One array. A backbone also takes images of several sizes, and reads files one by one."""
+    images, _ = unpack_dataset(images)
+    if not (backbone and isinstance(images, list) and images):
+        return as_array(images, name)
+    if are_paths(images):
+        return images
+    arrays = as_list(images, name)
+    is_uniform = len({(array.shape, array.dtype) for array in arrays}) == 1
+    return np.stack(arrays) if is_uniform else arrays
+
+
+def _pictures(images: Any, name: str, known: Scale | None) -> tuple[Pictures, Scale, list[str]]:
+    if not are_paths(images):
+        return as_pictures(images, name, known)
+    listing, scale, cautions = read_headers(Listing.of(images), name, known)
+    if len(listing.files) > len(images):
+        page = next(page for page in listing.names if page.endswith("#2"))
+        raise InputError(f"{name} has a file of several pages. Name each, as in {page}.")
+    return listing.files, scale, cautions
 
 
 @dataclass(frozen=True)
@@ -41,47 +67,57 @@ class InputFormat:
     backbone: Backbone | None
 
     @classmethod
-    def of(cls, array: np.ndarray, model: object) -> InputFormat:
-        backbone = find_backbone(model) if is_backbone(model) else None
+    def of(cls, images: Images, backbone: Backbone | None) -> InputFormat:
+        """From what ``read_images`` gave."""
+        if is_single_image(shape := getattr(images, "shape", ())[:3]):
+            _warn([f"images is read as {shape[0]} strips of {shape[1:]}, not as a single image."])
+        if backbone:
+            pictures, scale, cautions = _pictures(images, "images", None)
+            _warn(cautions)
+            is_array = isinstance(pictures, np.ndarray)
+            shape = np.shape(pictures)[1:] if is_array else (backbone.size, backbone.size, 3)
+            return cls(shape, scale, True, backbone)
+        array = np.asarray(images)
         if array.ndim == 2:
-            return cls(array.shape[1:], Scale(), False, backbone)
+            return cls(array.shape[1:], Scale(), False, None)
         scale, cautions = find_scale(sample(array), "images")
         black, white, _ = scale.ranges[kind := kind_of(array)]
         is_plain = black >= 0 and (white <= 1 or SURELY_BYTES < white <= 255)
-        is_pixels = is_plain or kind in (EIGHT_BIT, SIXTEEN_BIT)
-        if backbone or kind == SIXTEEN_BIT:
+        if kind == SIXTEEN_BIT:
             _warn(cautions)
         scale = replace(scale, is_grey=array.shape[3] < 3)
-        return cls(array.shape[1:], scale, is_pixels, backbone)
+        return cls(array.shape[1:], scale, is_plain or kind in (EIGHT_BIT, SIXTEEN_BIT), None)
 
-    def check(self, images: Any, name: str) -> np.ndarray:
+    def check(self, images: Any, name: str) -> Any:
         if self.backbone or tuple(getattr(images, "shape", ())[1:]) != self.shape[:2]:
             images, doubts = as_batch(images, name, self.scale)
             _warn(doubts)
-        array = as_array(images, name)
-        if not self.backbone and array.shape[1:] != self.shape:
+        checked = read_images(images, self.backbone, name)
+        if not self.backbone and (shape := np.shape(checked)[1:]) != self.shape:
             raise InputError(
-                f"{name} holds images of shape {array.shape[1:]}, but the training images have "
+                f"{name} holds images of shape {shape}, but the training images have "
                 f"shape {self.shape}. Resize them; pass a single image as image[None]."
             )
-        return array
+        return checked
 
     def convert(self, images: Any, name: str, device: torch.device) -> torch.Tensor:
         """float32 on the CPU: (N, channels, height, width), or (N, features)."""
-        array = self.check(images, name)
-        if array.ndim == 2 and not self.backbone:
-            return torch.from_numpy(np.array(array, np.float32, order="C"))
+        images = self.check(images, name)
+        # Our own crops of photos are 8-bit, whatever the known images are.
+        warn = name != "outliers" or getattr(images, "dtype", None) != np.uint8
         if self.backbone:
-            values, _, cautions = as_pictures(array, name, self.scale)
-        else:
-            known = self.scale if self.scale.ranges else None
-            scale, cautions = find_scale(sample(array), name, known)
-            cautions = cautions if known else []
-            values = self._range(scale, array, name).to_unit(array)
-        if name != "outliers" or array.dtype != np.uint8:  # such as our own crops of photos
-            _warn(cautions)
-        if self.backbone:
-            return torch.from_numpy(extract_features(values, self.backbone, device).vectors)
+            pictures, _, cautions = _pictures(images, name, self.scale)
+            _warn(cautions if warn else [])
+            features = extract_features(pictures, self.backbone, device)
+            for position, reason in features.problems.items():
+                raise InputError(f"Cannot use {name}[{position}], {images[position]}: {reason}.")
+            return torch.from_numpy(features.vectors)
+        if images.ndim == 2:
+            return torch.from_numpy(np.array(images, np.float32, order="C"))
+        known = self.scale if self.scale.ranges else None
+        scale, cautions = find_scale(sample(images), name, known)
+        values = self._range(scale, images, name).to_unit(images)
+        _warn(cautions if warn and known else [])
         return torch.from_numpy(np.ascontiguousarray(values)).permute(0, 3, 1, 2)
 
     def _range(self, scale: Scale, array: np.ndarray, name: str) -> Range:

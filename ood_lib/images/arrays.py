@@ -13,9 +13,9 @@ from PIL import Image
 
 from ood_lib.errors import InputError
 from ood_lib.images.containers import is_path, unpack_dataset
-from ood_lib.images.decode import read_values, survey, values_of
+from ood_lib.images.decode import read_values, survey, values_in, values_of
 from ood_lib.images.files import ImageFile, UnreadableImageError
-from ood_lib.images.scale import Scale, find_scale, sample
+from ood_lib.images.scale import FLOAT, INTEGER, Scale, find_scale, kind_of, sample
 
 CHANNEL_COUNTS = (1, 3, 4)
 LARGEST_VALUE = float(np.finfo(np.float32).max)
@@ -30,6 +30,8 @@ def _to_numpy(value: Any) -> np.ndarray:
 
 def _one_image(item: Any, name: str) -> np.ndarray:
     try:
+        if isinstance(item, bytes):
+            return values_in(item)
         if not is_path(item):
             return _to_numpy(item)
         file = ImageFile.at(item)
@@ -37,7 +39,8 @@ def _one_image(item: Any, name: str) -> np.ndarray:
             raise UnreadableImageError(f"it has several pages; name each, as in {item}#1")
         return read_values(file)
     except UnreadableImageError as error:
-        raise InputError(f"Cannot use {name}, {item}: {error}.") from error
+        place = f", {item}" if is_path(item) else ""
+        raise InputError(f"Cannot use {name}{place}: {error}.") from error
     except (ValueError, OSError) as error:  # uneven nested lists, or a lazily opened file
         raise InputError(f"{name} is not an image: {error}") from error
 
@@ -95,7 +98,8 @@ def stack(arrays: list[np.ndarray], name: str) -> np.ndarray:
                 f"{name} holds images of different sizes: {first.shape} at index 0, and "
                 f"{array.shape} at index {index}. Resize them to one size."
             )
-        if array.ndim == 3 and (array.dtype == np.uint8) != (first.dtype == np.uint8):
+        kinds = {kind_of(array), kind_of(first)}
+        if array.ndim == 3 and len(kinds) > 1 and kinds != {FLOAT, INTEGER}:
             raise InputError(
                 f"{name} holds {first.dtype} at index 0 and {array.dtype} at index {index}, whose "
                 "ranges may differ. Prepare all in the same way."
@@ -122,12 +126,22 @@ def _channels_last(array: np.ndarray, name: str, count: int) -> np.ndarray:
     return array.transpose(0, 2, 3, 1) if is_first else array
 
 
+def is_single_image(shape: tuple[int, ...]) -> bool:
+    """With its channels last. As a batch, its images would be mere strips."""
+    return len(shape) == 3 and shape[2] in CHANNEL_COUNTS and min(shape[:2]) > max(CHANNEL_COUNTS)
+
+
 def as_batch(images: Any, name: str, known: Scale | None) -> tuple[Any, list[str]]:
     """Three axes are grey images, or one colour image. The known images may tell which."""
     if len(shape := tuple(getattr(images, "shape", ()))) != 3:
         return images, []
-    if shape[2] in CHANNEL_COUNTS and min(shape[:2]) > max(CHANNEL_COUNTS):
+    if is_single_image(shape):
         return [images], []
+    if max(CHANNEL_COUNTS) < shape[0] == shape[1] != shape[2]:
+        return images, [
+            f"{name} has shape {shape}, and is read as {shape[0]} images. If the last axis counts "
+            "them, pass np.moveaxis(images, -1, 0)."
+        ]
     if shape[0] not in (3, 4) or known is None:
         return images, []
     doubt = (
@@ -147,7 +161,8 @@ def as_pictures(
     for image in arrays if is_list else arrays[:1]:
         if image.ndim != 3 or image.shape[2] > 4:
             raise InputError(
-                f"{name} must be grey or colour images, but holds one of shape {image.shape}."
+                f"{name} must be grey or colour images, but holds one of shape {image.shape}. "
+                "Give (N, height, width, channels), and a single image as [image]."
             )
     scale, cautions = find_scale(sample(arrays), name, known, strict)
     scale = replace(scale, is_grey=arrays[0].shape[2] < 3)

@@ -16,12 +16,19 @@ from torch.utils import data
 from ood_lib.errors import InputError
 
 # In lower case. An earlier one wins.
-IMAGE_KEYS = "image images img pixel_values path filepath file_path image_path file filename x data"
+IMAGE_KEYS = (
+    "image images img pixel_values bytes path filepath file_path image_path file filename "
+    "file_name x data"
+)
 LABEL_KEYS = "label labels target targets class fine_label category y"
 
 
 def is_path(value: Any) -> bool:
     return isinstance(value, str | os.PathLike)
+
+
+def are_paths(images: Any) -> bool:
+    return isinstance(images, list) and bool(images) and all(map(is_path, images))
 
 
 def unpack_dataset(images: Any, labels: Any = None) -> tuple[Any, Any]:
@@ -87,9 +94,9 @@ def _fields(record: Any) -> tuple[Any, Any]:
     """The image or images of a pair or a dict, and the label or labels."""
     if not isinstance(record, Mapping):
         return record[0], record[1] if len(record) > 1 else None
-    keys = {str(key).lower(): key for key in record}
+    values = {str(key).lower(): value for key, value in record.items() if value is not None}
     image, label = (
-        next((record[keys[key]] for key in wanted.split() if key in keys), None)
+        next((values[key] for key in wanted.split() if key in values), None)
         for wanted in (IMAGE_KEYS, LABEL_KEYS)
     )
     if image is None:
@@ -97,7 +104,8 @@ def _fields(record: Any) -> tuple[Any, Any]:
             f"Found the keys {', '.join(map(str, list(record)[:10]))}, but none named image or "
             "path. Rename the one that holds the images, or pass its value."
         )
-    return image, label
+    # Hugging Face keeps an image that is not yet decoded as {"bytes": ..., "path": ...}.
+    return _fields(image)[0] if isinstance(image, Mapping) else image, label
 
 
 def _is_one_value(value: Any) -> bool:
@@ -110,7 +118,7 @@ def _is_image_and_label(row: Any, is_from_dataset: bool) -> bool:
     if not isinstance(row, tuple | list) or not row:
         return False
     first = row[0]
-    if is_from_dataset or is_path(first) or isinstance(first, Image.Image):
+    if is_from_dataset or is_path(first) or isinstance(first, Image.Image | bytes):
         return True
     dimensions = getattr(first, "ndim", 0)
     return dimensions > 1 or (dimensions == 1 and len(row) == 2 and _is_one_value(row[1]))

@@ -20,7 +20,7 @@ from ood_lib.storage import PathLike, user_path
 SUFFIXES = (".csv", ".tsv", ".txt")
 WORKBOOKS = (".xls", ".xlsx", ".ods")
 LARGEST_FILE = 500_000_000  # bytes
-DELIMITERS = "\t;|,"  # where a header has several, the earlier one separates
+DELIMITERS = ",;\t|"
 HEADER_WITHIN = 30  # rows
 # Headings in lower case and without spaces or punctuation. An earlier one wins.
 HEADINGS = {
@@ -102,11 +102,9 @@ def _rows(path: Path) -> list[tuple[int, list[str]]]:
     if not any(counts):
         return []
     above = counts.index(max(counts))
-    sniffer = csv.Sniffer()
-    sniffer.preferred = list(DELIMITERS)
-    # The added comma stands for the separator of a header that has one column.
-    header = lines[above].strip("\n").replace('"', "").replace("'", "") + ","
-    delimiter = sniffer.sniff(header, DELIMITERS).delimiter
+    # Other headings may hold any of the separators, so the one beside the path's counts.
+    separators = re.findall(f"[{DELIMITERS}]", lines[above]) or [","]
+    delimiter = separators[max(found[above]["path"] - 1, 0)]
     reader = csv.reader(lines[above:], delimiter=delimiter, skipinitialspace=True)
     try:
         return [(above + reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
@@ -121,7 +119,7 @@ def read_table(path: Path) -> Table:
             f"{path} has no column named path. Start it with the line path,label or "
             "path,label,split."
         )
-    rows = [(line, cells) for line, cells in rows if any(cells) and cells != header]
+    rows = [(line, cells) for line, cells in rows if any(cells) and cells not in (header, ["```"])]
     for line, cells in rows:
         if any(cells[len(header) :]):
             raise InputError(

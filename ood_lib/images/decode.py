@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -17,6 +18,7 @@ from ood_lib.images.files import (
     ImageFile,
     UnreadableImageError,
     check_size,
+    explained,
     missing_extra,
 )
 from ood_lib.images.resizing import DEFAULT_METHOD, resize_picture
@@ -50,7 +52,7 @@ def _format(file: IO[bytes]) -> str:
     """The formats that need more than Pillow, and JPEG, which needs no survey."""
     start = file.read(132)
     file.seek(0)
-    if start[128:] == b"DICM":
+    if start[128:] == b"DICM" or start.startswith(dicom.BARE_STARTS):
         return "DICOM"
     if start[4:8] == b"ftyp" and start[8:12] in HEIC_BRANDS and b"avi" not in start[:32]:
         return "HEIC"
@@ -133,9 +135,7 @@ def decode(file: IO[bytes], page: int = 0, side: int | None = None) -> Image.Ima
         if side:
             image.draft(None, (2 * side, 2 * side))
         image.load()
-        orientation = 1
-        with suppress(Exception):  # cameras and editors mistype fields
-            orientation = int(image.getexif()[ExifTags.Base.Orientation])
+        orientation = _orientation(image)
         if name == "16-bit colour PNG":  # of which Pillow keeps the high bytes only
             import imagecodecs
 
@@ -145,6 +145,13 @@ def decode(file: IO[bytes], page: int = 0, side: int | None = None) -> Image.Ima
         if orientation in UPRIGHT or image.mode.startswith(("I", "F")):
             return _upright(values_of(image), orientation)
         return image
+
+
+def _orientation(image: Image.Image) -> int:
+    with suppress(Exception):  # cameras and editors mistype fields, this one too
+        value = image.getexif()[ExifTags.Base.Orientation]
+        return max(value) if isinstance(value, bytes) else int(value)
+    return 1
 
 
 def _upright(values: np.ndarray, orientation: Any) -> np.ndarray:
@@ -161,6 +168,12 @@ def values_of(image: Image.Image | np.ndarray) -> np.ndarray:
     is_grey = image.mode.startswith(("I", "F")) or image.mode == "L"
     is_plain = is_grey and not (image.mode == "L" and image.has_transparency_data)
     return np.asarray(image if is_plain else to_rgb(image))
+
+
+def values_in(content: bytes) -> np.ndarray:
+    """Of a file that is held in memory."""
+    with warnings.catch_warnings(action="ignore"), explained():
+        return values_of(decode(io.BytesIO(content)))
 
 
 def read_values(picture: Path | ImageFile, side: int | None = None) -> np.ndarray:

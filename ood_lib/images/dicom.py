@@ -11,6 +11,8 @@ from ood_lib.images.scale import Range
 
 # An enhanced file keeps its rescale and its window in these, for all frames or for each.
 FRAME_SETTINGS = ("PixelValueTransformationSequence", "FrameVOILUTSequence")
+# Older scanners write no preamble, and begin with one of these tags.
+BARE_STARTS = tuple(bytes([8, 0, element, 0]) for element in (0, 5, 8, 0x16))
 
 
 def _header(file: IO[bytes]) -> Any:
@@ -18,7 +20,7 @@ def _header(file: IO[bytes]) -> Any:
         import pydicom
     except ImportError as error:
         raise missing_extra("DICOM", "dicom") from error
-    header = pydicom.dcmread(file, stop_before_pixels=True)
+    header = pydicom.dcmread(file, stop_before_pixels=True, force=True)
     if "Rows" not in header:
         raise UnreadableImageError("a DICOM file that holds no image")
     check_size(header.Columns, header.Rows)
@@ -29,20 +31,31 @@ def count_frames(file: IO[bytes]) -> int:
     return int(_header(file).get("NumberOfFrames") or 1)
 
 
-def read(file: IO[bytes], frame: int) -> np.ndarray:
-    """8-bit values if the file has a window; otherwise rescaled ones, such as Hounsfield units."""
-    header = _header(file)
-    from pydicom import dcmread, pixels
+def _stored_values(file: IO[bytes], header: Any, frame: int) -> np.ndarray:
+    from pydicom import dcmread, pixels, uid
 
-    syntax = header.file_meta.TransferSyntaxUID
     file.seek(0)
+    source: Any = file  # of which one frame is read
+    syntax = header.file_meta.get("TransferSyntaxUID")
+    if syntax is None or syntax.is_deflated:
+        source = dcmread(file, force=True)
+        syntax = uid.ExplicitVRLittleEndian
+        source.file_meta.TransferSyntaxUID = syntax
     try:
-        values = pixels.pixel_array(dcmread(file) if syntax.is_deflated else file, index=frame)
+        return pixels.pixel_array(source, index=frame)
     except RuntimeError as error:
         raise UnreadableImageError(
             f"DICOM compressed as {syntax.name}, which no installed decoder could read; "
             "pip install python-gdcm"
         ) from error
+
+
+def read(file: IO[bytes], frame: int) -> np.ndarray:
+    """8-bit values if the file has a window; otherwise rescaled ones, such as Hounsfield units."""
+    header = _header(file)
+    from pydicom import pixels
+
+    values = _stored_values(file, header, frame)
     if header.PhotometricInterpretation == "PALETTE COLOR":
         return pixels.apply_color_lut(values, header)[..., :3]
     if values.ndim == 3:

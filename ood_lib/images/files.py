@@ -96,8 +96,7 @@ class ImageFile:
     def open(self) -> Iterator[IO[bytes]]:
         with explained():
             if not self.path.is_file():  # opening a pipe or a device would block for ever
-                reason = "not a regular file" if self.path.exists() else "no such file"
-                raise UnreadableImageError("broken link" if self.path.is_symlink() else reason)
+                raise UnreadableImageError(_what_else(self.path))
             with self._member() if self.member else self._file() as content:
                 yield content
 
@@ -115,6 +114,12 @@ class ImageFile:
                 raise UnreadableImageError("locked with a password; unpack the archive")
             _check_bytes(entry.file_size)
             return io.BytesIO(archive.read(entry))
+
+
+def _what_else(path: Path) -> str:
+    if path.exists():
+        return "a folder; give it by itself" if path.is_dir() else "not a regular file"
+    return "broken link" if path.is_symlink() else "no such file"
 
 
 def _check_bytes(size: int) -> None:

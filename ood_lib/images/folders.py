@@ -78,7 +78,9 @@ def list_archive(path: Path) -> list[str]:
 
 
 def split_named(name: str) -> str | None:
-    match = re.fullmatch(SPLIT_NAME, re.sub(r"[\W_]", "", name.lower()))
+    match = re.fullmatch(
+        SPLIT_NAME, re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).lower())
+    )
     return SPLITS[match[1]] if match else None
 
 

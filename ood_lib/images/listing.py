@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from itertools import compress, islice
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +35,10 @@ class Listing:
     splits: list[str] | None = None
     class_paths: list[str] | None = None  # whose subfolders are the classes
     problems: dict[str, str] = field(default_factory=dict)  # subfolders that cannot be listed
+
+    @classmethod
+    def of(cls, paths: Sequence[PathLike]) -> Listing:
+        return cls(list(map(os.fspath, paths)), list(map(ImageFile.at, paths)))
 
     def take(self, rows: Sequence[int]) -> Listing:
         columns = {name: getattr(self, name) for name in ROW_FIELDS}
@@ -115,9 +120,8 @@ def read_headers(
         files += found
         deep += [is_deep] * len(found)
 
-    needing = [file for file, is_deep in zip(files, deep, strict=True) if is_deep]
-    scale, cautions = find_scale(_values(needing, files), name, known)
-    first = next(_readable(files[:10]), None)
+    scale, cautions = find_scale(_values(files, deep), name, known)
+    first = next(_readable(files), None)
     scale = replace(scale, is_grey=None if first is None else first.shape[2] == 1)
     files = [replace(f, scale=scale) if d else f for f, d in zip(files, deep, strict=True)]
     if stacks:
@@ -133,16 +137,13 @@ def read_headers(
     return replace(listing.take(rows), names=names, files=files), scale, cautions
 
 
-def _readable(files: Sequence[ImageFile]) -> Iterator[np.ndarray]:
+def _readable(files: Iterable[ImageFile]) -> Iterator[np.ndarray]:
     for file in files:
         with suppress(UnreadableImageError):
             yield read_values(file, side=8)
 
 
-def _values(deep: list[ImageFile], every: list[ImageFile]) -> Iterator[np.ndarray]:
+def _values(files: list[ImageFile], deep: list[bool]) -> Iterator[np.ndarray]:
     """Of 8-bit files it only matters that there are some, and not merely a README."""
-    yield from _readable(sample(deep))
-    measured = set(deep)
-    for values in _readable([file for file in every if file not in measured][:10]):
-        yield values
-        break
+    yield from _readable(sample(list(compress(files, deep))))
+    yield from islice(_readable(compress(files, (not is_deep for is_deep in deep))), 1)

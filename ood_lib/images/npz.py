@@ -23,11 +23,17 @@ CHEST_FINDINGS = (
 class DataFileError(InputError):
     """It is missing or damaged, and fetching it again would help."""
 
+    def __init__(self, message: str, path: Path = Path()) -> None:
+        super().__init__(message)
+        self.path = path
+
 
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
     if not path.is_file():
-        raise DataFileError(f"The data file {path} is missing. Restore it, or check the path.")
+        raise DataFileError(
+            f"The data file {path} is missing. Restore it, or check the path.", path
+        )
     try:
         yield
     except InputError:
@@ -35,7 +41,8 @@ def reading(path: Path) -> Iterator[None]:
     except Exception as error:  # each format's library has its own kinds
         raise DataFileError(
             f"The data file {path} ({path.stat().st_size:,} bytes) is truncated or damaged: "
-            f"{error}. Delete it and fetch it again."
+            f"{error}. Delete it and fetch it again.",
+            path,
         ) from error
 
 

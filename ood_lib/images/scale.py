@@ -164,7 +164,9 @@ class _Seen:
             is_unit = self.kind == FLOAT and not self.beyond(UNIT).any()
             return (UNIT, True) if is_unit else (own, own.is_usual)
         fitting = [each for each in known.values() if not each.is_usual and self.fits(each)]
-        return (fitting[0], True) if fitting and self.kind != EIGHT_BIT else (own, False)
+        if not fitting or self.kind == EIGHT_BIT:
+            return own, False
+        return fitting[0], not fitting[0].is_stretched  # another type may have another offset
 
 
 def sample(items: Sequence[Item] | np.ndarray) -> list[Any]:

@@ -9,7 +9,7 @@ import numpy as np
 import tifffile
 from tifffile import PHOTOMETRIC
 
-from ood_lib.images.files import check_size
+from ood_lib.images.files import UnreadableImageError, check_size
 
 SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 PLAIN = (PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.RGB)
@@ -20,6 +20,12 @@ logging.getLogger("tifffile").addHandler(logging.NullHandler())  # a file's stat
 def _is_deep(page: Any) -> bool:
     is_eight_bit = page.dtype is None or page.dtype.name in ("uint8", "bool")
     return page.photometric in PLAIN and not is_eight_bit
+
+
+def _is_beyond_pillow(page: Any, index: int) -> bool:
+    """It is slow to reach the later pages of a stack, and knows no grey image of several bands."""
+    has_bands = page.photometric != PHOTOMETRIC.RGB and page.samplesperpixel > 2
+    return page.photometric in PLAIN and page.bitspersample == 8 and (index > 0 or has_bands)
 
 
 def survey(file: IO[bytes]) -> tuple[list[int], bool]:
@@ -34,18 +40,19 @@ def read(file: IO[bytes], index: int) -> tuple[np.ndarray, Any] | None:
     """Values as (height, width, channels) and their orientation, or None to leave it to Pillow."""
     with tifffile.TiffFile(file) as tiff:
         page = tiff.pages[index].aspage()
-        # Pillow is slow to reach the later pages of a stack.
-        is_plain_page = index > 0 and page.photometric in PLAIN and page.bitspersample == 8
-        if not (_is_deep(page) or is_plain_page):
+        if page.imagedepth > 1:
+            raise UnreadableImageError("a volume in one page; save a page for each slice")
+        if not (_is_deep(page) or _is_beyond_pillow(page, index)):
             return None
-        check_size(page.imagewidth * page.imagedepth, page.imagelength)
-        separate, depth, height, width, interleaved = page.shaped
-        values = np.moveaxis(page.asarray().reshape(page.shaped), 0, -1)
-        values = values.reshape(depth * height, width, separate * interleaved)
-        colours = 3 if page.photometric == PHOTOMETRIC.RGB else 1
+        separate, _, height, width, interleaved = page.shaped
+        check_size(width, height)
         has_alpha = any(extra in ALPHA for extra in page.extrasamples[:1])
-        if values.shape[2] - has_alpha == 3:  # NumPy users' colour images, tagged as grey
-            colours = 3
+        # NumPy users' colour images may be tagged as grey.
+        colours = 3 if page.photometric == PHOTOMETRIC.RGB else separate * interleaved - has_alpha
+        if colours not in (1, 3):
+            raise UnreadableImageError(f"{colours} channels; save one of them, or three")
+        values = np.moveaxis(page.asarray().reshape(page.shaped), 0, -1)
+        values = values.reshape(height, width, separate * interleaved)
         values = values[..., : colours + (has_alpha and values.dtype == np.uint8)]
         if page.photometric == PHOTOMETRIC.MINISWHITE:
             white = {"u": 2**page.bitspersample - 1, "i": -1, "f": 1}[values.dtype.kind]

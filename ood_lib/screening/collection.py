@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import unicodedata
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,7 @@ from ood_lib.errors import InputError
 from ood_lib.features.backbones import Backbone, find_backbone
 from ood_lib.features.extraction import Features, extract_features
 from ood_lib.images.arrays import as_array, as_batch, as_labels, as_list, as_pictures, stack
-from ood_lib.images.containers import is_path, unpack_dataset
+from ood_lib.images.containers import are_paths, is_path, unpack_dataset
 from ood_lib.images.decode import Pictures, open_picture
 from ood_lib.images.files import ImageFile, UnreadableImageError
 from ood_lib.images.folders import class_labels
@@ -139,11 +140,15 @@ def collect(
         others = [user_path(other) for other in skip if is_path(other)]
         listing = list_files(source, others, labelled=scale is None)
     else:
-        images, labels = unpack_dataset(source, labels)
-        if not (isinstance(images, list) and images and all(map(is_path, images))):
+        images, own_labels = unpack_dataset(source)
+        if labels is None and own_labels is not None:
+            # New images need no labels, so theirs may be blank, or masks.
+            with suppress(*([] if scale is None else [InputError])):
+                labels = as_labels(own_labels, len(images))
+        if not are_paths(images):
             return _from_memory(images, name, labels, scale, groups)
         given = None if labels is None else as_labels(labels, len(images)).tolist()
-        listing = Listing(list(map(os.fspath, images)), list(map(ImageFile.at, images)), given)
+        listing = replace(Listing.of(images), labels=given)
     if groups is not None:
         listing = replace(listing, groups=as_labels(groups, len(listing.names), "groups").tolist())
     return _from_listing(listing, name, scale)
@@ -175,7 +180,7 @@ def _from_listing(whole: Listing, name: str, known: Scale | None) -> Collection:
 
 def _from_npz(path: Path, name: str, known: Scale | None, groups: Any) -> Collection:
     parts, class_names = npz_parts(path)
-    arrays = [as_array(images, str(path)) for images, _ in parts]
+    arrays = [np.atleast_1d(images) for images, _ in parts]
     if known is not None:
         images = arrays[0] if len(arrays) == 1 else [each for array in arrays for each in array]
         return _from_memory(images, name, None, known, groups)
