@@ -1,5 +1,6 @@
 """The tables behind the study's notebooks, on figures whose answer is known."""
 
+import shutil
 from itertools import product
 
 import numpy as np
@@ -7,7 +8,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from ood_lib import MSP, InputError
+from ood_lib import MSP, InputError, plugins
 from ood_lib.data.corruptions import CORRUPTIONS
 from ood_lib.data.settings import load_setting
 from ood_lib.study import (
@@ -113,6 +114,12 @@ def test_settings_are_told_apart_by_what_differs_except_their_seeds():
     assert [each["condition"] for each in found] == conditions
 
 
+def test_one_name_does_not_join_settings_on_other_data():
+    settings = [{"name": "n", "id_data": "a", "ood_data": ["b", "c"]}]
+    cases = cases_of({"settings": settings, "detectors": "knn"})
+    assert [case.labels for case in cases] == [{"setting": "n, b"}, {"setting": "n, c"}]
+
+
 def test_two_known_sets_share_no_mean_in_a_table_or_a_figure():
     auroc = {"a": 0.6, "c": 0.8}
     results = rows(lambda row: auroc[row["id_data"]], id_data=auroc, ood_data="b", resize=["box"])
@@ -170,9 +177,7 @@ def test_the_table_9_oracle_trains_on_the_other_severity():
     ]
 
 
-def test_scores_are_reused_only_for_the_same_images_settings_and_code(
-    digits, empty_cache, monkeypatch
-):
+def test_scores_are_reused_only_for_the_same_images_and_settings(digits, empty_cache, monkeypatch):
     first = outcomes.outcome_of(MSP(epochs=2), digits)
     monkeypatch.setattr(MSP, "_score", lambda *_: 1 / 0)
     again = outcomes.outcome_of(MSP(epochs=2), digits)
@@ -181,9 +186,30 @@ def test_scores_are_reused_only_for_the_same_images_settings_and_code(
     for detector, setting in ((MSP(epochs=3), digits), (MSP(epochs=2), part_of(digits, [1, 0]))):
         with pytest.raises(ZeroDivisionError):
             outcomes.outcome_of(detector, setting)
-    monkeypatch.setattr(outcomes, "_code_digest", lambda: "edited")
-    with pytest.raises(ZeroDivisionError):
-        outcomes.outcome_of(MSP(epochs=2), digits)
+
+
+def test_an_edit_to_our_code_renews_the_cache_entries_that_it_can_change(
+    digits, empty_cache, monkeypatch, tmp_path
+):
+    cache, package = empty_cache(), shutil.copytree(plugins.PACKAGE, tmp_path / "package")
+
+    def new_entries():
+        plugins.our_source.cache_clear()
+        outcomes._code_digest.cache_clear()
+        before = set(cache.glob("*/*"))
+        outcomes.outcome_of(MSP(epochs=1), digits)
+        return {path.parent.name for path in set(cache.glob("*/*")) - before}
+
+    renewed = {name: {"scores"} for name in (".", "images", "features", "detectors", "screening")}
+    renewed |= {name: {"models", "scores"} for name in ("training", "models")}
+    with monkeypatch.context() as patch:
+        for module in (plugins, outcomes):
+            patch.setattr(module, "PACKAGE", package)
+        assert new_entries() == {"models", "scores"}
+        for folder in [*renewed, "runner", "viz", "widgets"]:
+            (package / folder / "__init__.py").write_text("# edited")
+            assert new_entries() == renewed.get(folder, set()), folder
+    assert new_entries() == set()
 
 
 def test_damaged_scores_are_computed_again(empty_cache):

@@ -83,21 +83,27 @@ def cases_of(parameters: Mapping[str, Any], settings: Any = None) -> list[Case]:
 
 
 def _told_apart(cases: list[Case]) -> list[Case]:
-    """Settings on the same data get a condition, so that no table averages them as seeds."""
+    """So that no table averages two settings as if they were seeds.
+
+    Those on the same data get a condition, and those under one name get longer names.
+    """
     differing: dict[str, set[str]] = {case.experiment.id_data: set() for case in cases}
     names = [each.name for each in fields(Experiment) if each.name != "seeds"]
     for one, other in combinations((vars(case.experiment) for case in cases), 2):
         if (one["id_data"], one["ood_data"]) == (other["id_data"], other["ood_data"]):
             differing[one["id_data"]] |= {name for name in names if one[name] != other[name]}
-    if not any(differing.values()):
-        return cases
-    labels, told = [(case.labels["setting"], case.experiment.ood_data) for case in cases], []
-    for case, (label, ood_data) in zip(cases, labels, strict=True):
-        shown = sorted(differing[case.experiment.id_data])
-        condition = ", ".join(f"{name}={getattr(case.experiment, name)}" for name in shown)
-        if condition and labels.count((label, ood_data)) > 1:
-            label = f"{label}, {condition}"
-        told.append(case.changed({}, setting=label, **{CONDITION: condition}))
+    marks = []
+    for values in (vars(case.experiment) for case in cases):
+        changes = (f"{name}={values[name]}" for name in sorted(differing[values["id_data"]]))
+        marks.append((values["id_data"], values["ood_data"], ", ".join(changes)))
+    labels, told = [case.labels["setting"] for case in cases], []
+    for case, label, mark in zip(cases, labels, marks, strict=True):
+        namesakes = [other for other, name in zip(marks, labels, strict=True) if name == label]
+        telling = (part for at, part in enumerate(mark) if any(part != n[at] for n in namesakes))
+        condition = {CONDITION: mark[-1]} if any(differing.values()) else {}
+        told.append(
+            case.changed({}, setting=", ".join([label, *filter(None, telling)]), **condition)
+        )
     return told
 
 
