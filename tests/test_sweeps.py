@@ -14,19 +14,22 @@ from pathlib import Path
 from urllib.parse import unquote
 
 import nbformat
+import numpy as np
+import pandas as pd
 import psutil
 import pytest
 from bs4 import BeautifulSoup
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook, new_output
 
-from ood_lib import InputError
+from ood_lib import RETO, InputError
 from ood_lib.metrics import auroc
 from ood_lib.runner import dask_pool, dispatch, receipts
 from ood_lib.runner.grid import folder_name
-from ood_lib.runner.one_notebook import Execution
+from ood_lib.runner.one_notebook import Execution, execute
 from ood_lib.runner.params import parse_value, read_params
 from ood_lib.runner.plan import bundled, plan
 from ood_lib.storage import write_atomically
+from ood_lib.study.experiment import fit_on
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
 
@@ -310,6 +313,23 @@ def test_a_run_depends_on_the_users_files_that_it_names_or_imports(tiny, monkeyp
         assert (keys[-1] != keys[-2]) == (name in needed), name
 
 
+def test_a_run_uses_the_code_that_its_key_stands_for(tiny):
+    Path("mine.py").write_text("ANSWER = 6 * 7")
+    write_notebook(tiny.notebook, "x = 1", "import mine\nraise ValueError(mine.ANSWER)")
+    (job,) = tiny.plan("x: 1")
+    Path("mine.py").write_text("ANSWER = 'edited while the sweep runs'")
+    assert execute(job, {}, lambda: False).error == "ValueError: 42"
+
+
+def test_bad_input_in_a_notebook_gives_one_line_and_no_page(cli, tiny):
+    write_notebook(
+        tiny.notebook, "x = 1", "from ood_lib import InputError as E\nraise E('Mend x.')"
+    )
+    status, printed, errors = cli(*tiny.arguments("x: 2"))
+    assert (status, printed, errors.splitlines()[-1]) == (2, "", "error: tiny: Mend x.")
+    assert not list(tiny.folder.glob("*.html"))
+
+
 def test_an_early_exit_is_no_failure_and_leaves_no_old_output(cli, tiny):
     notebook = nbformat.read(write_notebook(tiny.notebook, "x = 1", "raise SystemExit(0)"), 4)
     notebook.cells.append(new_code_cell("1 / 0", outputs=[new_output("stream", text="stale")]))
@@ -407,10 +427,8 @@ def test_a_sweep_killed_at_a_random_moment_gives_the_table_of_an_unbroken_one(
 ):
     write_notebook(tiny.notebook, "out_dir = None\nmethod = ''", RETO_ON_DIGITS)
     arguments = tiny.arguments("grid: {method: [constant, reto]}")
-    assert cli(*arguments)[0] == 0
-    unbroken = tiny.rows()
-    assert auroc(digits.is_ood, [float(score) for _, score in unbroken[2:]]) > 0.8
-    shutil.rmtree(tiny.out)
+    unbroken = fit_on(RETO(members=2, epochs=20, seed=0), digits).ood_score(digits.test_images)
+    assert auroc(digits.is_ood, unbroken) > 0.8
 
     cache, moment = empty_cache(), random.Random(4).randint(2, 15)
     with running("ood_lib", *arguments, env=os.environ | {"KILL_AT": str(moment)}) as sweep:
@@ -419,7 +437,7 @@ def test_a_sweep_killed_at_a_random_moment_gives_the_table_of_an_unbroken_one(
     assert {path.suffix for path in cache.glob("models/*")} == {".unfinished", ".partial"}
     status, _, errors = cli(*arguments)
     assert (status, errors.count("Running")) == (0, 1)
-    assert tiny.rows() == unbroken
+    assert tiny.rows()[1:] == [["constant", "0.5"], *(["reto", str(s)] for s in unbroken.tolist())]
 
 
 @pytest.fixture
@@ -481,6 +499,41 @@ def test_a_cluster_that_loses_a_worker_gives_the_table_of_the_serial_run(
         processes = tiny.processes_of(9)
         sweep.kill()
         assert ended(processes)
+
+
+MINE = """
+from torch import nn
+from ood_lib import ClassifierDetector
+
+class Ink(ClassifierDetector):
+    def _score(self, inputs):
+        assert isinstance(self.networks_[0][-1], nn.Softsign)
+        return inputs.flatten(1).sum(1)
+
+def network(shape, classes):
+    return nn.Sequential(nn.Flatten(), nn.Linear(64, classes), nn.Softsign())
+"""
+
+
+def test_a_users_detector_and_network_travel_to_a_cluster_and_an_edit_is_noticed(
+    cli, tiny, scheduler, start_worker, digits
+):
+    start_worker("one")
+    Path("mine.py").write_text(MINE)
+    Path("one/mine.py").write_text("raise ImportError('an old copy')")
+    tiny.params.write_text("model: mine:network\nepochs: 1\ngrid: {detectors: [[mine:Ink]]}")
+    arguments = "run", "benchmark", "--params", tiny.params, "--out", tiny.out
+    wait_for(lambda: scheduler.scheduler.workers)
+    status, _, errors = cli(*arguments, "--scheduler", scheduler.scheduler_address)
+    assert status == 0, errors
+    (row,) = pd.read_csv(tiny.out / "07_benchmark/results.csv").itertuples()
+    ink = np.sum(digits.test_images, axis=(1, 2, 3))
+    assert (row.detector, row.model) == ("mine:Ink", "mine:network")
+    assert row.auroc == pytest.approx(auroc(digits.is_ood, ink), abs=1e-3)
+
+    assert "Skipping 1 finished" in cli(*arguments)[2]
+    Path("mine.py").write_text(MINE.replace("sum", "std"))
+    assert dispatch._Ledger(plan(["benchmark"], "", tiny.params, {}, tiny.out), False).to_do
 
 
 def test_a_cluster_that_cannot_run_the_sweep_says_why(

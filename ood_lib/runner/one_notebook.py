@@ -28,6 +28,7 @@ from ood_lib.storage import explain, write_atomically
 KERNEL_SPEC = {"name": "python3", "display_name": "Python 3", "language": "python"}
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 LONGEST_SOCKET_PATH = 100
+KERNEL_DIED = "The kernel died, most likely for lack of memory. Run fewer notebooks at once."
 
 
 @dataclass(frozen=True)
@@ -64,11 +65,10 @@ def execute(
         variables = {"OOD_LIB_PROGRESS": "terminal", **os.environ, **environment}
         variables["MPLBACKEND"] = "module://matplotlib_inline.backend_inline"
         variables["JPY_SESSION_NAME"] = job.notebook.name  # as JupyterLab sets it
-        if remote:
-            variables |= _provide(job.own_code, Path(scratch, "code"))
-            if "out_dir" in parameters:
-                out.mkdir()
-                parameters["out_dir"] = str(out)
+        variables |= _provide(job.own_code, Path(scratch, "code"))
+        if remote and "out_dir" in parameters:
+            out.mkdir()
+            parameters["out_dir"] = str(out)
         notebook = _prepare(job, parameters)
         with _kernel(scratch, abandoned) as kernel:
             error, bad_input = _run_cells(notebook, kernel, variables)
@@ -78,7 +78,10 @@ def execute(
 
 
 def _provide(code: Mapping[str, bytes], folder: Path) -> dict[str, str]:
-    """The environment in which a kernel imports ``code``. Equal files stay beside their data."""
+    """The environment in which a kernel imports ``code``, as it was when the run was planned.
+
+    Files that are here, and equal, are used in place, beside any data that they read.
+    """
     if own_files(name.removesuffix(".py").replace("/", ".") for name in code) == code:
         return {}
     for name, content in code.items():
@@ -109,10 +112,7 @@ def _run_cells(
     try:
         client.execute(cleanup_kc=True, env=variables)
     except DeadKernelError:
-        return (
-            "The kernel died, most likely for lack of memory. Run fewer notebooks at once.",
-            False,
-        )
+        return KERNEL_DIED, False
     except CellExecutionError as failure:
         if failure.ename in ("InputError", "UnreadableImageError"):
             return failure.evalue, True
