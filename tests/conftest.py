@@ -112,4 +112,4 @@ def _draw(shown):
         shown.start()
         assert shown.problem.value == ""
         return shown.png()
-    return "<img" in getattr(shown, "_repr_html_", str)()
+    return "data:image/" in getattr(shown, "_repr_html_", str)()

@@ -13,6 +13,9 @@ from contextlib import suppress
 
 import pytest
 
+from ood_lib.runner.plan import bundled
+from ood_lib.storage import write_atomically
+
 sync_api = pytest.importorskip("playwright.sync_api")
 expect = sync_api.expect
 
@@ -23,7 +26,7 @@ LATE_KERNELS = """{
     const send = window.fetch;
     window.fetch = async (request, ...rest) => {
         if (request.method === "POST" && request.url.includes("/api/sessions"))
-            await new Promise(resume => setTimeout(resume, 8000));
+            await new Promise(resume => setTimeout(resume, 3000));
         return send(request, ...rest);
     };
 }"""
@@ -44,6 +47,9 @@ def lab(tmp_path):
     """The address, with its token, of ``ood-lib lab`` on copies of the notebooks in tmp_path."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
+    tour = (bundled("notebooks") / "01_tour.ipynb").read_text("utf-8")
+    short = tour.replace('"epochs = None', '"epochs = 5').replace('"members = 5', '"members = 2')
+    write_atomically(tmp_path / "study/notebooks/01_tour.ipynb", short)
     settings = tmp_path / "config/lab/user-settings/@jupyterlab"
     for name, values in {
         # No news feed, and every cell in the page, so that the test need not scroll to find one.

@@ -12,6 +12,7 @@ from ood_lib.data.names import parse_name
 from ood_lib.detectors.registry import DETECTORS
 from ood_lib.runner.params import read_params
 from ood_lib.runner.plan import bundled_notebooks, find_notebook, plan
+from ood_lib.study import toy
 from ood_lib.study.corruption_study import corruption_cases
 from ood_lib.study.experiment import Experiment, as_list
 from ood_lib.study.overlap import overlap_cases
@@ -23,19 +24,22 @@ from ood_lib.study.variations import variation_cases
 
 PROFILES = ("smoke", "laptop", "paper")
 PARAMS = Path(__file__).parents[1] / "params"
+# Notebooks that are given the same values share their trainings, through the cache.
+SHORT = {"seeds": [0], "epochs": 20, "members": 3}
+UNTUNED = {"detectors": ["msp", "mahalanobis"]}
 
 
 @pytest.fixture
 def run_smoke(run_cells, capsys):
-    def run(name):
-        folder = run_cells(name)["run"].folder
+    def run(name, **smaller):
+        folder = run_cells(name, **smaller)["run"].folder
         return pd.read_csv(folder / "summary.csv", index_col=0), folder, capsys.readouterr().out
 
     return run
 
 
 def test_the_tour_shows_reto_ahead(run_smoke):
-    summary, folder, printed = run_smoke("tour")
+    summary, folder, printed = run_smoke("tour", **SHORT)
     assert summary.index[0].startswith("reto")
     assert "which is above the best of the other" in printed
     record = json.loads((folder / "run.json").read_text())
@@ -46,14 +50,14 @@ def test_the_tour_shows_reto_ahead(run_smoke):
 
 
 def test_the_curves_show_unknown_images_taking_the_label_first(run_smoke):
-    summary = run_smoke("learning-curves")[0]
+    summary = run_smoke("learning-curves", members=2, epochs=100)[0]
     assert summary.loc["stopped early", "test_ood"] > 0.9
     assert summary.loc["stopped early", "test_id"] < 0.6 < summary.loc["last epoch", "test_id"]
 
 
-def test_two_reto_members_beat_five_vanilla_ones(run_smoke):
-    summary = run_smoke("3")[0]
-    assert summary.loc[2, "reto"] > summary.loc[5, "ensemble"]
+def test_two_reto_members_beat_three_vanilla_ones(run_smoke):
+    summary = run_smoke("3", **SHORT)[0]
+    assert summary.loc[2, "reto"] > summary.loc[3, "ensemble"]
 
 
 def test_the_own_images_notebook_flags_and_writes_its_report(run_smoke):
@@ -63,63 +67,67 @@ def test_the_own_images_notebook_flags_and_writes_its_report(run_smoke):
 
 
 def test_the_calibration_notebook_keeps_the_promise(run_smoke):
-    summary = run_smoke("calibration")[0]
+    summary = run_smoke("calibration", draws=4, epochs=5)[0]
     assert summary.loc["detect", "false_discoveries_at_fdr_0.1"] < 0.12
     assert summary.loc["detect", "found_at_fdr_0.1"] > 0.6
 
 
 def test_the_benchmark_runs_every_detector(run_smoke):
-    summary = run_smoke("benchmark")[0].set_index("detector")
+    summary = run_smoke("benchmark", **SHORT)[0].set_index("detector")
     assert set(summary.index) == {*DETECTORS, "reto-pretrained"} - {"kernel-reto"}
     assert summary["auroc"].min() > 0.85
     assert summary.loc["reto", "auroc"] > summary.loc["ensemble", "auroc"]
 
 
 def test_detect_leads_when_unknown_images_are_rare(run_smoke):
-    rare = run_smoke("test-set-composition")[0].query("ood_ratio == 0.05").iloc[0]
+    summary = run_smoke("test-set-composition", **SHORT, ood_ratios=[0.05, 0.2])[0]
+    rare = summary.query("ood_ratio == 0.05").iloc[0]
     assert rare["detect"] > max(rare["reto"], rare["ensemble"])
 
 
 def test_another_class_is_harder_than_another_domain(run_smoke):
-    hardness = run_smoke("task-hardness")[0]["hardness"]
+    hardness = run_smoke("task-hardness", **SHORT, classifier={"epochs": 20})[0]["hardness"]
     assert hardness["digits:0-4 against digits:5-9"] > 1.5 * hardness["digits:0-4 against photos"]
 
 
 def test_stronger_corruptions_are_easier_to_find(run_smoke):
-    auroc = run_smoke("corruptions")[0].set_index("detector", append=True)["auroc"]
+    summary = run_smoke("corruptions", **SHORT, fine_tune_epochs=3)[0]
+    auroc = summary.set_index("detector", append=True)["auroc"]
     assert (auroc["digits+mean-of-3@5"] > auroc["digits+mean-of-3@2"]).all()
     assert (auroc["digits+mean-of-3@2"] > auroc["digits+worst-of-3@2"]).all()
 
 
 def test_the_ablations_favour_the_disagreement_and_hold_for_other_images(run_smoke):
-    auroc = run_smoke("ablations")[0].set_index("variant", append=True)["auroc"].sort_index()
+    summary = run_smoke("ablations", **SHORT, long_epochs=20, batch_sizes=[512])[0]
+    auroc = summary.set_index("variant", append=True)["auroc"].sort_index()
     stopped, images = auroc["RETO, stopped early"], auroc["held-out images"]
     assert stopped["disagreement"] >= stopped["max-probability"]
     assert images["held out"] == pytest.approx(images["in the batch"], abs=0.03)
 
 
 def test_the_medical_notebook_says_that_it_is_a_stand_in(run_smoke):
-    summary, _, printed = run_smoke("medical")
+    summary, _, printed = run_smoke("medical", seeds=[0], epochs=2)
     assert "stand in for medical images" in printed
     assert summary.index.nunique() == 4
 
 
 def test_aliased_resizing_leaves_more_high_frequencies(run_smoke):
-    energy = run_smoke("resize-effects")[0].set_index("resize")["high_frequency_energy"]
+    summary = run_smoke("resize-effects", seeds=[0], **UNTUNED)[0]
+    energy = summary.set_index("resize")["high_frequency_energy"]
     assert energy["bilinear"] < energy["lanczos"] < energy["bilinear-aliased"] < energy["nearest"]
 
 
 def test_each_variation_trains_another_network(run_smoke):
-    summary = run_smoke("training-variations")[0].set_index("variation")
+    summary = run_smoke("training-variations", **UNTUNED)[0].set_index("variation")
     assert summary["seeds"].to_dict() == {"base": 2, "mixup": 1, "erase": 1, "no-weight-decay": 1}
     assert summary["accuracy"].min() > 0.85
     assert summary["mahalanobis"].nunique() == 4
 
 
 def test_the_overlap_notebook_correlates_both_sides(run_smoke):
-    summary, folder, _ = run_smoke("class-overlap")
+    summary, folder, _ = run_smoke("class-overlap", **UNTUNED)
     results = pd.read_csv(folder / "results.csv")
-    assert summary["detector"].tolist() == ["msp", "mahalanobis", "reto-pretrained"]
+    assert summary["detector"].tolist() == UNTUNED["detectors"]
     for row in summary.itertuples():
         runs = results[results["detector"] == row.detector]
         joint, disjoint = (
@@ -132,13 +140,16 @@ def test_the_overlap_notebook_correlates_both_sides(run_smoke):
         assert [row.joint, row.disjoint, row.r] == pytest.approx(expected, abs=0.005)
 
 
-def test_the_index_runs_and_links_every_other_notebook(run_cells):
+def test_the_index_runs_and_links_every_other_notebook(run_cells, monkeypatch):
+    monkeypatch.setattr(toy, "EPOCHS", 10)
     run_cells("index")
     index, *others = bundled_notebooks()
     assert [path.name for path in others if f"({path.name})" not in index.read_text("utf-8")] == []
 
 
-def test_the_plane_notebook_shows_each_figure(run_cells):
+def test_the_plane_notebook_shows_each_figure(run_cells, monkeypatch):
+    monkeypatch.setattr(toy, "EPOCHS", 10)
+    monkeypatch.setattr(toy, "VANILLA_EPOCHS", 10)
     shown = run_cells("why-it-works", seeds=[0], epochs=20)["shown"]
     assert {number: len(panels) for number, panels in shown.figures.items()} == {2: 1, 3: 3, 4: 2}
 

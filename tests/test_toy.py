@@ -44,6 +44,7 @@ def test_a_second_run_trains_nothing_unless_a_setting_changed(shown, monkeypatch
 
 def test_each_frame_of_a_film_is_the_training_stopped_at_that_epoch():
     scene, shares = toy.make_scene("three blobs"), []
+    toy.film(scene, epochs=12)  # a second one must train too, as no cache holds frames
     film = toy.film(scene, epochs=12, on_progress=shares.append)
     build, rate = toy.MODELS["network"]
     for epoch in (1, 5, 12):
