@@ -1,8 +1,11 @@
 """A user's own detector, network and classifier, with no edit to ood_lib."""
 
 import json
+import re
+import shlex
 import sys
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -20,6 +23,7 @@ from ood_lib import (
     register_detector,
 )
 from ood_lib.detectors import base, registry
+from ood_lib.metrics import auroc
 from ood_lib.storage import read_bundle, write_bundle
 from ood_lib.study.experiment import Experiment, fit_on
 
@@ -59,6 +63,28 @@ def write_mine(tmp_path, monkeypatch):
     write()
     yield write
     sys.modules.pop("mine", None)
+
+
+def test_the_examples_in_the_docs(write_mine, cli, digits, monkeypatch):
+    monkeypatch.syspath_prepend(Path.cwd())
+    monkeypatch.setitem(registry.DETECTORS, "nearest-mean", None)  # removed afterwards
+    page = (Path(__file__).parents[1] / "docs" / "extending.md").read_text()
+    names, aurocs = {}, []
+    for language, code in re.findall(r"```(\w+)\n(.*?)```", page, re.DOTALL):
+        if file := re.match(r"# (\w+\.py)\n", code):
+            Path(file[1]).write_text(code)
+        elif language == "sh":
+            printed = cli(*shlex.split(code)[1:], "--json")[1]
+            aurocs.append(json.loads(printed.splitlines()[-1])["auroc"])
+        else:
+            try:
+                exec(code, names)
+            except InputError as error:
+                if "Cannot fetch" not in str(error):  # offline, the hub's example is left out
+                    raise
+            aurocs.append(auroc(digits.is_ood, names.pop("scores")))
+    assert len(aurocs) >= 7
+    assert min(aurocs) > 0.7, aurocs
 
 
 def test_evaluate_follows_an_edit_to_a_detector_or_a_network(write_mine, cli):

@@ -5,6 +5,7 @@ import copy
 import numpy as np
 import pytest
 import torch
+import transformers
 from torch import nn
 
 from ood_lib import InputError, load, make_detector
@@ -113,3 +114,23 @@ def test_a_network_may_view_its_maps_of_grey_images(digits):
         make_detector("odin", model=network.append(nn.Linear(144, 5)), epochs=1), digits
     )
     assert detector.ood_score(digits.test_images).std() > 0
+
+
+def test_a_last_linear_layer_that_does_not_give_the_logits_is_named(digits, network):
+    with pytest.warns(UserWarning, match="last nn.Linear"):
+        scores(digits, "react", EndsIn(network, lambda logits: logits / 5))
+
+
+def test_a_classifier_from_transformers(digits):
+    sizes = {"embedding_size": 4, "hidden_sizes": [4], "depths": [1], "num_labels": 5}
+    config = transformers.ResNetConfig(num_channels=1, layer_type="basic", **sizes)
+    network = transformers.ResNetForImageClassification(config).eval()
+    expected = network(torch.tensor(digits.test_images).permute(0, 3, 1, 2) / 255).logits
+    np.testing.assert_allclose(
+        scores(digits, "maxlogit", network), -expected.amax(1).detach(), atol=1e-5
+    )
+
+
+def test_one_output_is_no_softmax_to_score(digits, network):
+    with pytest.raises(InputError, match="2 outputs"):
+        make_detector("msp", trained=EndsIn(network, lambda x: x[:, :1])).fit(digits.train_images)

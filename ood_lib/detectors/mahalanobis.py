@@ -28,8 +28,9 @@ class Mahalanobis(FeatureDetector):
         self.gaussians_ = [self._gaussians(layer, targets) for layer in self._layers(inputs)]
 
     def _gaussians(self, features: np.ndarray, targets: np.ndarray) -> Gaussians:
-        # Pixels share a unit, and so do a layer's activations.
-        own_units = not self.networks_ and len(self.input_shape_) == 1
+        # Pixels share a unit, and so do a layer's activations. A user's own features may not.
+        is_layer = bool(self.networks_) or isinstance(self.model, str)
+        own_units = not is_layer and len(self.input_shape_) == 1
         return Gaussians.fit(features, targets, own_units=own_units)
 
     def _minds_units(self) -> bool:

@@ -17,7 +17,6 @@ from ood_lib.errors import InputError
 from ood_lib.features.backbones import Backbone
 from ood_lib.models.generative import Generative
 from ood_lib.models.groups import can_stack
-from ood_lib.models.inference import logits
 from ood_lib.models.networks import NETWORKS, head, is_network, network_builder
 from ood_lib.models.outputs import expose_logits
 from ood_lib.models.parts import Network, Shape
@@ -36,10 +35,7 @@ Model = str | nn.Module | Backbone
 def build_network(
     model: Model, shape: Shape, classes: int, seed: int, device: torch.device, reset: bool = True
 ) -> nn.Module:
-    """A new network. A user's module is copied, and keeps its weights unless ``reset``.
-
-    With 0 ``classes``, such a module may have any number of outputs.
-    """
+    """A new network. A user's module is copied, and keeps its weights unless ``reset``."""
     with seeded(seed):
         if isinstance(model, nn.Module):
             network = copy.deepcopy(model).cpu()
@@ -54,8 +50,7 @@ def build_network(
         else:
             network = head(shape, classes)
     if isinstance(model, nn.Module) or is_reference(model):
-        _check_module(network, shape, classes)
-        expose_logits(network, shape)
+        expose_logits(network, shape, classes)
     if isinstance(network, Network):
         network.to(memory_format=layout_on(device))  # type: ignore[call-overload]
     return network.to(device)
@@ -80,27 +75,6 @@ def _reset(module: nn.Module) -> None:
     draw = getattr(module, "reset_parameters", None) or getattr(module, "_reset_parameters", None)
     if callable(draw) and (not own or any(weight.requires_grad for weight in own)):
         draw()
-
-
-def _check_module(module: nn.Module, shape: Shape, classes: int) -> None:
-    try:
-        found = tuple(logits(module, torch.zeros(2, *shape)).shape)
-    except (RuntimeError, ValueError, AttributeError, StopIteration) as error:
-        raise InputError(
-            f"The model must have weights and turn a float32 batch of shape {('N', *shape)} "
-            f"into logits, but it failed: {error!r}"
-        ) from error
-    if len(found) != 2:
-        raise InputError(
-            f"The model gives outputs of shape {found[1:]}, and not one logit for each class. If "
-            "it extracts features, pass ood_lib.frozen(module)."
-        )
-    if classes and found != (2, classes):
-        raise InputError(
-            f"The model gives outputs of shape {found[1:]}, but the labels have {classes} "
-            f"classes. Give its last layer {classes} outputs. If it extracts features, pass "
-            "ood_lib.frozen(module)."
-        )
 
 
 def adapt_to(networks: Sequence[nn.Module], inputs: torch.Tensor) -> None:
