@@ -160,7 +160,7 @@ def test_each_page_is_an_image_and_a_thumbnail_is_none(tmp_path):
         file.write(COLOURS)
     stack = collect(tmp_path, "train")
     assert stack.names == ["stack.tif#1", "stack.tif#3"]
-    assert "several pages" in stack.cautions[0]
+    assert ["several pages" in caution for caution in stack.cautions] == [True]
     np.testing.assert_array_equal(read(tmp_path), [RAMP, COLOURS])
     np.testing.assert_array_equal(read([stack.address(1)]), [COLOURS])
 
@@ -168,7 +168,16 @@ def test_each_page_is_an_image_and_a_thumbnail_is_none(tmp_path):
 @pytest.mark.parametrize("suffix", ["gif", "png", "webp"])
 def test_an_animation_is_told_of(tmp_path, save_image, suffix):
     save_image(PHOTO, tmp_path / f"a.{suffix}", save_all=True, append_images=[PHOTO.rotate(9)])
-    assert "Only the first frame" in collect(tmp_path, "train").cautions[0]
+    assert "more frames than are read" in collect(tmp_path, "train").cautions[0]
+
+
+@pytest.mark.parametrize(
+    ("options", "kept"), [({}, 40_000), ({"imagej": True, "truncate": True}, None)]
+)
+def test_a_stack_whose_pages_cannot_be_found_is_told_of(tmp_path, options, kept):
+    tifffile.imwrite(tmp_path / "a.tif", np.uint8([WIDE] * 5), **options)
+    (tmp_path / "a.tif").write_bytes((tmp_path / "a.tif").read_bytes()[:kept])
+    assert "more frames than are read" in collect(tmp_path, "train").cautions[0]
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))

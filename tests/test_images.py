@@ -1,6 +1,7 @@
 """The same images in any container, type, range and axis order: the same scores, or a message."""
 
 import io
+import itertools
 import shutil
 import warnings
 
@@ -195,6 +196,21 @@ def test_noise_beyond_the_known_range_reaches_a_network_unchanged():
     with pytest.warns(UserWarning, match="normalised with another range"):
         scores = KNN().fit(GREY).ood_score(noise)
     np.testing.assert_allclose(scores, np.sort(distances)[:, :8].mean(axis=1), rtol=1e-4)
+
+
+@pytest.mark.parametrize("shape", [GREY.shape, (30, 80)])
+def test_another_normalisation_is_warned_of(shape):
+    unit = GREY.reshape(shape) / 255
+    ways = [unit, unit * 2 - 1, (unit - 0.45) / 0.22]
+    for (first, known), (second, new) in itertools.product(enumerate(ways), repeat=2):
+        if len(shape) > 2 or 0 in (first, second):  # other vectors may be features of any range
+            _, message = told(lambda: KNN().fit(known[:20]).ood_score(new[20:]))  # noqa: B023
+            assert ("same way" in message) == (first != second)
+
+
+def test_one_bright_normalised_image_is_not_doubted():
+    bright = (GREY[:1] // 2 + 128) / 127.5 - 1
+    assert told(lambda: KNN().fit(GREY / 127.5 - 1).ood_score(bright))[1] == ""
 
 
 def test_three_axes():

@@ -32,6 +32,7 @@ from ood_lib.images.scale import (
 
 # Values above this are taken for 0-255 pixels; noisy or standardised 0-1 pixels stay below it.
 SURELY_BYTES = 16
+FEWEST_PIXELS = 64
 Images = np.ndarray | list[Any]
 
 
@@ -69,17 +70,18 @@ class InputFormat:
     @classmethod
     def of(cls, images: Images, backbone: Backbone | None) -> InputFormat:
         """From what ``read_images`` gave."""
-        if is_single_image(shape := getattr(images, "shape", ())[:3]):
-            _warn([f"images is read as {shape[0]} strips of {shape[1:]}, not as a single image."])
+        shape: tuple[int, ...] = getattr(images, "shape", (0, 0, 0))
+        if is_single_image(shape[:3]):
+            _warn([f"images is read as {shape[0]} strips of {shape[1:3]}, not as a single image."])
         if backbone:
-            pictures, scale, cautions = _pictures(images, "images", None)
+            _, scale, cautions = _pictures(images, "images", None)
             _warn(cautions)
-            is_array = isinstance(pictures, np.ndarray)
-            shape = np.shape(pictures)[1:] if is_array else (backbone.size, backbone.size, 3)
+            is_array = isinstance(images, np.ndarray)
+            shape = shape[1:] if is_array else (backbone.size, backbone.size, 3)
             return cls(shape, scale, True, backbone)
         array = np.asarray(images)
         if array.ndim == 2:
-            return cls(array.shape[1:], Scale(), False, None)
+            return cls(array.shape[1:], _vector_scale(array, "images", None)[0], False, None)
         scale, cautions = find_scale(sample(array), "images")
         black, white, _ = scale.ranges[kind := kind_of(array)]
         is_plain = black >= 0 and (white <= 1 or SURELY_BYTES < white <= 255)
@@ -113,6 +115,7 @@ class InputFormat:
                 raise InputError(f"Cannot use {name}[{position}], {images[position]}: {reason}.")
             return torch.from_numpy(features.vectors)
         if images.ndim == 2:
+            _warn(_vector_scale(images, name, self.scale)[1] if self.scale.ranges else [])
             return torch.from_numpy(np.array(images, np.float32, order="C"))
         known = self.scale if self.scale.ranges else None
         scale, cautions = find_scale(sample(images), name, known)
@@ -148,6 +151,21 @@ class InputFormat:
         stored, name = header["scale"], header["backbone"]
         scale = Scale.from_header(stored) if "ranges" in stored else _first_version(**stored)
         return cls(tuple(header["shape"]), scale, stored["is_pixels"], name and find_backbone(name))
+
+
+def _vector_scale(vectors: np.ndarray, name: str, known: Scale | None) -> tuple[Scale, list[str]]:
+    """Features may have any range. Long vectors in a range of pixels are flattened images."""
+    if (
+        vectors.shape[1] < FEWEST_PIXELS
+        or not (rows := np.array(sample(vectors), np.float32)).any()
+    ):
+        return Scale(), []
+    if known is not None:  # a typical row tells how they were prepared; the others may be outliers
+        rows = rows.clip(np.median(rows.min(axis=1)), np.median(rows.max(axis=1)))
+    own = find_scale([rows], name)[0]
+    if known is None or not any(each.ranges[FLOAT].is_usual for each in (own, known)):
+        return own, []
+    return own, find_scale([rows], name, known)[1]
 
 
 def _first_version(divisor: float, is_pixels: bool) -> Scale:

@@ -41,7 +41,7 @@ class FeatureCache:
     def get(self, keys: Iterable[str]) -> dict[str, Entry]:
         wanted = set(keys)
         query = "SELECT fingerprint, vector, checksum FROM features WHERE key = ?"
-        rows = self._use(
+        rows: list[Any] = self._use(
             lambda db: [(key, *row) for key in wanted for row in db.execute(query, [key])]
         )
         found = {

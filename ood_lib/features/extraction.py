@@ -112,4 +112,4 @@ def _content_key(picture: Picture, file_hash: Callable[[ImageFile], str]) -> str
 
 def _file_hash(file: ImageFile) -> str:
     with file.open() as content:
-        return hashlib.file_digest(content, "sha256").hexdigest()  # type: ignore[arg-type]
+        return hashlib.file_digest(content, "sha256").hexdigest()  # type: ignore[arg-type, call-overload]

@@ -23,7 +23,7 @@ LARGEST_VALUE = float(np.finfo(np.float32).max)
 
 def _to_numpy(value: Any) -> np.ndarray:
     if isinstance(value, torch.Tensor):
-        value = value.detach().cpu()
+        value = value.detach().cpu().to_dense()
         return (value.float() if value.dtype == torch.bfloat16 else value).numpy()
     return values_of(value) if isinstance(value, Image.Image) else np.asarray(value)
 

@@ -45,7 +45,7 @@ UPRIGHT |= {7: (1, -1, -1), 8: (1, -1, 1)}
 class Contents(NamedTuple):
     pages: Sequence[int] = (0,)
     is_deep: bool = False  # its values may need a scale
-    is_animated: bool = False  # and only its first frame is read
+    is_partial: bool = False  # it has more frames than are read
 
 
 def _format(file: IO[bytes]) -> str:
@@ -111,7 +111,7 @@ def survey(picture: Path | ImageFile) -> Contents:
             case "TIFF":
                 return Contents(*tiff.survey(file))
             case "HEIC":
-                return Contents(is_animated=len(_heic(file)) > 1)
+                return Contents(is_partial=len(_heic(file)) > 1)
             case name:
                 with _pillow(file) as image:
                     is_deep = bool(name) or image.mode.startswith(("I", "F"))

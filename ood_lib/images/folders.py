@@ -93,7 +93,7 @@ def find_splits(names: list[str]) -> tuple[list[str], list[str]] | None:
     for folders in {tuple(name.split("/")[:-1]) for name in names}:
         for depth, folder in enumerate(folders):
             inside[folders[:depth]].add(folder)
-    prefixes = {}
+    prefixes: dict[tuple[str, ...], str] = {}
     for parent, children in inside.items():
         splits = {child: split for child in children if (split := split_named(child))}
         hold_classes = all((*parent, child) in inside for child in splits)

@@ -38,7 +38,7 @@ class Listing:
 
     @classmethod
     def of(cls, paths: Sequence[PathLike]) -> Listing:
-        return cls(list(map(os.fspath, paths)), list(map(ImageFile.at, paths)))
+        return cls([os.fspath(path) for path in paths], list(map(ImageFile.at, paths)))
 
     def take(self, rows: Sequence[int]) -> Listing:
         columns = {name: getattr(self, name) for name in ROW_FIELDS}
@@ -72,7 +72,8 @@ def is_listable(path: Path) -> bool:
 def list_files(source: PathLike, skip: Sequence[Path] = (), labelled: bool = True) -> Listing:
     """Any other file stands for itself. Without ``labelled``, labels and splits are not read."""
     path = user_path(source)
-    suffix, problems = path.suffix.lower(), {}
+    suffix = path.suffix.lower()
+    problems: dict[str, str] = {}
     if not os.fspath(source) or not (file := ImageFile.at(path)).path.exists():
         raise InputError(f"There is no folder or file {os.fspath(source)!r}. Check the path.")
     if path.is_dir():
@@ -129,10 +130,11 @@ def read_headers(
             f"{len(stacks):,} file(s) of {name} hold several pages or frames, such as {stacks[0]}. "
             f"Each page is an image of its own, named like {stacks[0]}#2."
         )
-    if animated := [n for n, each in zip(listing.names, contents, strict=True) if each.is_animated]:
+    if partial := [n for n, each in zip(listing.names, contents, strict=True) if each.is_partial]:
         cautions.append(
-            f"{len(animated):,} file(s) of {name} are animations or bursts, such as {animated[0]}. "
-            "Only the first frame is read; save the others as files or as a TIFF stack."
+            f"{len(partial):,} file(s) of {name} hold more frames than are read, such as "
+            f"{partial[0]}: an animation, a burst, or a stack that is cut short. Save the frames "
+            "as files, or as a TIFF with a page for each."
         )
     return replace(listing.take(rows), names=names, files=files), scale, cautions
 

@@ -15,6 +15,7 @@ EIGHT_BIT, SIXTEEN_BIT, INTEGER, FLOAT = "8-bit", "16-bit", "integer", "float"
 USUAL_WHITES = (1, 255, 65535)
 SENSOR_WHITES = (1023, 4095, 16383)  # 10, 12 and 14 bits in a wider type
 OVERSHOOT = 0.1  # of a range: what resizing or mild noise adds
+FEW = 8  # images, too few to tell a range by their extremes
 Item = TypeVar("Item")
 
 
@@ -150,8 +151,13 @@ class _Seen:
             return True
         is_dark = self.high - known.black < (known.typical - known.black) / 2
         is_centred = known.black < -OVERSHOOT * (known.white - known.black)
-        is_not_normalised = is_centred and own.is_usual
-        return not (is_dark or is_not_normalised or self.beyond(known).mean() > 0.5)
+        # One bright normalised image can lie within 0-1 too, but it has coarser steps.
+        is_plain = own.is_usual and (len(self.lows) >= FEW or self.step < 1.5 * own.white / 255)
+        is_narrower = (
+            np.allclose(own[:2], (-1, 1), atol=OVERSHOOT) and known.black < -1 - 2 * OVERSHOOT
+        )
+        is_normalised_otherwise = is_centred and (is_plain or is_narrower)
+        return not (is_dark or is_normalised_otherwise or self.beyond(known).mean() > 0.5)
 
     def range_beside(self, known: dict[str, Range]) -> tuple[Range, bool]:
         """The range to read new images by, and whether they surely match the known ones."""

@@ -111,7 +111,7 @@ class Collection:
     @classmethod
     def from_header(cls, header: dict[str, Any]) -> Collection:
         scale = Scale.from_header(header.get("scale"))
-        notes = ([note, "", None] if isinstance(note, str) else note for note in header["files"])
+        notes: list[Any] = [[n, "", None] if isinstance(n, str) else n for n in header["files"]]
         needed = scale if str(scale) else None
         files = [ImageFile(Path(path), member, page, needed) for path, member, page in notes]
         return cls(header["names"], files or None, scale=scale)
