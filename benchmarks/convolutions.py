@@ -1,48 +1,65 @@
-"""quicknet's training with each kind of 3x3 convolution, on one thread and on all.
+"""A training step on one CPU thread, with each of PyTorch's means of making it faster.
 
-python benchmarks/convolutions.py      needs an idle machine
+python benchmarks/convolutions.py [CHECKOUT]     CHECKOUT: another version of ood_lib to compare
 """
 
+import functools
+import multiprocessing.pool
+import os
+import statistics
+import sys
 import time
-from contextlib import nullcontext
 from unittest.mock import patch
 
-import torch
-from common import save, show
-
-from ood_lib.device import reusing_memory
-from ood_lib.models import winograd, winograd_kernel
-from ood_lib.training.members import build_network
-
-BATCH, ROUNDS = 64, 20
-KINDS = {
-    "direct": lambda: patch.object(winograd, "SIDES", ()),
-    "Winograd in PyTorch": lambda: patch.object(winograd_kernel, "library", lambda: None),
-    "Winograd in C": nullcontext,
-}
+BATCH, ROUNDS = 64, 40
+MODELS = ("quicknet", "resnet20")
+# glibc otherwise hands each step's activations back to the system, and faults them in again.
+KEEP_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(2**30), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
 
 
-def seconds_of_a_step(network: torch.nn.Module, images: torch.Tensor) -> float:
-    started = time.perf_counter()
+@functools.cache
+def prepared(model: str, kind: str) -> tuple:
+    import torch
+
+    from ood_lib.training.members import build_network
+
+    layout = torch.contiguous_format if kind == "channels first" else torch.channels_last
+    network = build_network(model, (3, 32, 32), 10, 0, torch.device("cpu")).to(memory_format=layout)
+    if kind == "compiled":
+        network.compile()
+    return network, torch.randn(BATCH, 3, 32, 32).contiguous(memory_format=layout)
+
+
+def seconds_of_a_step(model: str, kind: str) -> float:
+    network, images = prepared(model, kind)
+    started = time.process_time()
     network(images).square().mean().backward()
-    return time.perf_counter() - started
+    return time.process_time() - started
+
+
+def prefer(checkout: list[str]) -> None:
+    sys.path[:0] = checkout
+
+
+def worker(environment: dict[str, str], checkout: list[str]) -> multiprocessing.pool.Pool:
+    with patch.dict(os.environ, environment, OMP_NUM_THREADS="1"):
+        return multiprocessing.get_context("spawn").Pool(1, prefer, [checkout])
 
 
 if __name__ == "__main__":
-    network = build_network("quicknet", (3, 32, 32), 10, 0, torch.device("cpu"))
-    images = torch.randn(BATCH, 3, 32, 32).contiguous(memory_format=torch.channels_last)
-    if not winograd_kernel.serves(torch.empty(1, 64, 4, 4), torch.empty(64, 64, 3, 3)):
-        del KINDS["Winograd in C"]
+    from common import save, show
+
+    workers = dict.fromkeys(["default", "channels first", "compiled"], worker({}, []))
+    workers["memory kept"] = worker(KEEP_MEMORY, [])
+    if sys.argv[1:]:
+        workers["other checkout, memory kept"] = worker(KEEP_MEMORY, sys.argv[1:])
     rows = []
-    with reusing_memory():
-        for threads in sorted({1, torch.get_num_threads()}):
-            torch.set_num_threads(threads)
-            times = {kind: [] for kind in KINDS}
-            for _ in range(ROUNDS):  # in turns, so that a busy moment costs all kinds alike
-                for kind, chosen in KINDS.items():
-                    with chosen():
-                        times[kind].append(seconds_of_a_step(network, images))
-            for kind, seconds in times.items():
-                rate = BATCH / sorted(seconds)[ROUNDS // 2]
-                rows.append({"convolution": kind, "threads": threads, "images_a_second": rate})
+    for model in MODELS:
+        times = {kind: [] for kind in workers}
+        for _ in range(ROUNDS):  # in turns, so that a busy moment costs all kinds alike
+            for kind, pool in workers.items():
+                times[kind].append(pool.apply(seconds_of_a_step, (model, kind)))
+        for kind, seconds in times.items():
+            rate = BATCH / statistics.median(seconds)
+            rows.append({"model": model, "kind": kind, "images_a_second": rate})
     show(save("convolutions", rows))

@@ -56,9 +56,6 @@ def plain_reto(setting: Setting, model: str, members: int, epochs: int, seed: in
         loader = DataLoader(pictures, recipe.batch_size, shuffle=True)
         network = NETWORKS[model]((channels, height, width), len(classes))
         network.standardize = nn.Identity()
-        for layer in network.modules():
-            if isinstance(layer, nn.Conv2d):
-                layer.__class__ = nn.Conv2d  # PyTorch's own convolution
         optimizer = (
             torch.optim.Adam(network.parameters())
             if recipe.optimizer == "adam"

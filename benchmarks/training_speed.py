@@ -80,7 +80,6 @@ def against_plain(setting: Setting, model: str, members: int, epochs: int) -> di
         scores_of(ours, setting),
         lambda: plain_reto(setting, model, members, epochs, seed=0),
     )
-    # On the meta device, the operations are counted as those of direct convolutions.
     with torch.device("meta"), FlopCounterMode(display=False) as counter:
         network = NETWORKS[model](ours.input_shape_, len(ours.classes_))
         network(torch.rand(2, *ours.input_shape_)).sum().backward()
