@@ -27,6 +27,8 @@ from ood_lib.storage import explain, write_atomically
 
 KERNEL_SPEC = {"name": "python3", "display_name": "Python 3", "language": "python"}
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+# glibc would otherwise hand large freed blocks back at once, and fault them in again.
+KEEP_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(2**30), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
 LONGEST_SOCKET_PATH = 100
 KERNEL_DIED = "The kernel died, most likely for lack of memory. Run fewer notebooks at once."
 
@@ -62,7 +64,7 @@ def execute(
     """
     with tempfile.TemporaryDirectory(prefix="ood-lib-", ignore_cleanup_errors=True) as scratch:
         out, parameters = Path(scratch, "out"), dict(job.parameters)
-        variables = {"OOD_LIB_PROGRESS": "terminal", **os.environ, **environment}
+        variables = {"OOD_LIB_PROGRESS": "terminal", **KEEP_MEMORY, **os.environ, **environment}
         variables["MPLBACKEND"] = "module://matplotlib_inline.backend_inline"
         variables["JPY_SESSION_NAME"] = job.notebook.name  # as JupyterLab sets it
         variables |= _provide(job.own_code, Path(scratch, "code"))
