@@ -1,3 +1,5 @@
+import warnings
+
 import numpy as np
 import pytest
 
@@ -9,7 +11,8 @@ from ood_lib.viz import planes
 
 @pytest.fixture(scope="module")
 def shown():
-    return illustrate([3])
+    with warnings.catch_warnings(action="error", category=UserWarning):
+        return illustrate([3])
 
 
 def case(shown, figure, detector, model):

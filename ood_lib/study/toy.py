@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import warnings
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
@@ -163,7 +164,9 @@ def fit(
     detector = kind(
         module, scene.classes, learning_rate=rate, batch_size=BATCH_SIZE, device="cpu", **settings
     )
-    return detector.fit(scene.train, scene.labels, unlabeled=scene.batch)
+    with warnings.catch_warnings():  # in the plane, random weights can be right by chance
+        warnings.filterwarnings("ignore", "The model already classifies")
+        return detector.fit(scene.train, scene.labels, unlabeled=scene.batch)
 
 
 def opinions_of(detector: Any, scene: Scene) -> Opinions:
