@@ -1,6 +1,7 @@
 """The tables behind the study's notebooks, on figures whose answer is known."""
 
 import shutil
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -23,7 +24,7 @@ from ood_lib.study import (
 from ood_lib.study.corruption_study import ORACLE, corruption_cases
 from ood_lib.study.experiment import Experiment
 from ood_lib.study.published import beside
-from ood_lib.study.series import Case, cases_of, measure, part_of
+from ood_lib.study.series import Case, cases_of, measure
 from ood_lib.training import loop
 from ood_lib.viz import table_plots
 
@@ -183,7 +184,9 @@ def test_scores_are_reused_only_for_the_same_images_and_settings(digits, empty_c
     again = outcomes.outcome_of(MSP(epochs=2), digits)
     np.testing.assert_array_equal(again.scores, first.scores)
     np.testing.assert_array_equal(again.predicted, first.predicted)
-    for detector, setting in ((MSP(epochs=3), digits), (MSP(epochs=2), part_of(digits, [1, 0]))):
+    names = ("train_images", "train_labels", "test_images")
+    others = [(MSP(epochs=2), replace(digits, **{n: getattr(digits, n)[::-1]})) for n in names]
+    for detector, setting in (*others, (MSP(epochs=3), digits), (MSP(epochs=2, seed=1), digits)):
         with pytest.raises(ZeroDivisionError):
             outcomes.outcome_of(detector, setting)
 
