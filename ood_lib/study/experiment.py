@@ -125,7 +125,7 @@ class Experiment:
         own = variant | own | extra
         settings = experiment._shared_settings(name, own.get("init")) | {"seed": seed}
         known = settings_of(name)
-        chosen = {k: value for k, value in settings.items() if k in known and value is not None}
+        chosen: dict[str, Any] = {k: v for k, v in settings.items() if k in known and v is not None}
         detector = make_detector(name, **chosen | own)
         detector.seed = own.get("seed", seed)  # also where the constructor takes none
         detector._check_settings()

@@ -128,7 +128,7 @@ def _cache_key(networks: Sequence[nn.Module], task: Task, data: str) -> str | No
     """None where a user's code takes part: a layer, the loss or an augmentation."""
     if not type(networks[0]).__module__.startswith("ood_lib.models."):  # whose source is hashed
         return None
-    parts = [type(task.objective), type(task.recipe)]
+    parts: list[object] = [type(task.objective), type(task.recipe)]
     if task.recipe.augmentation:
         parts.append(AUGMENTATIONS[task.recipe.augmentation])
     packages = {package_of(type(layer)) for layer in networks[0].modules()}
