@@ -27,7 +27,7 @@ def nearest(queries: np.ndarray, references: np.ndarray, k: int) -> tuple[np.nda
     """Euclidean distances and indices of each query's k nearest references, nearest first."""
     sizes = [max(float(x.max(initial=0)), -float(x.min(initial=0))) for x in (queries, references)]
     is_moderate = all(1 / SQUARES_FIT < size < SQUARES_FIT for size in sizes)
-    dtype: type = np.float32 if is_moderate else np.float64
+    dtype: type[np.floating] = np.float32 if is_moderate else np.float64
     # Centring keeps the digits of data far from the origin. A mean would follow one stray row.
     centre = np.median(references[:: len(references) // 64 + 1].astype(dtype), axis=0)
     points = torch.from_numpy((references - centre).astype(dtype, copy=False))
