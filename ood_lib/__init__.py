@@ -29,12 +29,16 @@ if TYPE_CHECKING:
     from ood_lib.errors import InputError as InputError
     from ood_lib.features.backbones import frozen as frozen
     from ood_lib.screening.calibrated import CalibratedDetector as CalibratedDetector
+    from ood_lib.screening.calibrated import calibrate as calibrate
     from ood_lib.screening.detect import detect as detect
+    from ood_lib.viz.history import history as history
 
 __version__ = "0.1.0"
 
 _HOMES = {
     "detect": "screening.detect",
+    "calibrate": "screening.calibrated",
+    "history": "viz.history",
     "CalibratedDetector": "screening.calibrated",
     "Detector": "detectors.base",
     "ClassifierDetector": "detectors.classifiers",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 import sys
 import warnings
 from collections.abc import Sequence
@@ -12,9 +13,13 @@ from ood_lib import __version__, commands
 from ood_lib.errors import InputError, one_line_warning
 
 
+def _path(text: str) -> Path:
+    return Path(os.path.expanduser(text))  # a shell leaves the ~ in --out=~/report
+
+
 def _add_lab(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--dir", type=Path, help="work on copies here (the checkout, or ./ood-lib-notebooks)")
+    add("--dir", type=_path, help="work on copies here (the checkout, or ./ood-lib-notebooks)")
     add("--port", type=int, metavar="N", help="on 127.0.0.1 (the first free one from 8888)")
     add("--no-browser", action="store_true", help="only print the address")
     parser.set_defaults(action=commands.lab)
@@ -25,7 +30,7 @@ def _add_run(parser: argparse.ArgumentParser) -> None:
     add("notebooks", nargs="*", metavar="NOTEBOOK", help="a name or a path (default: all)")
     source = parser.add_mutually_exclusive_group().add_argument
     source("--profile", choices=("smoke", "laptop", "paper"), default="smoke", help="(smoke)")
-    source("--params", type=Path, metavar="FILE", help="a params file, in place of a profile")
+    source("--params", type=_path, metavar="FILE", help="a params file, in place of a profile")
     add(
         "-p",
         nargs=2,
@@ -35,7 +40,7 @@ def _add_run(parser: argparse.ArgumentParser) -> None:
         metavar=("NAME", "VALUE"),
         help="set one parameter; may be repeated",
     )
-    add("--out", type=Path, metavar="DIR", help="where results go (runs/PROFILE)")
+    add("--out", type=_path, metavar="DIR", help="where results go (runs/PROFILE)")
     place = parser.add_mutually_exclusive_group().add_argument
     place("--jobs", type=int, metavar="N", help="runs at once, which share the threads (1)")
     place("--scheduler", metavar="ADDRESS", help="run on a Dask cluster, as in tcp://HOST:8786")
@@ -74,11 +79,19 @@ def _add_evaluate(parser: argparse.ArgumentParser) -> None:
 def _add_detect(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("train", metavar="TRAIN", help="a folder of known images, with a subfolder for each class")
-    add("new", metavar="NEW", help="a folder of new images")
-    add("--out", type=Path, required=True, metavar="DIR", help="for scores.csv and report.html")
-    _add_rates(parser)
-    add("--model", metavar="NAME", help="see ood-lib list (dinov2-small)")
-    add("--save", type=Path, metavar="FILE", help="keep the detector, for ood-lib score")
+    add("new", metavar="NEW", help="a folder of new images; or TRAIN again, to find its odd ones")
+    add("--out", type=_path, required=True, metavar="DIR", help="for the report and the tables")
+    _add_decision(parser)
+    add("--model", metavar="NAME", help="see ood-lib list; or a hub id or folder (dinov2-small)")
+    add("--detector", metavar="NAME", help="see ood-lib list; or module:Class (kernel-reto)")
+    add("--look", choices=("whole", "patches"), help="(patches for one class of like parts)")
+    add(
+        "--confirmed",
+        action="append",
+        metavar="CSV",
+        help="a review.csv (path,label), whose images count as known; may be repeated",
+    )
+    add("--save", type=_path, metavar="FILE", help="keep the detector, for ood-lib score")
     _add_seed_and_device(parser)
     parser.set_defaults(action=commands.detect)
 
@@ -87,16 +100,34 @@ def _add_score(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("detector", metavar="DETECTOR", help="a file from ood-lib detect --save")
     add("new", metavar="NEW", help="an image or a folder")
-    add("--out", type=Path, metavar="DIR", help="for scores.csv and report.html (print the CSV)")
-    _add_rates(parser)
+    add("--out", type=_path, metavar="DIR", help="for the report and the tables (print the CSV)")
+    _add_decision(parser)
+    add(
+        "--code",
+        action="append",
+        default=[],
+        metavar="MODULE:NAME",
+        help="your own detector or network that the file was made with; may be repeated",
+    )
     _add_seed_and_device(parser, seed=False)
     parser.set_defaults(action=commands.score)
 
 
-def _add_rates(parser: argparse.ArgumentParser) -> None:
+def _add_history(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("folders", nargs="+", metavar="DIR", help="output folders of detect, the oldest first")
+    add("--out", type=_path, required=True, metavar="PNG", help="for the figure")
+    parser.set_defaults(action=commands.history)
+
+
+def _add_decision(parser: argparse.ArgumentParser) -> None:
     add = parser.add_mutually_exclusive_group().add_argument
     add("--fdr", type=float, metavar="R", help="the share of the flags that may be false (0.1)")
     add("--fpr", type=float, metavar="R", help="the share of known images that may be flagged")
+    add = parser.add_argument
+    add("--groups", metavar="REGEX", help="finds the patient or object in a path, as in '(.*)_'")
+    add("--json", action="store_true", help="print the summary as one JSON object")
+    add("--exit-code", action="store_true", help="exit with 0 if clear, 3 flagged, 4 undecided")
 
 
 def _add_seed_and_device(parser: argparse.ArgumentParser, seed: bool = True) -> None:
@@ -120,6 +151,7 @@ def _parser() -> argparse.ArgumentParser:
 
     _add_detect(command("detect", "flag the images of an unknown kind in a folder"))
     _add_score(command("score", "decide for later images with a saved detector, without training"))
+    _add_history(command("history", "draw the flags, classes and new kinds of several runs"))
     _add_run(command("run", "execute notebooks, and write their tables and pages"))
     _add_lab(command("lab", "open the notebooks in JupyterLab"))
     _add_evaluate(command("evaluate", "measure one detector on one ID/OOD setting"))

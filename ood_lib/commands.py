@@ -8,12 +8,14 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
-from typing import TYPE_CHECKING, TextIO
+from typing import TYPE_CHECKING
 
 from ood_lib.errors import InputError, check_count
 
 if TYPE_CHECKING:
     from ood_lib.screening.result import Detection
+
+EXIT_CODES = {"clear": 0, "flagged": 3, "undecided": 4}
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -85,34 +87,55 @@ def detect(arguments: argparse.Namespace) -> int:
         if arguments.save.is_dir():
             raise InputError(f"--save needs a file name, but {arguments.save} is a folder.")
         make_folder(arguments.save.parent)
-    options = {
-        name: getattr(arguments, name) for name in ("fdr", "fpr", "model", "out", "seed", "device")
-    }
-    result = detect(arguments.train, arguments.new, **options)
-    _print_outcome(result, arguments.out, sys.stdout)
+    names = ("fdr", "fpr", "model", "detector", "look", "groups", "confirmed", "out", "seed")
+    options = {name: getattr(arguments, name) for name in (*names, "device")}
+    with redirect_stdout(sys.stderr):  # a user's own code may print
+        result = detect(arguments.train, arguments.new, **options)
     if arguments.save is not None:
         result.detector.save(arguments.save)
-        print(f"Detector: {arguments.save}")
-    return 0
+    return _tell(result, arguments, arguments.save)
 
 
 def score(arguments: argparse.Namespace) -> int:
+    from ood_lib.plugins import imported
     from ood_lib.screening.calibrated import CalibratedDetector
 
-    detector = CalibratedDetector.load(arguments.detector, arguments.device)
-    result = detector.score(arguments.new, fdr=arguments.fdr, fpr=arguments.fpr, out=arguments.out)
-    if arguments.out is None:
+    options = {name: getattr(arguments, name) for name in ("fdr", "fpr", "groups", "out")}
+    with redirect_stdout(sys.stderr):
+        for reference in arguments.code:
+            imported(reference)
+        detector = CalibratedDetector.load(arguments.detector, arguments.device)
+        result = detector.score(arguments.new, **options)
+    if arguments.out is None and not arguments.json:
         sys.stdout.buffer.write(result._csv().encode("utf-8", "backslashreplace"))
-    _print_outcome(result, arguments.out, sys.stdout if arguments.out else sys.stderr)
-    return 0
+    return _tell(result, arguments)
 
 
-def _print_outcome(result: Detection, out: Path | None, stream: TextIO) -> None:
-    print(result.verdict, file=stream)
-    if skipped := int(result.table["score"].isna().sum()):
-        print(f"{skipped:,} file(s) were skipped; the status column says why.", file=stream)
+def _tell(result: Detection, arguments: argparse.Namespace, saved: Path | None = None) -> int:
+    from ood_lib.storage import to_json
+
+    out, lines = arguments.out, [result.verdict]
     if out is not None:
-        print(f"Scores: {out / 'scores.csv'}\nReport: {out / 'report.html'}", file=stream)
+        lines += [f"Scores: {out / 'scores.csv'}", f"Report: {out / 'report.html'}"]
+    if saved is not None:
+        lines.append(f"Detector: {saved}")
+    text = "\n".join(lines).encode("utf-8", "backslashreplace").decode()  # of a file's name
+    print(text, file=sys.stderr if arguments.json or out is None else sys.stdout)
+    if arguments.json:
+        print(to_json(result._summary(out)))
+    return EXIT_CODES[result.outcome] if arguments.exit_code else 0
+
+
+def history(arguments: argparse.Namespace) -> int:
+    from ood_lib.storage import write_atomically
+    from ood_lib.viz.history import history
+
+    if arguments.out.suffix.lower() != ".png":
+        raise InputError(f"--out names the figure's file, not {arguments.out}. End it in .png.")
+    found = history(arguments.folders)
+    write_atomically(arguments.out, found._repr_png_())
+    print(f"{found!r}\nFigure: {arguments.out}")
+    return 0
 
 
 def list_all(_: argparse.Namespace) -> int:

@@ -11,9 +11,11 @@ import sys
 import time
 from contextlib import suppress
 
+import nbformat
 import pytest
 
 from ood_lib.runner.plan import bundled
+from ood_lib.screening.confirmed import read_review
 from ood_lib.storage import write_atomically
 
 sync_api = pytest.importorskip("playwright.sync_api")
@@ -165,3 +167,45 @@ def test_a_slider_in_the_tour_changes_its_figure(page, tmp_path):
     page.goto(page.url.partition("/lab")[0] + "/lab/tree/notebooks/01_tour.ipynb")
     expect(still).to_be_visible()
     expect(figure).to_have_count(0)
+
+
+def test_the_review_and_the_report_work_at_phone_width(page, tmp_path, save_image, digits):
+    name, folder = '<img src=x onerror="document.title=1">', tmp_path / "study/notebooks"
+    for index, image in enumerate(digits.train_images[:200]):
+        save_image(image, folder / f"train/{name}{digits.train_labels[index]}/{index}.png")
+    for index, image in enumerate(digits.test_images[:60]):
+        save_image(image, folder / f"new/{name}{index}.png")
+    code = "widgets.review(detect('train', 'new', model='pixels', out='out'))"
+    cells = [
+        nbformat.v4.new_markdown_cell("# Review"),
+        nbformat.v4.new_code_cell(f"from ood_lib import detect, widgets\n{code}"),
+    ]
+    kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
+    nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata=kernel), folder / "review.ipynb")
+    page.on("dialog", lambda dialog: dialog.accept())
+    page.goto(page.url.partition("/lab")[0] + "/lab/tree/notebooks/review.ipynb?reset")
+    review = run_all(page, "review.ipynb", "Review").locator(".ood-review")
+    page.keyboard.press("ControlOrMeta+b")  # closes the file browser
+    page.set_viewport_size({"width": 390, "height": 800})
+
+    caption = review.locator("figcaption").first
+    before = caption.inner_text()
+    review.get_by_role("button", name="Image 2", exact=True).click()
+    expect(caption).not_to_have_text(before)
+    expect(caption).to_contain_text(name)
+    review.get_by_role("textbox").fill(name)
+    review.get_by_role("button", name="Mark this image").click()
+    expect(review.locator(".ood-chosen")).to_contain_text(name)
+    chosen = folder / "new" / caption.inner_text().partition(": score")[0]
+    assert read_review(folder / "review.csv") == {str(chosen): name}
+    assert review.evaluate("box => box.scrollWidth <= box.clientWidth + 1")
+    assert page.locator('img[src="x"]').count() == 0
+
+    page.goto((folder / "out/report.html").as_uri())
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
+    assert page.locator('img[src="x"]').count() == 0
+    card = page.locator("figure.flagged").first
+    expect(card).to_contain_text(name)
+    small = card.locator("img").first.bounding_box()["width"]
+    card.locator("label").click()
+    assert card.locator("img").first.bounding_box()["width"] > 1.9 * small

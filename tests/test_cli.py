@@ -58,7 +58,8 @@ def test_list(cli):
         (("run", "tour", "--jobs", "0"), "--jobs must be"),
         (("run", "tuor"), "Did you mean 'tour'"),
         (("run", "tour", "-p", "seed", "1"), "Did you mean 'seeds'"),
-        (("run", "tour", "-p", "ood_data", "digits:4-9"), "overlap"),
+        (("detect", "a", "b", "--out", "c", "--fdr", "1e-310"), "billion known images"),
+        (("history", "nowhere", "--out", "a.png"), "no nowhere/scores.csv"),
     ],
 )
 def test_bad_input_gives_one_line_and_status_two(cli, tmp_path, monkeypatch, arguments, message):

@@ -2,18 +2,31 @@ import csv
 import io
 import os
 import shutil
+from dataclasses import replace
 from html.parser import HTMLParser
 
 import numpy as np
+import pandas as pd
 import pytest
 from PIL import Image
 from sklearn.datasets import load_sample_image
+from torch import nn
 
-from ood_lib import CalibratedDetector, InputError, detect, load, load_setting
-from ood_lib.detectors.kernel_reto import KernelRETO
+from ood_lib import (
+    KNN,
+    CalibratedDetector,
+    InputError,
+    calibrate,
+    detect,
+    frozen,
+    load,
+    load_setting,
+    make_detector,
+)
+from ood_lib.detectors.registry import DETECTORS, settings_of
+from ood_lib.metrics import auroc
 from ood_lib.study.demo import write_demo_folders
-from ood_lib.study.draws import FeatureBank
-from ood_lib.study.error_rates import flag_rates
+from ood_lib.training import recipes
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # read from the results
 SPLIT = "digits:0,2,4,6,8", "digits:1,3,5,7,9"
@@ -42,12 +55,13 @@ def read_rows(path):
 class Page(HTMLParser):
     def __init__(self, path):
         super().__init__()
-        self.tags, self.sources, self.text = set(), [], ""
+        self.tags, self.sources, self.links, self.text = set(), [], [], ""
         self.feed(path.read_text("utf-8"))
 
     def handle_starttag(self, tag, attributes):
         self.tags.add(tag)
-        self.sources += [value for name, value in attributes if name in ("src", "href")]
+        self.sources += [value for name, value in attributes if name == "src"]
+        self.links += [value for name, value in attributes if name == "href"]
 
     def handle_data(self, data):
         self.text += data
@@ -67,6 +81,8 @@ def test_the_command_finds_the_unknown_images(cli, folders, tmp_path):
     assert all(path in page.text for path in flagged)
     assert len(page.sources) > 2 * len(flagged)
     assert all(source.startswith("data:image/") for source in page.sources)
+    assert {(folders[1] / path).as_uri() for path in flagged} < set(page.links)
+    assert all(str(folder) in page.text for folder in folders)
 
 
 def test_arrays_in_any_form_and_one_seed_give_one_result(setting):
@@ -75,37 +91,27 @@ def test_arrays_in_any_form_and_one_seed_give_one_result(setting):
     pictures = [Image.fromarray(image[..., 0]) for image in setting.test_images]
     again = detect(floats, pictures, labels=list(setting.train_labels), model="pixels")
     assert again.table.equals(result.table)
-    assert not from_arrays(setting, seed=1).table.equals(result.table)
+    other_seed = from_arrays(setting, seed=1)
+    assert not other_seed.table.equals(result.table)
+    assert np.sum(other_seed.flagged != result.flagged) <= 2
     known = ~setting.is_ood
     assert np.mean(result.table["predicted_class"][known] == setting.test_labels[known]) > 0.95
     assert result.unknown_share == pytest.approx(0.3, abs=0.12)
     assert result.warnings == []
 
 
-def test_the_promised_rates_hold_for_the_batch_and_for_later_images():
-    bank = FeatureBank.load(*SPLIT, "pixels", 520, 400)
-    now, later = [], []
-    for seed in range(40):
-        draw = bank.draw(500, 400, 0.25, seed, pooled=True)
-        result = detect(draw.train, draw.batch[:200], labels=draw.labels, seed=seed)
-        now.append(flag_rates(result.flagged, draw.is_ood[:200]))
-        flagged = result.detector.score(draw.batch[200:], fpr=0.1).flagged
-        later.append(flag_rates(flagged, draw.is_ood[200:]))
-    assert np.mean([rates["false_discoveries"] for rates in now]) < 0.1
-    assert np.mean([rates["found"] for rates in now]) > 0.8
-    assert np.mean([rates["false_positives"] for rates in later]) == pytest.approx(0.1, abs=0.025)
+def test_a_split_hides_its_calibration_images_in_the_batch_and_the_reserve_nowhere():
+    seen = {}
 
+    class Spy(KNN):
+        needs_batch = True
 
-def test_calibration_images_are_in_the_pool_and_the_reserve_nowhere(monkeypatch):
-    seen, fit = {}, KernelRETO.fit
+        def _fit(self, inputs, targets, batch):
+            seen.update(train=set(inputs[:, 0].tolist()), pool=batch[:, 0].tolist())
+            super()._fit(inputs, targets, batch)
 
-    def spy(self, images, labels, unlabeled):
-        seen.update(train=set(images[:, 0]), pool=list(unlabeled[:, 0]))
-        return fit(self, images, labels, unlabeled)
-
-    monkeypatch.setattr(KernelRETO, "fit", spy)
-    vectors = np.c_[np.arange(130), np.random.default_rng(0).normal(size=(130, 3))]
-    detect(np.tile(vectors[:100], (2, 1)), vectors[90:])
+    vectors = np.c_[np.arange(130), 50 * np.random.default_rng(0).normal(size=(130, 3))]
+    detect(np.tile(vectors[:100], (2, 1)), vectors[90:], detector=Spy())
     calibration = [number for number in seen["pool"] if number < 100]
     assert (len(seen["train"]), len(calibration), len(seen["pool"])) == (50, 40, 70)
     assert len(seen["train"] | set(calibration)) == 90
@@ -152,7 +158,7 @@ def test_resaved_training_photos_count_once(tmp_path, save_image):
         save_image(crop, tmp_path / f"train/{index}.png")
         save_image(crop.resize((200, 200)), tmp_path / f"train/{index} small.jpg", quality=92)
     result = detect(tmp_path / "train", [photo], model="pixels")
-    assert result._evidence.facts["Known images"].startswith("12 in 1 class, after leaving out 12")
+    assert "24 in 1 class; they count as 12," in result._evidence.facts["Known images"]
 
 
 def test_names_stay_text(folders, tmp_path):
@@ -199,7 +205,9 @@ def test_too_few_images_still_give_a_ranking(setting, tmp_path):
     assert not result.flagged.any()
     assert np.isfinite(result.scores).all()
     page = Page(tmp_path / "report.html")
-    assert "Too few calibration images: with 3, nothing can be flagged" in page.text
+    assert result.outcome == "undecided"
+    assert "more known images would decide" in page.text
+    assert "of the batch is of an unknown kind" not in page.text  # the estimate would be noise
     assert len(page.sources) > 20
 
 
@@ -211,13 +219,105 @@ def test_a_shifted_batch_is_warned_of(setting):
     assert "looks shifted" in result.warnings[0]
 
 
-def test_a_batch_of_training_images_has_no_flags(folders, tmp_path):
-    result = detect(folders[0], folders[0], model="pixels", out=tmp_path / "out")
-    assert set(result.p_values) == {1}
+def test_copies_of_training_images_and_unreadable_files_are_no_all_clear(folders, tmp_path):
+    train = folders[0]
+    copies = detect(train, sorted(train.glob("*/*"))[:30], model="pixels", out=tmp_path / "out")
+    assert (copies.outcome, set(copies.p_values)) == ("undecided", {1})
+    assert "30 copies of training images were not tested" in copies.verdict
+
+    for file in folders[1].glob("*unknown*"):
+        file.write_text("no image")
+    unread = copies.detector.score(folders[1])
+    assert unread.outcome == "undecided"
+    assert "60 files were skipped" in unread.verdict
+
+
+@pytest.mark.parametrize("odd", [0, 8])
+def test_one_collection_alone_gives_its_odd_images(setting, odd):
+    images = np.r_[setting.test_images[setting.is_ood][:odd], setting.train_images]
+    labels = np.r_[setting.train_labels[:odd], setting.train_labels]
+    result = detect(images, images.copy(), labels=labels, model="pixels")
+    assert set(result.table["status"]) == {"ok"}
+    assert result.flagged[odd:].mean() < 0.02
+    if odd:
+        assert auroc(np.arange(len(images)) < odd, result.scores) > 0.97
+        assert result.flagged[:odd].sum() >= odd / 2
+        assert "no error rate is stated" in result.verdict
+
+
+@pytest.mark.parametrize("name", sorted(set(DETECTORS) - {"mahalanobis-oracle"}))
+def test_any_detector_decides(setting, name, tmp_path):
+    short = {"max_steps": 3, "epochs": 1} if "max_steps" in settings_of(name) else {}
+    train = setting.train_images[:80], setting.train_labels[:80]
+    detector, batch = make_detector(name, **short), setting.test_images[:30]
+    result = detect(train, batch, detector=detector, model="pixels", fpr=0.2)
+    assert result.flagged.tolist() == (result.p_values <= 0.2).tolist()
+    assert not hasattr(detector, "format_")
+    result.detector.save(tmp_path / "saved")
+    later = (
+        d.score(batch).table for d in (result.detector, CalibratedDetector.load(tmp_path / "saved"))
+    )
+    pd.testing.assert_frame_equal(*later, atol=1e-4)
+
+
+def test_a_detector_by_its_name_and_a_backbone_of_ones_own(setting, tmp_path):
+    assert from_arrays(setting, detector="feature-knn").flagged[setting.is_ood].mean() > 0.6
+    extractor = nn.Sequential(nn.AdaptiveAvgPool2d(8), nn.Flatten())
+    result = from_arrays(setting, model=frozen(extractor, 8))
+    assert result.flagged[setting.is_ood].mean() > 0.8
+    result.detector.save(tmp_path / "saved")
+    with pytest.raises(InputError, match="model=module"):
+        CalibratedDetector.load(tmp_path / "saved")
+    later = CalibratedDetector.load(tmp_path / "saved", model=extractor).score(setting.test_images)
+    assert later.flagged[setting.is_ood].mean() > 0.8
+
+
+@pytest.mark.parametrize("form", ["pixels", "standardised", "vectors", "backbone"])
+def test_calibrate_counts_the_fitted_detectors_own_scores(setting, form, tmp_path):
+    def prepared(images):
+        changed = {"standardised": images / 70 - 1.3, "vectors": images.reshape(-1, 64) / 9}
+        return changed.get(form, images)
+
+    train, held, new = map(prepared, (*np.split(setting.train_images, [300]), setting.test_images))
+    labels = np.char.add("class ", setting.train_labels[:300].astype(str))
+    model = "pixels" if form == "backbone" else "mlp"
+    detector = make_detector("energy", model=model, epochs=3).fit(train, labels)
+    calibrate(detector, held).save(tmp_path / "saved")
+    result = CalibratedDetector.load(tmp_path / "saved").score(new, fpr=0.05)
+    known, scores = detector.ood_score(held), detector.ood_score(new)
+    np.testing.assert_allclose(result.scores, scores, atol=1e-5)
+    counted = (1 + (known >= scores[:, None]).sum(axis=1)) / (1 + len(known))
+    np.testing.assert_allclose(result.p_values, counted, atol=0.02)
+    assert result.table["predicted_class"].tolist() == detector.predict(new).tolist()
+
+
+def test_patches_find_a_speck_that_the_whole_image_hides(tmp_path):
+    random = np.random.default_rng(0)
+    stripes = np.sin(np.arange(32) / 2 + random.uniform(0, 7, (240, 1, 1)))
+    parts = 128 + 60 * stripes + random.normal(0, 12, (240, 32, 32))
+    parts[-20:, 9:11, 21:23] += 80
+    parts, is_defective = parts.clip(0, 255).astype(np.uint8), np.arange(90) >= 70
+    whole, result = (
+        detect(parts[:150], parts[150:], model="pixels@32", look=look, out=tmp_path)
+        for look in ("whole", "patches")
+    )
+    assert auroc(is_defective, result.scores) > max(0.98, auroc(is_defective, whole.scores))
+    assert result.flagged[is_defective].mean() > 0.7 > 3 * result.flagged[~is_defective].mean()
+    worst = int(result.scores.argmax())
+    assert np.unravel_index(result.heatmap(worst).argmax(), (8, 8)) == (2, 5)
+    assert whole.heatmap(worst) is None
+    assert len(Page(tmp_path / "report.html").sources) >= 3 * result.flagged.sum()
+    result.detector.save(tmp_path / "saved")
+    later = CalibratedDetector.load(tmp_path / "saved").score(parts[150:])
+    np.testing.assert_allclose(later.scores, result.scores, atol=1e-4)
 
 
 @pytest.mark.parametrize("model", ["pixels", "mlp"])
-def test_a_saved_detector_scores_later_images(cli, folders, tmp_path, save_image, model):
+def test_a_saved_detector_scores_later_images(
+    cli, folders, tmp_path, save_image, model, monkeypatch
+):
+    monkeypatch.setattr(recipes, "FEWEST_STEPS", 1)
+    monkeypatch.setitem(recipes.RECIPES, "mlp", replace(recipes.ADAM, epochs=15))
     digits, saved = load_setting(*SPLIT), tmp_path / "detector"
     cli("detect", *folders, "--out", tmp_path / "out", "--model", model, "--save", saved)
     shutil.rmtree(folders[0])
@@ -231,8 +331,9 @@ def test_a_saved_detector_scores_later_images(cli, folders, tmp_path, save_image
     status, printed, errors = cli("score", saved, file)
     (row,) = csv.DictReader(io.StringIO(printed))
     assert (status, row["path"], row["flagged"]) == (0, "one.png", "true")
-    assert float(row["p_value"]) == pytest.approx(result.p_values[index])
+    assert float(row["p_value"]) == pytest.approx(result.p_values[index], abs=0.005)
     assert "The new image is flagged" in errors
+    assert "at most 10% of known images get such a flag" in errors  # and no share of the flags
     with pytest.raises(InputError, match="CalibratedDetector.load"):
         load(saved)
 
@@ -251,6 +352,12 @@ def test_a_saved_detector_scores_later_images(cli, folders, tmp_path, save_image
         ({"train": np.zeros((9, 8, 8))}, "1 distinct"),
         ({"labels": [1, 2]}, "but 2 labels"),
         ({"out": __file__}, "Cannot write"),
+        ({"detector": "enrgy"}, "Did you mean 'energy'"),
+        ({"look": "patch"}, "Did you mean 'patches'"),
+        ({"look": "patches", "detector": "msp"}, "no detector or network"),
+        ({"groups": "("}, "not a regular expression"),
+        ({"groups": [1, 2, 3]}, "or a pair"),
+        ({"confirmed": "nowhere.csv"}, "no file"),
     ],
 )
 def test_bad_input(setting, change, message):

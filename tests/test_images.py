@@ -18,9 +18,9 @@ from torch.utils.data import DataLoader
 from ood_lib import KNN, CalibratedDetector, Detector, InputError, detect, load
 from ood_lib.features.backbones import find_backbone
 from ood_lib.features.extraction import extract_features
-from ood_lib.images.csv_lists import read_column
 from ood_lib.images.decode import pixels
 from ood_lib.screening.collection import Collection, collect
+from ood_lib.screening.confirmed import read_review
 
 COLOUR = np.random.default_rng(0).integers(0, 256, (30, 8, 10, 3), np.uint8)
 COLOUR[:, 0], COLOUR[:, 1] = 0, 255  # so that a range of no usual kind can be told
@@ -264,5 +264,5 @@ def test_an_address_leads_back_to_its_picture(tmp_path, monkeypatch, kind):
     np.testing.assert_array_equal(pictures_of(known)[..., :1], GREY[:4])
     relative = known.address(2).removeprefix(f"{tmp_path}/").replace("/", "\\")
     (tmp_path / "review.csv").write_text(f"path;label\n{relative};rust\nother.png;\n")
-    addresses, labels = zip(*read_column("~/review.csv", "label"), strict=True)
-    assert (known.find(addresses), labels) == ([2, None], ("rust", ""))
+    addresses, labels = zip(*read_review("~/review.csv").items(), strict=True)
+    assert (known.find(addresses), labels) == ([2], ("rust",))

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -6,34 +8,47 @@ from sklearn.gaussian_process.kernels import RBF
 
 from ood_lib import InputError, KernelRETO, load, load_setting
 from ood_lib.detectors import kernel_reto
-from ood_lib.detectors.kernel_ridge import KernelRidge
+from ood_lib.detectors.kernel_batch import BatchModel
+from ood_lib.detectors.kernel_novelty import Constants, KnownModel
+from ood_lib.detectors.kernel_ridge import KernelRidge, LeaveOut
 from ood_lib.metrics import auroc
 from ood_lib.study.experiment import fit_on
 
 
-def test_the_regression_and_its_leave_one_out_equal_scikit_learns():
+def test_the_regression_and_its_left_out_groups_equal_scikit_learns():
     torch.manual_seed(0)
-    points, ridges = torch.randn(20, 4) / 2, torch.rand(20) + 0.1
-    targets = torch.cat([torch.zeros(12, 1), torch.randn(8, 1)])
-    left_out = KernelRidge(points, ridges).leave_one_out(first=12)
-    for index in range(12, 20):
-        rest, query = torch.arange(20) != index, points[index : index + 1]
+    points, ridges, targets = torch.randn(20, 4) / 2, torch.rand(20) + 0.1, torch.randn(20, 1)
+    groups = np.array([0, 1, 0, 2, 1, 0, 2, *range(3, 16)])
+    left_out = LeaveOut(KernelRidge(points, ridges).precision, ridges, groups)
+    for index in range(10):
+        rest, query = torch.from_numpy(groups != groups[index]), points[index : index + 1]
         theirs = GaussianProcessRegressor(RBF(0.5**0.5), alpha=ridges[rest].numpy(), optimizer=None)
         mean, deviation = theirs.fit(points[rest], targets[rest]).predict(query, return_std=True)
         ours = KernelRidge(points[rest], ridges[rest])
-        means = (
-            ours.mean(query, targets[rest]),
-            left_out.mean(targets[12:])[index - 12],
-        )
-        variances = ours.variance(query), left_out.variance[index - 12]
+        means = ours.mean(query, targets[rest]), left_out.mean(targets)[index]
+        variances = ours.variance(query), left_out.variance[index]
         assert [value.item() for value in means] == pytest.approx([mean.item()] * 2, abs=1e-4)
         assert [v.item() for v in variances] == pytest.approx([deviation.item() ** 2] * 2, abs=1e-4)
 
 
-@pytest.mark.parametrize("part", [5000, 250])
+def test_a_fold_scores_exactly_as_if_it_had_come_in_the_batch():
+    torch.manual_seed(0)
+    vectors, batch = torch.randn(60, 5), torch.randn(30, 5) + torch.arange(30)[:, None] % 2 * 2
+    targets, groups = torch.arange(60) % 3, torch.arange(60) // 2
+    known = KnownModel(Constants(), vectors, targets, groups).fit()
+    moved = BatchModel(known, batch, np.arange(30)).with_fold(torch.arange(10))
+
+    rest = replace(known, vectors=vectors[10:], targets=targets[10:], groups=groups[10:])
+    rest._frame = known._frame
+    pool = BatchModel(rest, torch.cat([vectors[:10], batch]), np.r_[groups[:10] + 30, 0:30])
+    for ours, expected in zip(moved, pool.with_fold(torch.arange(0)), strict=True):
+        torch.testing.assert_close(ours, expected, atol=2e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize("part", [5000, 650])
 def test_the_batchs_order_and_repeats_change_nothing(digits, monkeypatch, part):
     """The guarantee rests on this: position is all that could tell calibration images apart."""
-    monkeypatch.setattr(kernel_reto, "MOST_IN_A_PART", part)
+    monkeypatch.setattr(kernel_reto, "MOST_WITH_A_PART", part)
     monkeypatch.setattr(kernel_reto, "MOST_LABELLED", 400)
     images = digits.test_images
     first, second = (
@@ -63,7 +78,7 @@ def test_later_images_gain_from_the_batch_and_survive_saving(digits, tmp_path):
     np.testing.assert_array_equal(load(tmp_path / "saved").ood_score(later), scores)
 
 
-@pytest.mark.parametrize("scale", [1, 1000, 0.001])
+@pytest.mark.parametrize("scale", [1, 1e19, 1e-19])
 def test_distance_counts_as_well_as_direction_at_any_scale(scale):
     known = np.random.default_rng(0).normal(5, 1, size=(200, 3)) * scale
     batch = np.concatenate([known[150:], known[150:155] * 4])

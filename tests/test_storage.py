@@ -21,7 +21,6 @@ def test_released_detectors_still_give_their_scores(name):
     np.testing.assert_allclose(scores, EXPECTED["scores"][name], rtol=1e-3, atol=1e-3)
 
 
-@pytest.mark.filterwarnings("ignore:Too few")
 @pytest.mark.parametrize("name", EXPECTED["calibrated"])
 def test_released_calibrated_detectors_still_give_their_p_values(name):
     table = CalibratedDetector.load(STORED / f"{name}.safetensors").score(EXPECTED["inputs"]).table

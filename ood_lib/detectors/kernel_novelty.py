@@ -1,146 +1,123 @@
-"""The regressions of kernel RETO: on the labelled images, and on those with a batch."""
+"""Kernel RETO's first half: how unlike the labelled images is an image, on its own?"""
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass, field
 from functools import cached_property
 
+import numpy as np
 import torch
 from torch.nn import functional
 
-from ood_lib.detectors.kernel_ridge import KernelRidge
+from ood_lib.detectors.kernel_ridge import ROWS_PER_BLOCK, KernelRidge, LeaveOut
 
-SHARE_FLOOR, SHARE_CEILING = 0.02, 0.9
+# Farther than this, in the labelled images' spreads, every kernel value is 0 anyway.
+FARTHEST = 1000
+CLASS_PRIOR = 3  # images' worth of the overall mean in each class's own
 
 
 @dataclass(frozen=True)
 class Constants:
-    """Chosen on the development splits. Scores are in standard deviations of known images."""
+    """Chosen on the development data. Scores are in standard deviations of known images."""
 
+    sharpness: float = 0.4  # of the kernel, for features with a mean squared length of 1
     ridge: float = 0.15
-    batch_ridge: float = 2.0  # high, so that two or three look-alikes do not make a new kind
-    # Of the variance and the best class score: by position, then by direction.
-    novelty_weights: tuple[float, ...] = (0.72, -1.0, 1.0, -0.625)
-    batch_weight: float = 80.0
-    label_weight: float = 5.5
-    threshold: float = 3.0  # the score that earns half the label, when a tenth is unknown
-    rounds: int = 10
+    # Of the variance, the distance to the nearest image, and the best class score.
+    novelty_weights: tuple[float, ...] = (0.85, 0.45, -2.0)
+    thin_bonus: float = 6.0  # over a class's size: the share by which its scores are raised
+    batch_ridge: float = 0.7
+    batch_weight: float = 150.0
+    label_weight: float = 19.0
+    threshold: float = 4.0  # the score that earns half the label
+    slope: float = 0.62
+    rounds: int = 6
+
+
+def group_sizes(groups: np.ndarray) -> torch.Tensor:
+    """Times a ridge, they give a group the pull of one image."""
+    _, member_of, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    return torch.from_numpy(sizes[member_of]).float()
 
 
 @dataclass
 class KnownModel:
-    """Two views of the features, each with a regression of the classes.
-
-    Novelty is a weighted sum of their variances and best class scores. Over the labelled images,
-    each left out in turn, it has median 0 and deviation 1.
-    """
+    """A regression of the classes. Over its own images, each left out with its group, novelty
+    has mean 0 and deviation 1."""
 
     constants: Constants
     vectors: torch.Tensor
     targets: torch.Tensor
+    groups: torch.Tensor
+    class_scales: torch.Tensor = field(default_factory=torch.Tensor)
     weights: torch.Tensor = field(default_factory=torch.Tensor)
     offset: torch.Tensor = field(default_factory=torch.Tensor)
 
     def fit(self) -> KnownModel:
-        columns = []
-        for regression in self.regressions:
-            left_out = regression.leave_one_out()
-            columns += [left_out.variance, left_out.mean(self._class_targets()).amax(1)]
-        parts = torch.stack(columns, dim=1)
+        regression, groups = self.regression, self.groups.numpy()
+        left_out = LeaveOut(regression.precision, regression.ridges, groups)
+        # A thin or a mixed class gets lower scores. Each is measured against its own usual one.
+        class_scores, counts = left_out.mean(self.one_hot), self.one_hot.sum(0).clamp(min=1)
+        own = (class_scores * self.one_hot).sum(0)
+        usual = (own + CLASS_PRIOR * own.sum() / counts.sum()) / (counts + CLASS_PRIOR)
+        # A few images cover less of their class than they seem to, and get the benefit of that.
+        self.class_scales = (1 + self.constants.thin_bonus / counts.clamp(min=10)) / usual.clamp(
+            min=0.1
+        )
+
+        likeness = self.likeness(regression.points)
+        likeness[self.groups[:, None] == self.groups] = -1
+        parts = self._parts(left_out.variance, likeness.amax(1), class_scores)
         weights = torch.tensor(self.constants.novelty_weights) / _deviation(parts)
         self.weights = weights / _deviation(parts @ weights)
-        self.offset = -(parts @ self.weights).median()
+        self.offset = -(parts @ self.weights).mean()
         return self
 
-    def by_position(self, vectors: torch.Tensor) -> torch.Tensor:
-        """Centred, and scaled so that the labelled images have a mean squared length of 1."""
-        spread = float(self.vectors.var(0, correction=0).sum().sqrt())
-        return (vectors - self.vectors.mean(0)) / (spread or 1.0)
+    @cached_property
+    def _frame(self) -> tuple[torch.Tensor, float]:
+        vectors = self.vectors.double()
+        spread = float(vectors.var(0, correction=0).sum().sqrt())
+        return vectors.mean(0), spread or 1.0
 
-    def by_direction(self, vectors: torch.Tensor) -> torch.Tensor:
-        centre = functional.normalize(self.vectors).mean(0)
-        return functional.normalize(functional.normalize(vectors) - centre)
-
-    def _views(self, vectors: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        return self.by_position(vectors), self.by_direction(vectors)
+    def points(self, vectors: torch.Tensor) -> torch.Tensor:
+        centre, spread = self._frame
+        placed = ((vectors - centre) / spread).clamp(-FARTHEST, FARTHEST)
+        return placed.float() * self.constants.sharpness**0.5
 
     @cached_property
-    def regressions(self) -> list[KernelRidge]:
-        ridges = torch.full([len(self.vectors)], self.constants.ridge)
-        return [KernelRidge(points, ridges) for points in self._views(self.vectors)]
+    def regression(self) -> KernelRidge:
+        ridges = self.constants.ridge * group_sizes(self.groups.numpy())
+        return KernelRidge(self.points(self.vectors), ridges)
 
-    def _class_targets(self) -> torch.Tensor:
-        one_hot = functional.one_hot(self.targets).float()
-        return one_hot - 1 / one_hot.shape[1]
+    @cached_property
+    def one_hot(self) -> torch.Tensor:
+        return functional.one_hot(self.targets).float()
 
-    def class_scores(self, vectors: torch.Tensor) -> torch.Tensor:
-        return self.regressions[0].mean(self.by_position(vectors), self._class_targets())
+    def likeness(self, points: torch.Tensor) -> torch.Tensor:
+        """The cosine with each labelled image."""
+        return functional.normalize(points) @ functional.normalize(self.regression.points).T
 
-    def novelty_and_variance(self, vectors: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        """The variance is that by position."""
-        columns = []
-        for regression, points in zip(self.regressions, self._views(vectors), strict=True):
-            best_class = regression.mean(points, self._class_targets()).amax(1)
-            columns += [regression.variance(points), best_class]
-        return torch.stack(columns, dim=1) @ self.weights + self.offset, columns[0]
+    def _parts(
+        self, variance: torch.Tensor, likeness: torch.Tensor, class_scores: torch.Tensor
+    ) -> torch.Tensor:
+        distance = (2 - 2 * likeness).clamp(min=0).sqrt()
+        best = (class_scores * self.class_scales).amax(1) * (class_scores.shape[1] > 1)
+        return torch.stack([variance, distance, best], dim=1)
+
+    def novelty(
+        self, variance: torch.Tensor, likeness: torch.Tensor, class_scores: torch.Tensor
+    ) -> torch.Tensor:
+        return self._parts(variance, likeness, class_scores) @ self.weights + self.offset
+
+    def best_class(self, class_scores: torch.Tensor) -> torch.Tensor:
+        return (class_scores * self.class_scales).argmax(1)
+
+    def novelty_of(self, points: torch.Tensor) -> torch.Tensor:
+        likeness = torch.cat([self.likeness(b).amax(1) for b in points.split(ROWS_PER_BLOCK)])
+        class_scores = self.regression.mean(points, self.one_hot)
+        return self.novelty(self.regression.variance(points), likeness, class_scores)
 
 
 def _deviation(values: torch.Tensor) -> torch.Tensor:
     """1 where the values do not vary: with one class, or with two images."""
     deviation = values.std(0)
     return torch.where(deviation > 1e-5, deviation, 1.0)
-
-
-@dataclass
-class BatchModel:
-    """``labels`` is how much of the made-up label each batch image holds."""
-
-    known: KnownModel
-    vectors: torch.Tensor
-    share: torch.Tensor = field(default_factory=torch.Tensor)
-    typical_gain: torch.Tensor = field(default_factory=torch.Tensor)
-    labels: torch.Tensor = field(default_factory=torch.Tensor)
-
-    @cached_property
-    def regression(self) -> KernelRidge:
-        labelled = self.known.regressions[0]
-        ridges = torch.full([len(self.vectors)], self.known.constants.batch_ridge)
-        points = torch.cat([labelled.points, self.known.by_position(self.vectors)])
-        return KernelRidge(points, torch.cat([labelled.ridges, ridges]))
-
-    def fit_and_score(self) -> torch.Tensor:
-        """The batch's scores, each image left out of its own."""
-        constants = self.known.constants
-        novelty, variance = self.known.novelty_and_variance(self.vectors)
-        left_out = self.regression.leave_one_out(first=len(self.known.vectors))
-        gain = self._gain(variance, left_out.variance)
-        # Half of the known images lie below 0, and few unknown ones do.
-        self.share = (1 - 2 * (novelty <= 0).float().mean()).clamp(0, SHARE_CEILING)
-        self.typical_gain = gain.median()
-        odds = float((self.share + SHARE_FLOOR) / (1 + SHARE_FLOOR - self.share))
-
-        scores = start = self._with_gain(novelty, gain)
-        self.labels = torch.zeros(len(scores), 1)
-        for _ in range(constants.rounds):
-            log_odds = 2 * (scores - constants.threshold) + math.log(odds / 0.1)
-            self.labels = log_odds.sigmoid()[:, None]
-            scores = start + constants.label_weight * left_out.mean(self.labels)[:, 0]
-        return scores
-
-    def score(self, vectors: torch.Tensor) -> torch.Tensor:
-        """For images that were not in the batch."""
-        novelty, variance = self.known.novelty_and_variance(vectors)
-        queries = self.known.by_position(vectors)
-        gain = self._gain(variance, self.regression.variance(queries))
-        targets = torch.cat([torch.zeros(len(self.known.vectors), 1), self.labels])
-        disagreement = self.regression.mean(queries, targets)[:, 0]
-        return self._with_gain(novelty, gain) + self.known.constants.label_weight * disagreement
-
-    def _gain(self, without_batch: torch.Tensor, with_batch: torch.Tensor) -> torch.Tensor:
-        ridge = self.known.constants.ridge
-        return ((without_batch + ridge) / (with_batch + ridge)).log()
-
-    def _with_gain(self, novelty: torch.Tensor, gain: torch.Tensor) -> torch.Tensor:
-        weight = self.known.constants.batch_weight * self.share
-        return novelty + weight * (gain - self.typical_gain)

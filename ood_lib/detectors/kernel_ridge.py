@@ -1,56 +1,89 @@
-"""Kernel ridge regression, with leave-one-out answers in closed form."""
+"""Kernel ridge regression, with its answers for left-out points in closed form.
+
+Rasmussen and Williams, "Gaussian Processes for Machine Learning", sections 2.2 and 5.4.2.
+"""
 
 from __future__ import annotations
 
+from functools import cached_property
+
+import numpy as np
 import torch
 
 ROWS_PER_BLOCK = 2048
 
 
+def squared_distances(queries: torch.Tensor, points: torch.Tensor) -> torch.Tensor:
+    products = torch.addmm(points.square().sum(1), queries, points.T, alpha=-2)
+    return products.add_(queries.square().sum(1, keepdim=True)).clamp_(min=0)
+
+
+def kernel(queries: torch.Tensor, points: torch.Tensor) -> torch.Tensor:
+    """exp(-|a - b|^2). The floor keeps out subnormal numbers, on which a CPU is very slow."""
+    return squared_distances(queries, points).clamp_(max=20).neg_().exp_()
+
+
+def inverse(matrix: torch.Tensor) -> torch.Tensor:
+    return torch.cholesky_inverse(torch.linalg.cholesky(matrix))
+
+
 class KernelRidge:
-    """The kernel is exp(-|a - b|^2), and each point has a ridge of its own.
+    """Each point has a ridge of its own.
 
     Read as a Gaussian process, it has a variance: near 0 among the points, and 1 far from them.
     """
 
     def __init__(self, points: torch.Tensor, ridges: torch.Tensor) -> None:
         self.points, self.ridges = points, ridges
-        gram = self._kernel(points)
+        gram = kernel(points, points)
         gram.diagonal().copy_(1 + ridges)
         self.factor = torch.linalg.cholesky(gram)
 
-    def _kernel(self, queries: torch.Tensor) -> torch.Tensor:
-        products = torch.addmm(-self.points.square().sum(1), queries, self.points.T, alpha=2)
-        return products.sub_(queries.square().sum(1, keepdim=True)).clamp_(max=0).exp_()
+    @cached_property
+    def precision(self) -> torch.Tensor:
+        return torch.cholesky_inverse(self.factor)
+
+    def solve(self, targets: torch.Tensor) -> torch.Tensor:
+        return torch.cholesky_solve(targets, self.factor)
 
     def mean(self, queries: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
         """``targets`` is (points, outputs)."""
-        coefficients = torch.cholesky_solve(targets, self.factor)
-        return torch.cat([self._kernel(q) @ coefficients for q in queries.split(ROWS_PER_BLOCK)])
+        return weighted_kernel(queries, self.points, self.solve(targets))
 
     def variance(self, queries: torch.Tensor) -> torch.Tensor:
         explained = [
-            torch.linalg.solve_triangular(self.factor, self._kernel(block).T, upper=False)
+            torch.linalg.solve_triangular(self.factor, kernel(block, self.points).T, upper=False)
             .square_()
             .sum(0)
             for block in queries.split(ROWS_PER_BLOCK)
         ]
         return 1 - torch.cat(explained)
 
-    def leave_one_out(self, first: int = 0) -> LeaveOneOut:
-        """For the points from ``first`` on; the earlier ones must have the target 0."""
-        return LeaveOneOut(torch.cholesky_inverse(self.factor[first:, first:]), self.ridges[first:])
+
+def weighted_kernel(
+    queries: torch.Tensor, points: torch.Tensor, weights: torch.Tensor
+) -> torch.Tensor:
+    return torch.cat([kernel(block, points) @ weights for block in queries.split(ROWS_PER_BLOCK)])
 
 
-class LeaveOneOut:
-    """What the regression says of each point when that point is left out.
+class LeaveOut:
+    """What a regression says of each point when that point's whole group is left out."""
 
-    Rasmussen and Williams, "Gaussian Processes for Machine Learning", section 5.4.2.
-    """
-
-    def __init__(self, precision: torch.Tensor, ridges: torch.Tensor) -> None:
-        self.precision = precision
+    def __init__(self, precision: torch.Tensor, ridges: torch.Tensor, groups: np.ndarray) -> None:
+        self.precision, self.blocks = precision, []
         self.variance = 1 / precision.diagonal() - ridges
+        _, member_of, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+        in_order = np.argsort(member_of, kind="stable")
+        for size in np.unique(sizes[sizes > 1]):  # groups of one size are inverted together
+            rows = torch.from_numpy(in_order[sizes[member_of[in_order]] == size]).view(-1, size)
+            covariances = inverse(precision[rows[:, :, None], rows[:, None]])
+            self.variance[rows] = covariances.diagonal(dim1=1, dim2=2) - ridges[rows]
+            self.blocks.append((rows, covariances))
 
     def mean(self, targets: torch.Tensor) -> torch.Tensor:
-        return targets - self.precision @ targets / self.precision.diagonal()[:, None]
+        """``targets`` is (points, outputs)."""
+        weights = self.precision @ targets
+        errors = weights / self.precision.diagonal()[:, None]
+        for rows, covariances in self.blocks:
+            errors[rows] = covariances @ weights[rows]
+        return targets - errors

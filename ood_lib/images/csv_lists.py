@@ -15,7 +15,7 @@ from bs4 import UnicodeDammit
 from ood_lib.errors import InputError
 from ood_lib.images.files import ImageFile
 from ood_lib.images.folders import split_named
-from ood_lib.storage import PathLike, user_path
+from ood_lib.storage import user_path
 
 SUFFIXES = (".csv", ".tsv", ".txt")
 WORKBOOKS = (".xls", ".xlsx", ".ods")
@@ -136,15 +136,6 @@ def read_table(path: Path) -> Table:
     table = Table(path, [line for line, _ in rows], columns, others)
     table.filled("path")
     return table
-
-
-def read_column(path: PathLike, role: str) -> list[tuple[str, str]]:
-    """Each row's absolute address, and its label or group ('' for a blank cell)."""
-    table = read_table(user_path(path))
-    if role not in table.columns:
-        raise InputError(f"{path} has no column named {role}. Start it with the line path,{role}.")
-    addresses = [file.address for file in table.files()]
-    return list(zip(addresses, table.columns[role], strict=True))
 
 
 def _label(cell: str) -> str:

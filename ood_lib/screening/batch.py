@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,8 +14,9 @@ from ood_lib.errors import InputError
 from ood_lib.features.extraction import Features
 from ood_lib.screening.collection import Collection
 from ood_lib.screening.decision import Decision
-from ood_lib.screening.duplicates import first_copies
+from ood_lib.screening.groups import first_copies
 from ood_lib.screening.known import KnownImages
+from ood_lib.screening.sample import Sample
 
 COLUMNS = ["path", "score", "p_value", "flagged", "predicted_class", "status"]
 
@@ -37,54 +40,68 @@ class Batch:
     originals: np.ndarray  # of each image's first copy; the known images come first, below 0
 
     @classmethod
-    def of(cls, images: Collection, features: Features, known: KnownImages) -> Batch:
+    def of(
+        cls, images: Collection, features: Features, known: KnownImages, is_alone: bool = False
+    ) -> Batch:
+        """``is_alone`` tests the copies of known images too."""
         require_readable(images, features, "new")
         if features.vectors.shape[1] != known.vectors.shape[1]:
             raise InputError(
                 f"The new vectors have {features.vectors.shape[1]} features and the known ones "
                 f"{known.vectors.shape[1]}. Extract both in the same way."
             )
-        offset = len(known.fingerprints)
-        first = first_copies(np.append(known.fingerprints, features.fingerprints))
+        offset = 0 if is_alone else len(known.fingerprints)
+        first = first_copies(np.append(known.fingerprints[:offset], features.fingerprints))
         return cls(images, features, known, first[offset:] - offset)
 
-    @property
+    @cached_property
     def tested(self) -> np.ndarray:
         """Each distinct picture counts once, and a copy of a training image not at all."""
         return np.flatnonzero(self.originals == np.arange(len(self.originals)))
 
-    def table(self, scored: Scored, decision: Decision) -> pd.DataFrame:
-        """``scored`` covers the readable images, and ``decision`` the tested ones."""
+    @property
+    def untested(self) -> np.ndarray:
+        return np.flatnonzero(self.originals < 0)
+
+    def sample(self, indices: np.ndarray, as_given: np.ndarray | None = None) -> Sample:
+        images = self.images.subset(self.features.readable[indices])
+        given = None if as_given is None else as_given[indices]
+        return Sample.of(images, self.features.vectors[indices], given)
+
+    def by_row(self, values: np.ndarray, otherwise: Any) -> np.ndarray:
+        """From a value for each tested image to one for each row of the table."""
+        rows = np.full(len(self.images.names) + len(self.images.unlisted), otherwise, values.dtype)
+        is_new = self.originals >= 0
+        found = values[np.searchsorted(self.tested, self.originals[is_new])]
+        rows[self.features.readable[is_new]] = found
+        return rows
+
+    def table(self, scored: Scored, decision: Decision, untested: np.ndarray) -> pd.DataFrame:
+        """``scored`` and ``decision`` cover the tested images. The others' scores follow."""
         names, readable, known = self.images.names, self.features.readable, self.known
-        verdicts = dict(
-            zip(self.tested, zip(decision.p_values, decision.flagged, strict=True), strict=True)
-        )
-        rows = {
-            position: (names[position], np.nan, np.nan, False, "", f"skipped: {reason}")
-            for position, reason in self.features.problems.items()
-        }
-        for index, (position, original) in enumerate(zip(readable, self.originals, strict=True)):
-            if original < 0:
-                score, p_value, flagged = scored.scores[index], 1.0, False
-                target = known.targets[original]
-                status = f"duplicate of training image {known.images.names[original]}"
-            else:
-                score, (p_value, flagged) = scored.scores[original], verdicts[original]
-                target = scored.classes[original]
-                status = "ok" if original == index else f"duplicate of {names[readable[original]]}"
-            rows[position] = (
-                names[position],
-                score,
-                p_value,
-                flagged,
-                known.classes[target],
-                status,
+        scores, p_values = (self.by_row(v, np.nan) for v in (scored.scores, decision.p_values))
+        targets = self.by_row(scored.classes, -1)
+        repeats = readable[self.untested]
+        scores[repeats], p_values[repeats] = untested, 1.0
+        targets[repeats] = known.targets[self.originals[self.untested]]
+
+        status = ["ok"] * len(names) + [f"skipped: {why}" for why in self.images.unlisted.values()]
+        for position, reason in self.features.problems.items():
+            status[position] = f"skipped: {reason}"
+        for index in np.setdiff1d(np.arange(len(readable)), self.tested):
+            original = self.originals[index]
+            status[readable[index]] = (
+                f"duplicate of training image {known.images.names[original]}"
+                if original < 0
+                else f"duplicate of {names[readable[original]]}"
             )
-        unlisted = [
-            (name, np.nan, np.nan, False, "", f"skipped: {reason}")
-            for name, reason in self.images.unlisted.items()
-        ]
-        table = pd.DataFrame(
-            [*(rows[p] for p in sorted(rows)), *unlisted], columns=COLUMNS, dtype=object
+        classes = [*known.classes, ""]
+        columns = (
+            pd.Series([*names, *self.images.unlisted], dtype=object),
+            scores,
+            p_values,
+            self.by_row(decision.flagged, False),
+            pd.Series([classes[target] for target in targets], dtype=object),
+            pd.Series(status, dtype=object),
         )
-        return table.astype({"score": float, "p_value": float, "flagged": bool})
+        return pd.DataFrame(dict(zip(COLUMNS, columns, strict=True)))

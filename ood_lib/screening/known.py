@@ -9,7 +9,10 @@ import numpy as np
 
 from ood_lib.features.extraction import Features
 from ood_lib.screening.collection import Collection
+from ood_lib.screening.confirmed import label_of
+from ood_lib.screening.groups import first_copies
 from ood_lib.screening.resolution import MEASURES, measure_sample
+from ood_lib.screening.sample import Sample, concatenated
 from ood_lib.storage import Arrays
 
 
@@ -33,6 +36,32 @@ class KnownImages:
         return cls(
             readable, features.vectors, features.fingerprints, targets, classes.tolist(), resolution
         )
+
+    @property
+    def labelled(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.vectors, self.targets
+
+    def joined(self, other: KnownImages) -> KnownImages:
+        """A label of ``other`` means one of ours if it is spelt the same."""
+        ours = [label_of(name) for name in self.classes]
+        added = [name for name in other.classes if str(name) not in ours]
+        spellings = ours + [str(name) for name in added]
+        positions = np.array([spellings.index(str(name)) for name in other.classes])
+        return KnownImages(
+            concatenated(self.images, other.images),
+            np.concatenate([self.vectors, other.vectors]),
+            np.r_[self.fingerprints, other.fingerprints],
+            np.r_[self.targets, positions[other.targets]],
+            self.classes + added,
+            self.resolution,
+        )
+
+    def distinct(self) -> np.ndarray:
+        return np.unique(first_copies(self.fingerprints))
+
+    def sample(self, rows: np.ndarray, as_given: np.ndarray | None = None) -> Sample:
+        given = None if as_given is None else as_given[rows]
+        return Sample.of(self.images.subset(rows), self.vectors[rows], given)
 
     def to_bundle(self) -> tuple[dict[str, Any], Arrays]:
         header = self.images.to_header() | {

@@ -27,12 +27,13 @@ ROUNDING_NOISE = 1 / 12  # the variance of rounding to whole levels
 SIZE_QUANTILE, SIZE_FACTOR, SIZE_SHARE = 0.05, 1.1, 0.1
 # In powers of ten: about the most that a single class moved each on the development splits.
 MARGINS = {ENERGY: 0.6, ROLL_OFF: 0.3, TAIL: 0.13}
-DETAIL_QUANTILE = 0.2
+DETAIL_QUANTILE, END_QUANTILE = 0.2, 0.03
 SIZE_LEVEL, DETAIL_LEVEL = 0.01, 0.001
 
 OTHER_DETAIL = (
     "many new images differ from the training images in their fine detail, as if one set was "
-    "shrunk without antialiasing, enlarged from a smaller size, or compressed in another way"
+    "shrunk without antialiasing, enlarged from a smaller size, or compressed in another way "
+    "(a batch of one new texture can look so too)"
 )
 ADVICE = (
     "The flags may be an artefact of resizing: {}. A detector can take that for an unknown kind, "
@@ -113,6 +114,8 @@ def _other_detail(known: np.ndarray, new: np.ndarray) -> str | None:
             usual, seen = sign * known[:, column], sign * new[:, column]
             # Tiny images have few frequencies, and so vary more than the margin by themselves.
             limit = np.quantile(usual, 1 - DETAIL_QUANTILE) + max(margin, usual.std())
+            # One texture can lie at the very end of the known ones, and fill a whole batch.
+            limit = max(limit, np.quantile(usual, 1 - END_QUANTILE) + margin / 3)
             beyond = seen > limit
             if beyond.mean() > DETAIL_QUANTILE and _chance(usual > limit, beyond) < DETAIL_LEVEL:
                 return OTHER_DETAIL

@@ -39,12 +39,19 @@ def write_demo_folders(setting: Setting) -> tuple[Path, Path]:
     return train, new
 
 
+def found_from_a_notebook(path: Any) -> Path:
+    """A kernel starts in notebooks/, one or two folders below where ``ood-lib lab`` was typed."""
+    given, here = user_path(str(path)), Path.cwd()
+    places = [here, *here.parents[:2]] if here.name == "notebooks" else [here]
+    return next((place / given for place in places if (place / given).exists()), given)
+
+
 def folders_to_screen(parameters: Mapping[str, Any]) -> tuple[Path, Path, str]:
     """The user's two folders, or stand-ins if both are unset; and a note that says which."""
     train, new = parameters["train_dir"], parameters["new_dir"]
     if train is not None and new is not None:
-        note = f"Your folders: {train} and {new}."
-        return user_path(str(train)), user_path(str(new)), note
+        train, new = found_from_a_notebook(train), found_from_a_notebook(new)
+        return train, new, f"Your folders: {train} and {new}."
     if train is not None or new is not None:
         raise InputError("Only one of train_dir and new_dir is set. Set both, or neither.")
     options = {name: parameters[name] for name in ("train_size", "test_size", "ood_ratio", "seed")}

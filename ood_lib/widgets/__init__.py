@@ -11,6 +11,7 @@ from ood_lib.widgets.members import EnsembleSize
 from ood_lib.widgets.plane import Playground
 from ood_lib.widgets.ranking import Ranking
 from ood_lib.widgets.resizing import ResizeMethods
+from ood_lib.widgets.review import Review
 from ood_lib.widgets.threshold import ThresholdExplorer
 from ood_lib.widgets.variations import TrainingVariations
 
@@ -24,6 +25,7 @@ resize_methods = ResizeMethods
 training_variations = TrainingVariations
 detector_ranking = Ranking
 kept_results = KeptResults
+review = Review
 
 __all__ = [
     "composition",
@@ -34,6 +36,7 @@ __all__ = [
     "kept_results",
     "playground",
     "resize_methods",
+    "review",
     "threshold_explorer",
     "training_variations",
 ]

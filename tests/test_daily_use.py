@@ -1,0 +1,176 @@
+"""What follows the flags: kinds, the review, the next day's run, scripts and the history."""
+
+import csv
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from sklearn.metrics import adjusted_rand_score
+
+from ood_lib import InputError, detect, history, load_setting, widgets
+from ood_lib.screening.confirmed import read_review
+from ood_lib.screening.kinds import find_kinds
+from ood_lib.study.demo import found_from_a_notebook
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+ODD_NAME = '=<b>seven</b>, "7"'
+
+
+@pytest.fixture(scope="module")
+def week(tmp_path_factory, save_image):
+    """Known digits, and four days: clean, with sevens, with sevens again, and with fives too."""
+    root, digits = tmp_path_factory.mktemp("week"), load_setting("digits:0,2,4,6", "digits:5,7")
+    images = np.r_[digits.train_images, digits.test_images]
+    labels = np.r_[digits.train_labels, digits.test_labels]
+    order = np.random.default_rng(0).permutation(len(labels))
+    known, sevens, fives = (order[np.isin(labels[order], some)] for some in ([0, 2, 4, 6], 7, 5))
+    for row in known[:400]:
+        save_image(images[row], root / f"train/{labels[row]}/{row}.png")
+    for day in range(4):
+        rows = [
+            known[400 + 70 * day :][:70],
+            sevens[20 * day - 20 :][: 20 * (day > 0)],
+            fives[: 24 * (day == 3)],
+        ]
+        for row in np.concatenate(rows):
+            save_image(images[row], root / f"day{day}/{labels[row]}-{row}.png")
+    return root
+
+
+def digit_of(result):
+    return result.table["path"].str[0].astype(int).to_numpy()
+
+
+def rows_of(file):
+    with open(file, newline="", encoding="utf-8") as text:
+        return list(csv.DictReader(text))
+
+
+def test_kinds_follow_the_unknown_classes_and_copies_follow_their_original(week, tmp_path):
+    new = shutil.copytree(week / "day3", tmp_path / "new")
+    seven = next(new.glob("7-*"))
+    shutil.copy(seven, new / "7-zcopy.png")
+    result = detect(week / "train", new, model="pixels", out=tmp_path)
+    digits, kinds = digit_of(result), result.kinds
+    assert ((kinds >= 0) == result.flagged).all()
+    is_true = result.flagged & np.isin(digits, [5, 7])
+    assert (kinds.max(), is_true.sum()) == (1, pytest.approx(45, abs=4))
+    assert adjusted_rand_score(digits[is_true], kinds[is_true]) > 0.9
+
+    listed = {row["path"]: row for row in rows_of(tmp_path / "kinds.csv")}
+    assert {path: int(row["kind"]) for path, row in listed.items()} == dict(
+        zip(result.table["path"][result.flagged], kinds[result.flagged], strict=True)
+    )
+    assert listed["7-zcopy.png"] | {"path": seven.name} == listed[seven.name]
+    assert (week / "train" / listed[seven.name]["nearest_known"]).is_file()
+    assert (tmp_path / "report.html").read_text().count('<figure class="flagged">') == len(listed)
+
+
+@pytest.mark.parametrize("sizes", [[60], [30, 30, 30], [70, 5], [2], []])
+def test_the_number_of_kinds(sizes):
+    random = np.random.default_rng(0)
+    truth = np.repeat(np.arange(len(sizes)), sizes).astype(int)
+    vectors = 2 * random.normal(size=(3, 30))[truth] + random.normal(size=(len(truth), 30))
+    known = random.normal(size=(40, 30))
+    kinds = find_kinds(vectors, np.arange(len(truth)), known, np.zeros(40, int))
+    assert (kinds.sizes.tolist(), adjusted_rand_score(truth, kinds.labels)) == (sizes, 1)
+
+
+def test_a_review_makes_a_kind_known_and_the_next_kind_is_still_found(week, tmp_path):
+    result, file = detect(week / "train", week / "day1", model="pixels"), tmp_path / "review.csv"
+    file.write_text("path;label\nelsewhere.png;junk\n")
+    review = widgets.review(result, file)
+    review.mark_all.click()
+    assert "has no name" in review.problem.value
+
+    review.cards[1].children[1].click()
+    spared = week / "day1" / result.table["path"][review.chosen]
+    review.label.value = "junk"
+    review.mark_one.click()
+    review.label.index, review.name.value = 0, ODD_NAME
+    for kind in range(result.kinds.max() + 1):
+        review.group.index = kind
+        review.mark_all.click()
+    marks = read_review(file)
+    assert marks.pop(str(spared)) == marks.pop(str(tmp_path / "elsewhere.png")) == "junk"
+    assert list(marks.values()) == [ODD_NAME] * (result.flagged.sum() - 1)
+    assert rows_of(file)[-1]["label"] == f"'{ODD_NAME}"
+    assert "<b>seven" not in review.cards[0].children[0].value
+    assert widgets.review(result, file).marks == read_review(file)
+
+    review.group.value, first = review.group.options[-1], review.chosen
+    review.next.click()
+    assert "Page 2 of" in review.place.value
+    assert result.scores[review.chosen] < result.scores[first]
+
+    later = detect(week / "train", week / "day3", model="pixels", confirmed=file)
+    digits = digit_of(later)
+    assert later.flagged[digits == 7].mean() <= 0.1 < 0.8 <= later.flagged[digits == 5].mean()
+    assert np.mean(later.table["predicted_class"][digits == 7] == ODD_NAME) > 0.9
+
+
+def test_a_review_never_drops_a_users_own_columns(week, tmp_path):
+    result = detect(week / "train", week / "day1", model="pixels")
+    (tmp_path / "review.csv").write_text("path,label,note\na.png,cat,ask again\n")
+    with pytest.raises(InputError, match="more columns"):
+        widgets.review(result, tmp_path / "review.csv")
+
+
+def test_confirmed_images_of_a_known_class_teach_but_do_not_calibrate(week, tmp_path):
+    first, second, gone = tmp_path / "a.csv", tmp_path / "b.csv", tmp_path / "gone.png"
+    fours = sorted((week / "day0").glob("4-*"))[:5]
+    first.write_text("path,label\n" + "".join(f"{file},4\n" for file in [*fours, gone]))
+    second.write_text(f"path,label\n{fours[0]},Junk\n")
+    result = detect(week / "train", week / "day1", model="pixels", confirmed=[first, second])
+    assert "404 in 4 classes, with 4 confirmed" in result._evidence.facts["Known images"]
+    assert len(result._evidence.calibration.scores) == 400
+    assert any("1 confirmed file(s) were skipped" in text for text in result.warnings)
+
+
+@pytest.mark.parametrize(
+    ("day", "rate", "outcome", "code"),
+    [(0, 0.1, "clear", 0), (1, 0.1, "flagged", 3), (1, 0.001, "undecided", 4)],
+)
+def test_a_script_reads_the_outcome(cli, week, tmp_path, monkeypatch, day, rate, outcome, code):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    command = ("detect", week / "train", week / f"day{day}", "--model", "pixels", "--fdr", rate)
+    status, printed, errors = cli(*command, "--out=~/out", "--json", "--exit-code")
+    summary = json.loads(printed)
+    assert (status, summary["outcome"], summary["rate"]) == (code, outcome, rate)
+    assert summary == json.loads((tmp_path / "out/summary.json").read_text())
+    assert summary["verdict"] in errors
+    assert sorted(map(Path, summary["paths"].values())) == sorted((tmp_path / "out").iterdir())
+    rows = rows_of(tmp_path / "out/scores.csv")
+    flagged = sum(row["flagged"] == "true" for row in rows)
+    assert [summary[key] for key in ("flagged", "scored", "skipped")] == [flagged, len(rows), 0]
+    assert cli(*command, "--out", tmp_path / "out")[0] == 0
+
+
+def test_the_history_knows_a_kind_again(cli, week, tmp_path):
+    folders = [tmp_path / name for name in ("mon", "tue", "$wed$", "thu")]
+    results = [
+        detect(week / "train", week / f"day{day}", model="pixels", out=folder)
+        for day, folder in enumerate(folders)
+    ]
+    for file in folders[0].glob("*.json"):  # as release 0.1.0 left a folder
+        file.unlink()
+    found = history(folders)
+    assert found.runs["flagged_share"].tolist() == [result.flagged.mean() for result in results]
+    days = (found.kinds > 0).to_numpy().T.tolist()
+    assert days.count([0, 1, 1, 1]) == days.count([0, 0, 0, 1]) == 1
+    assert found.kinds.iloc[3, -1] == pytest.approx(24, abs=4)
+    assert found.classes.loc["mon", "4"] == np.mean(results[0].table["predicted_class"] == "4")
+    status, printed, _ = cli("history", *folders, "--out", tmp_path / "history.png")
+    assert (status, (tmp_path / "history.png").read_bytes()[1:4]) == (0, b"PNG")
+    assert "tue, kind 0" in printed
+
+
+def test_the_notebook_takes_one_file_by_a_path_from_the_folder_above(week, run_cells, monkeypatch):
+    (week / "notebooks").mkdir()
+    monkeypatch.chdir(week / "notebooks")
+    one = f"day1/{next((week / 'day1').glob('7-*')).name}"
+    assert found_from_a_notebook(one) == week / one
+    variables = run_cells("your-own-images", train_dir="train", new_dir=one, model="pixels")
+    assert variables["summary"]["files"].to_dict() == {"flagged": 1}
