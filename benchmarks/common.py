@@ -15,7 +15,7 @@ CIFAR10 = ("cifar10:0-4", "cifar10:5-9")
 CIFAR100 = ("cifar100:0-49", "cifar100:50-99")
 
 # Benchmarks read the warnings from the result.
-warnings.filterwarnings("ignore", "Too few calibration|The batch has another|The whole batch")
+warnings.filterwarnings("ignore", "The batch has another|The whole batch")
 warnings.filterwarnings("ignore", "The flags may be an artefact")
 
 
@@ -27,5 +27,19 @@ def save(name: str, rows: list[dict]) -> pd.DataFrame:
     return table
 
 
+def kept(name: str) -> list[dict]:
+    """The rows of an earlier run, to go on from. Delete the table to measure anew."""
+    file = RESULTS / f"{name}.csv"
+    return pd.read_csv(file).fillna({"setting": ""}).to_dict("records") if file.exists() else []
+
+
 def show(table: pd.DataFrame) -> None:
     print(table.round(4).to_string(), end="\n\n", flush=True)
+
+
+def at_best_setting(table: pd.DataFrame, column: str) -> pd.DataFrame:
+    """Generous to the rivals: each takes its best setting in hindsight, for each column."""
+    means = table.pivot_table(
+        index=["method", "setting"], columns=column, values="auroc", sort=False
+    )
+    return means.groupby("method", sort=False).max()

@@ -9,8 +9,7 @@ from dataclasses import replace
 from unittest.mock import patch
 
 import numpy as np
-import pandas as pd
-from common import BACKBONE, CIFAR10, CIFAR100, save, show
+from common import BACKBONE, CIFAR10, CIFAR100, at_best_setting, save, show
 from rivals import rival_scores
 
 from ood_lib import RETO, KernelRETO, detect
@@ -19,18 +18,9 @@ from ood_lib.metrics import auroc
 from ood_lib.study.draws import Draw, FeatureBank
 
 SEEDS = (0, 1, 2)
-SPLITS = [
-    CIFAR10,
-    CIFAR10[::-1],
-    CIFAR100,
-    CIFAR100[::-1],
-    ("fashion-mnist:0,2,3,7,8", "fashion-mnist:1,4,5,6,9"),
-    ("fashion-mnist:0-4", "fashion-mnist:5-9"),
-]
 BATCHES = {"half": (1000, 0.5), "5%": (2000, 0.05), "1%": (1900, 0.01), "50 images": (50, 0.2)}
 ABLATIONS = {
     "detect, without the made-up label": {"rounds": 0},
-    "detect, without the batch's variance": {"batch_weight": 0},
     "detect, novelty alone": {"rounds": 0, "batch_weight": 0},
 }
 
@@ -62,14 +52,6 @@ def measure(split, train_size, side_size, batches, ablate) -> Iterator[dict]:
                 }
 
 
-def at_best_setting(table: pd.DataFrame, column: str) -> pd.DataFrame:
-    """Generous to the rivals: each takes its best setting in hindsight, for each column."""
-    means = table.pivot_table(
-        index=["method", "setting"], columns=column, values="auroc", sort=False
-    )
-    return means.groupby("method", sort=False).max()
-
-
 def main(part: str) -> None:
     rows: list[dict] = []
     if part == "headline":
@@ -77,7 +59,7 @@ def main(part: str) -> None:
         rows += measure(CIFAR100, 2500, 5000, {"10,000": (10_000, 0.5)}, ablate=False)
         show(at_best_setting(save("ranking_headline", rows), "id_data"))
         return
-    for split in SPLITS:
+    for split in (CIFAR10, CIFAR100):
         rows += measure(split, 2000, 2000, BATCHES, ablate=True)
     table = save("ranking_splits", rows)
     show(at_best_setting(table, "batch"))

@@ -8,6 +8,8 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 from common import save, show
+from PIL import Image
+from real_sets import collection
 
 from ood_lib import load_setting
 from ood_lib.images.resizing import resize
@@ -24,7 +26,7 @@ SPLITS = [
     ("test", "fashion-mnist:0,2,3,7,8", "fashion-mnist:1,4,5,6,9"),
     ("test", "digits:0-4", "digits:5-9"),
 ]
-DRAWS, POOL, CLASS_POOL = 50, 500, 3000
+DRAWS, POOL, CLASS_POOL, REAL_POOL = 50, 500, 3000, 300
 # A case's name, the training images' measures, and those of the batch's parts, of equal size.
 Case = tuple[str, np.ndarray, list[np.ndarray]]
 
@@ -70,6 +72,31 @@ def cases(id_data: str, ood_data: str) -> Iterator[Case]:
             yield from whole_and_half(f"shrunk, {method}", train, clean, shrunk)
 
 
+def real_cases(name: str) -> Iterator[Case]:
+    """Each class is unknown in turn."""
+    files, labels = collection(name)
+    rows = np.random.default_rng(0).permutation(len(files))[: 2 * REAL_POOL]
+    every, labels, is_new = measures(files[rows]), labels[rows], np.arange(len(rows)) < REAL_POOL
+    pictures = [Image.open(file).convert("RGB") for file in files[rows[is_new]]]
+    enlarged = measures(
+        [np.array(p.reduce(2).resize(p.size, Image.Resampling.BILINEAR)) for p in pictures]
+    )
+    for unknown in np.unique(labels):
+        is_known = labels != unknown
+        train, clean = every[is_known & ~is_new], every[is_known & is_new]
+        yield "known classes", train, [clean]
+        yield "half unknown classes", train, [clean, every[~is_known]]
+        yield "one unknown class", train, [every[~is_known]]
+        for label in np.unique(labels[is_known]):
+            yield "one known class", train, [every[is_new & (labels == label)]]
+        yield "enlarged from 2/4, bilinear", train, [enlarged[is_known[is_new]]]
+        yield (
+            "enlarged from 2/4, bilinear, half the batch",
+            train,
+            [enlarged[is_known[is_new]], clean],
+        )
+
+
 def warning_rate(train: np.ndarray, parts: list[np.ndarray], draws: int) -> float:
     random = np.random.default_rng(0)
     each = min(SAMPLE_SIZE // len(parts), *map(len, parts))
@@ -86,6 +113,11 @@ def main() -> None:
         | {"warned": warning_rate(train, parts, 10 if name.startswith("one") else DRAWS)}
         for role, id_data, ood_data in SPLITS
         for name, train, parts in cases(id_data, ood_data)
+    ]
+    rows += [
+        {"role": "real", "known": name, "case": case, "warned": warning_rate(train, parts, 10)}
+        for name in ("flowers", "steel", "mri")
+        for case, train, parts in real_cases(name)
     ]
     rates = pd.DataFrame(rows).groupby(["role", "known", "case"], sort=False).mean().reset_index()
     table = save("resize_warning", rates.to_dict("records"))

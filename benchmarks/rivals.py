@@ -1,6 +1,13 @@
 """Other libraries' detectors, each at several settings, on the features that ours get."""
 
+import functools
+import json
+import os
+import subprocess
+import sys
+import tempfile
 from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -8,7 +15,8 @@ from cleanlab.outlier import OutOfDistribution
 from pytorch_ood.detector import KNN, EnergyBased, Mahalanobis, ViM
 from sklearn.linear_model import LogisticRegression
 
-from ood_lib.geometry import unit_length
+from ood_lib.calibration import benjamini_hochberg, conformal_p_values, known_share
+from ood_lib.geometry import nearest, unit_length
 from ood_lib.study.draws import Draw
 
 
@@ -21,7 +29,8 @@ def rival_scores(draw: Draw) -> Iterator[tuple[str, str, np.ndarray]]:
     def fitted(detector, known=train, new=batch) -> np.ndarray:
         return detector.fit_features(known, targets).predict_features(new).detach().numpy()
 
-    for k in (1, 5, 10, 50):
+    yield "nearest neighbour", "", nearest(unit_batch, unit_train, 1)[0][:, 0]
+    for k in (k for k in (1, 5, 10, 50) if k < len(train)):
         yield "pytorch-ood kNN", f"k={k}", fitted(KNN(None, k=k))
     yield "pytorch-ood Mahalanobis", "raw", fitted(Mahalanobis(None))
     unit = torch.from_numpy(unit_train), torch.from_numpy(unit_batch)
@@ -32,7 +41,7 @@ def rival_scores(draw: Draw) -> Iterator[tuple[str, str, np.ndarray]]:
         weight, bias = (torch.tensor(part).float() for part in (probe.coef_, probe.intercept_))
         energy = EnergyBased(None).predict_logits(batch @ weight.T + bias)
         yield "pytorch-ood energy", f"C={strength}", energy.numpy()
-        for d in (32, 128, 256):
+        for d in (8, 32, 128, 256):
             yield "pytorch-ood ViM", f"C={strength} d={d}", fitted(ViM(None, d, weight, bias))
 
     for k in (3, 10):
@@ -45,3 +54,31 @@ def rival_scores(draw: Draw) -> Iterator[tuple[str, str, np.ndarray]]:
     for strength in (0.1, 1, 10):
         regression = LogisticRegression(C=strength, max_iter=500).fit(both, in_batch)
         yield "logistic regression", f"C={strength}", regression.decision_function(unit_batch)
+
+
+def rival_flags(draw: Draw, seed: int) -> Iterator[tuple[str, np.ndarray]]:
+    """(method, flags) at a false discovery rate of 0.1, both with Storey's estimate."""
+    train, batch = unit_length(draw.train), unit_length(draw.batch)
+    taught, hidden = np.array_split(np.random.default_rng(seed).permutation(train), 2)
+    pool = np.concatenate([hidden, batch])
+    in_pool = np.arange(len(taught) + len(pool)) >= len(taught)
+    scores = LogisticRegression().fit(np.r_[taught, pool], in_pool).decision_function(pool)
+    p_values = conformal_p_values(scores[: len(hidden)], scores[len(hidden) :])
+    rate = 0.1 / known_share(p_values, np.ones(len(batch)))
+    yield "AdaDetect", benjamini_hochberg(p_values, rate)
+
+    worker = _nonconform()
+    with tempfile.NamedTemporaryFile(suffix=".npz") as file:
+        np.savez(file.name, train=train, batch=batch, seed=seed)
+        print(file.name, file=worker.stdin, flush=True)
+        yield "nonconform", np.array(json.loads(worker.stdout.readline()))
+
+
+@functools.cache
+def _nonconform() -> subprocess.Popen:
+    """It needs Python 3.12, so NONCONFORM_PYTHON may name another interpreter."""
+    python = os.environ.get("NONCONFORM_PYTHON", sys.executable)
+    script = Path(__file__).with_name("nonconform_worker.py")
+    return subprocess.Popen(
+        [python, script], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+    )

@@ -97,9 +97,10 @@ def cifar10(scratch: Path) -> Iterator[dict]:
 def large(scratch: Path) -> Iterator[dict]:
     """All but the backbone, whose cost is the same for every image."""
     source = load_source("fashion-mnist")
-    images, labels = (part[source.test[1] < 5] for part in source.test)
-    for new in (5000, 50_000):
-        data = images, labels, source.train[0][:new]
+    images, labels = (part[source.train[1] < 5] for part in source.train)
+    others = np.concatenate([source.test[0], source.train[0][::-1]])
+    for known, new in ((2000, 1000), (20_000, 10_000), (5000, 50_000)):
+        data = images[:known], labels[:known], others[:new]
         yield from detect_twice("images, no backbone", scratch, *data, None, "--model", "pixels@12")
 
 
