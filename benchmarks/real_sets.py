@@ -84,6 +84,7 @@ def draw(name: str, row: Row, seed: int) -> Files:
         rest = known[~np.isin(known, train)]
     elif row.kind == "one class":
         rest = rest[chosen[row.known :]]
+        size = min(size, count + len(rest))  # steel has only about as many left
     elif row.kind == "thin class":  # ten known images, and 30% of the batch
         thin, others = known[chosen], known[~chosen]
         train = np.r_[thin[:10], others[: row.known - 10]]
