@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 from sklearn.datasets import load_sample_image
 
-from ood_lib import detect
+from ood_lib import CalibratedDetector, detect
 from ood_lib.detectors import kernel_reto
 from ood_lib.screening import roles
 from ood_lib.screening.groups import joined, named_groups, near_copies
@@ -117,3 +117,14 @@ def test_a_burst_is_found_by_its_detail_and_other_crops_are_not():
 def test_groups_from_names_join_those_that_were_found():
     given = named_groups(["a/p1_1.png", "p1_2.png", "p2_1.png", "x.png", "y.png"], r"(p\d+)_")
     assert joined(np.array([[2, 3]]), given).tolist() == [0, 0, 1, 1, 2]
+
+
+def test_images_near_a_class_that_only_a_review_shows_are_set_apart(tmp_path):
+    random, labels, truth = np.random.default_rng(0), np.arange(300) % 3, np.arange(150) % 5
+    train, batch = (blobs(random, side, [1] * 5) for side in (labels, truth))
+    corner = blobs(random, np.full(10, 3), [0.3] * 5) + 1.2  # of class 3, as top scores are
+    result = detect(train, batch, labels=labels, confirmed=(corner, ["new"] * 10))
+    result.detector.save(tmp_path / "saved")
+    for each in (result, CalibratedDetector.load(tmp_path / "saved").score(batch)):
+        assert each.flagged[truth == 3].mean() <= 0.1 < each.set_apart[truth == 3].mean()
+        assert each.flagged[truth == 4].mean() > 0.9

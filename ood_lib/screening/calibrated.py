@@ -66,7 +66,8 @@ class CalibratedDetector:
         if len(sample) > 1:
             sample = grouped([sample], pattern, among=self._known.vectors)[0]
         scored, count = self._scored(sample), len(self._known.targets)
-        decision = decide(self._calibration, scored, sample.groups, promise, count)
+        barred = self._known.like_confirmed(sample.vectors)
+        decision = decide(self._calibration, scored, sample.groups, promise, count, barred=barred)
         facts = {
             "New images": describe(new),
             "Known images": f"{count:,}, of which {len(self._calibration.scores):,} calibrate",

@@ -76,8 +76,9 @@ def decide(
     promise: Promise,
     known_count: int,
     adaptive: bool = False,
+    barred: np.ndarray | bool = False,
 ) -> Decision:
-    """``known`` was drawn from ``known_count`` images."""
+    """``known`` was drawn from ``known_count`` images. ``barred`` images get no flag."""
     if not len(batch.scores):
         doubt = "no image was tested, because all are copies of training images"
         return Decision(np.empty(0), np.empty(0, bool), np.empty(0, bool), doubt=doubt)
@@ -90,10 +91,11 @@ def decide(
     resembles = _within_reach(known, batch, len(mix.ratios))
     own = np.maximum(mix.ratios[batch.classes] * resembles, usual)
     p_values = calibration.conformal_p_values(known.scores, batch.scores, reweighted, own)
-    flagged = promise.flags(p_values, weights, adaptive)
+    flagged = promise.flags(np.where(barred, 1, p_values), weights, adaptive)
 
     unweighted = calibration.conformal_p_values(known.scores, batch.scores, known.weights)
-    set_apart = promise.flags(unweighted, weights, adaptive) & mix.is_thin[batch.classes] & ~flagged
+    is_doubtful = mix.is_thin[batch.classes] | barred
+    set_apart = promise.flags(unweighted, weights, adaptive) & is_doubtful & ~flagged
 
     warnings = []
     if calibration.looks_shifted(p_values, round(known.weights.sum())):

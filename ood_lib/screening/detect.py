@@ -89,7 +89,7 @@ def detect(
     if look is None and detector is None and is_kernel and suits_patches(known, backbone):
         look = "patches"
     is_alone = is_kernel and set(features.fingerprints) == set(known.fingerprints)
-    warnings, given_count = training.cautions + _label_warnings(known, look), len(known.targets)
+    warnings = training.cautions + _label_warnings(known, look)
     if additions is not None and not is_alone:
         known, lost = _with_confirmed(known, additions, backbone, chosen_device)
         warnings += additions.cautions + _skip_warnings(lost, "confirmed")
@@ -103,8 +103,8 @@ def detect(
         sample = replace(batch.sample(batch.tested), groups=known_sample.groups)
     else:
         known_sample, sample = grouped([known.sample(rows), batch.sample(batch.tested)], pattern)
-    known_sample, ungrouped = _enough(known_sample, rows < given_count)
-    distinct = Known(known_sample, known.targets[rows], rows >= given_count)
+    known_sample, ungrouped = _enough(known_sample, ~known.is_confirmed[rows])
+    distinct = Known(known_sample, known.targets[rows], known.is_confirmed[rows])
 
     fitted: Scorer | PatchScorer = scorer
     wanted = enough_calibration(len(sample), promise.rate)
@@ -125,7 +125,10 @@ def detect(
     else:
         # A single split keeps to the rule that is proven, and confirmed images need the margin.
         adaptive = is_kernel and not distinct.is_confirmed.any()
-        decision = decide(trial.calibration, scored, sample.groups, promise, len(rows), adaptive)
+        barred = known.like_confirmed(sample.vectors)
+        decision = decide(
+            trial.calibration, scored, sample.groups, promise, len(rows), adaptive, barred
+        )
     facts = {
         "New images": describe(new),
         "Known images": f"{describe(train)}: {_census(known, distinct)}",

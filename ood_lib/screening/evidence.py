@@ -90,8 +90,8 @@ class Evidence:
         if apart := int(batch.by_row(decision.set_apart, False).sum()):
             sentences.append(
                 f"{counted(apart, 'image is', 'images are')} set apart without a flag: a known "
-                "class that looks alike has too few images to keep the rate for them. Look at "
-                "them, and add more images of that class."
+                "class that looks alike has too few images, or only confirmed ones, to keep the "
+                "rate for them. Look at them, and add more images of that class."
             )
         if self.skipped:
             files = counted(self.skipped, "file was", "files were")

@@ -2,18 +2,26 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 
+from ood_lib.detectors.kernel_novelty import Constants, KnownModel
+from ood_lib.detectors.kernel_ridge import KernelRidge
 from ood_lib.features.extraction import Features
+from ood_lib.geometry import nearest
 from ood_lib.screening.collection import Collection
 from ood_lib.screening.confirmed import label_of
 from ood_lib.screening.groups import first_copies
 from ood_lib.screening.resolution import MEASURES, measure_sample
 from ood_lib.screening.sample import Sample, concatenated
 from ood_lib.storage import Arrays
+
+LIKE_CONFIRMED, NEIGHBOURHOOD = 0.09, 6  # chosen on the development data
+MOST_OF_A_SIDE = 1500
 
 
 @dataclass(frozen=True)
@@ -26,6 +34,7 @@ class KnownImages:
     targets: np.ndarray
     classes: list[Any]
     resolution: np.ndarray  # of a sample only; empty in a detector that was saved without it
+    confirmed: int = 0  # how many of the last ones came from a review
 
     @classmethod
     def of(cls, collection: Collection, features: Features) -> KnownImages:
@@ -54,7 +63,24 @@ class KnownImages:
             np.r_[self.targets, positions[other.targets]],
             self.classes + added,
             self.resolution,
+            len(other.targets),
         )
+
+    @property
+    def is_confirmed(self) -> np.ndarray:
+        return np.arange(len(self.targets)) >= len(self.targets) - self.confirmed
+
+    def like_confirmed(self, vectors: np.ndarray) -> np.ndarray:
+        """Which images resemble a class that is known from a review alone?
+
+        Its images were picked for their scores, and so do not show how far the class reaches.
+        """
+        is_new = ~np.isin(self.targets, self.targets[~self.is_confirmed])
+        if not is_new.any() or not len(vectors):
+            return np.zeros(len(vectors), bool)
+        sides = np.flatnonzero(~is_new), np.flatnonzero(is_new)
+        fair, new = (self.vectors[side[:: math.ceil(len(side) / MOST_OF_A_SIDE)]] for side in sides)
+        return _variance_removed(fair, new, vectors) > LIKE_CONFIRMED
 
     def distinct(self) -> np.ndarray:
         return np.unique(first_copies(self.fingerprints))
@@ -67,6 +93,7 @@ class KnownImages:
         header = self.images.to_header() | {
             "fingerprints": self.fingerprints.tolist(),
             "classes": self.classes,
+            "confirmed": self.confirmed,
         }
         return header, {"vectors": self.vectors, "targets": self.targets, MEASURES: self.resolution}
 
@@ -82,4 +109,15 @@ class KnownImages:
             arrays["targets"],
             header["classes"],
             resolution,
+            header.get("confirmed", 0),
         )
+
+
+def _variance_removed(before: np.ndarray, added: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    """The share of the kernel's variance that the added images remove, around each vector."""
+    both = torch.from_numpy(np.r_[before, added])
+    model = KnownModel(Constants(), both, torch.zeros(len(both)), torch.arange(len(both)))
+    points, with_them = model.points(torch.from_numpy(vectors)), model.regression
+    without = KernelRidge(with_them.points[: len(before)], with_them.ridges[: len(before)])
+    removed = 1 - with_them.variance(points) / without.variance(points).clamp(min=1e-6)
+    return removed.numpy()[nearest(vectors, vectors, NEIGHBOURHOOD)[1]].mean(axis=1)
