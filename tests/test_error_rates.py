@@ -111,7 +111,7 @@ def test_a_burst_is_found_by_its_detail_and_other_crops_are_not():
     for row, twin in ((count, 20), (1, 40)):  # near, but not so near that the features suffice
         vectors[row] = vectors[twin] + 0.7 * random.normal(size=40)
     pairs = near_copies(vectors, np.zeros(count + 1), lambda row, _: Image.fromarray(crops[row]))
-    assert pairs.tolist() == [[20, count]]
+    assert {tuple(sorted(pair)) for pair in pairs} == {(20, count)}
 
 
 def test_groups_from_names_join_those_that_were_found():
@@ -122,7 +122,8 @@ def test_groups_from_names_join_those_that_were_found():
 def test_images_near_a_class_that_only_a_review_shows_are_set_apart(tmp_path):
     random, labels, truth = np.random.default_rng(0), np.arange(300) % 3, np.arange(150) % 5
     train, batch = (blobs(random, side, [1] * 5) for side in (labels, truth))
-    corner = blobs(random, np.full(10, 3), [0.3] * 5) + 1.2  # of class 3, as top scores are
+    corner = blobs(random, np.full(10, 3), [0.3] * 5) + 1.2 * random.normal(size=20)
+    # They show one corner of class 3, as its highest scores do.
     result = detect(train, batch, labels=labels, confirmed=(corner, ["new"] * 10))
     result.detector.save(tmp_path / "saved")
     for each in (result, CalibratedDetector.load(tmp_path / "saved").score(batch)):

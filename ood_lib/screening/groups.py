@@ -20,8 +20,7 @@ NEIGHBOURS, LINKS = 30, 5
 IMAGES_IN_A_CELL = 3000
 # A pair's distance, as a share of that to the last neighbour: (chance of it, its least, its most).
 SURELY_NEAR, PERHAPS_NEAR = (0.001, 0.0, 0.35), (1.0, 0.3, 0.8)
-SIDE, MOST_SHIFT, LEAST_CORRELATION = 48, 4, 0.6
-SMALLEST_SIDE = 32  # distinct images with fewer pixels often have the same detail
+SIDE, MOST_SHIFT = 32, 3  # distinct images with fewer pixels often have the same detail
 
 Opener = Callable[[int, int], Image.Image | None]
 
@@ -53,26 +52,28 @@ def near_copies(vectors: np.ndarray, sides: np.ndarray, opened: Opener) -> np.nd
     """Pairs on one side that are far nearer to each other than distinct images are.
 
     Each limit is relative, so it suits any subject and any backbone. Pairs that are only somewhat
-    nearer must also show the same fine detail.
+    nearer must also show the same detail, and the more clearly the farther apart they are.
     """
 
     @functools.lru_cache(maxsize=4096)
     def detail(row: int) -> np.ndarray | None:
-        image = opened(row, SIDE)
-        return None if image is None or min(image.size) < SMALLEST_SIDE else _detail(image)
+        image = opened(row, 2 * SIDE)
+        return None if image is None or min(image.size) < SIDE else _detail(image)
 
-    def look_alike(first: int, second: int) -> bool:
+    def correlation(first: int, second: int) -> float:
         one, other = detail(first), detail(second)
         if one is None or other is None:
-            return False
+            return 0.0
         correlations = np.roll(fft.irfft2(one * other.conj()), MOST_SHIFT, (0, 1))
-        return correlations[: 2 * MOST_SHIFT + 1, : 2 * MOST_SHIFT + 1].max() > LEAST_CORRELATION
+        return correlations[: 2 * MOST_SHIFT + 1, : 2 * MOST_SHIFT + 1].max()
 
     pairs = []
     for cell in _cells(vectors):
-        for first, second, is_sure in _candidates(vectors[cell]):
+        for first, second, share, is_sure in _candidates(vectors[cell]):
             pair = int(cell[first]), int(cell[second])
-            if sides[pair[0]] == sides[pair[1]] and (is_sure or look_alike(*pair)):
+            if sides[pair[0]] == sides[pair[1]] and (
+                is_sure or correlation(*pair) > max(share, 0.3)
+            ):
                 pairs.append(pair)
     return np.array(pairs, np.int64).reshape(-1, 2)
 
@@ -89,7 +90,7 @@ def _cells(vectors: np.ndarray) -> list[np.ndarray]:
     return [half[cell] for half in halves for cell in _cells(vectors[half])]
 
 
-def _candidates(vectors: np.ndarray) -> list[tuple[int, int, bool]]:
+def _candidates(vectors: np.ndarray) -> list[tuple[int, int, float, bool]]:
     count = min(NEIGHBOURS, len(vectors) // 2)
     if count < 2:
         return []
@@ -106,8 +107,8 @@ def _candidates(vectors: np.ndarray) -> list[tuple[int, int, bool]]:
     neighbours = neighbours[:, : LINKS + 1]
     shares = distances[:, : LINKS + 1] / np.minimum(reach[:, None], reach[neighbours])
     rows, ranks = np.nonzero((shares < perhaps) & (neighbours != np.arange(len(vectors))[:, None]))
-    columns = *np.sort([rows, neighbours[rows, ranks]], axis=0), shares[rows, ranks] < sure
-    return sorted(set(zip(*(column.tolist() for column in columns), strict=True)))
+    columns = rows, neighbours[rows, ranks], shares[rows, ranks], shares[rows, ranks] < sure
+    return list(zip(*(column.tolist() for column in columns), strict=True))
 
 
 def _detail(image: Image.Image) -> np.ndarray:
