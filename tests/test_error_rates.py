@@ -122,9 +122,10 @@ def test_groups_from_names_join_those_that_were_found():
 def test_images_near_a_class_that_only_a_review_shows_are_set_apart(tmp_path):
     random, labels, truth = np.random.default_rng(0), np.arange(300) % 3, np.arange(150) % 5
     train, batch = (blobs(random, side, [1] * 5) for side in (labels, truth))
-    corner = blobs(random, np.full(10, 3), [0.3] * 5) + 1.2 * random.normal(size=20)
-    # They show one corner of class 3, as its highest scores do.
-    result = detect(train, batch, labels=labels, confirmed=(corner, ["new"] * 10))
+    # Class 3 has two varieties, and the review showed only one, as the highest scores often do.
+    confirmed = blobs(random, np.full(10, 3), [0.5] * 5), ["new"] * 10
+    batch[truth == 3] += 1.5 * random.normal(size=20)
+    result = detect(train, batch, labels=labels, confirmed=confirmed)
     result.detector.save(tmp_path / "saved")
     for each in (result, CalibratedDetector.load(tmp_path / "saved").score(batch)):
         assert each.flagged[truth == 3].mean() <= 0.1 < each.set_apart[truth == 3].mean()
