@@ -356,6 +356,7 @@ def test_a_saved_detector_scores_later_images(
         ({"look": "patch"}, "Did you mean 'patches'"),
         ({"look": "patches", "detector": "msp"}, "no detector or network"),
         ({"groups": "("}, "not a regular expression"),
+        ({"groups": "patient"}, "matches no name"),
         ({"groups": [1, 2, 3]}, "or a pair"),
         ({"confirmed": "nowhere.csv"}, "no file"),
     ],

@@ -53,7 +53,7 @@ class CalibratedDetector:
         """
         promise, pattern = Promise.of(fdr, fpr), groups if isinstance(groups, str) else None
         options: dict[str, Any] = {"skip": [out], "scale": self._known.images.scale}
-        options["groups"] = None if pattern else groups
+        options["groups"] = groups if pattern is None else None
         if isinstance(self._scorer, Scorer) and self._scorer.is_fitted_by_user:
             images, as_given = _collect_for(self._scorer.detector, new, "new", **options)
         else:

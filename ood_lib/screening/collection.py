@@ -99,7 +99,9 @@ class Collection:
 
     def to_header(self) -> dict[str, Any]:
         """Pictures are not stored. Files are noted, to be shown if they are still there."""
-        places = filter(None, map(self._place, range(len(self.names))))
+        places = list(filter(None, map(self._place, range(len(self.names)))))
+        if len(places) < len(self.names):  # some were given in memory
+            places = []
         files = [
             [os.path.abspath(place.path), place.member, place.page]
             if place.member or place.page is not None

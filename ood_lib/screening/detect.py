@@ -90,7 +90,9 @@ def detect(
         look = "patches"
     is_alone = is_kernel and set(features.fingerprints) == set(known.fingerprints)
     warnings = training.cautions + _label_warnings(known, look)
-    if additions is not None and not is_alone:
+    if additions is not None and is_alone:
+        raise InputError("One collection alone has no known images to add to. Leave out confirmed.")
+    if additions is not None:
         known, lost = _with_confirmed(known, additions, backbone, chosen_device)
         warnings += additions.cautions + _skip_warnings(lost, "confirmed")
     warnings += _skip_warnings(skipped, "training")

@@ -37,6 +37,8 @@ def named_groups(names: list[str], pattern: Any) -> np.ndarray:
         found = [re.search(pattern, name) for name in names]
     except re.error as error:
         raise InputError(f"groups is not a regular expression: {error}. Mend it.") from error
+    if names and not any(found):
+        raise InputError(f"groups matches no name, such as {names[0]}. Mend the expression.")
     return np.array([(match and match[min(1, match.re.groups)]) or "" for match in found], str)
 
 
