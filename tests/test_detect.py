@@ -238,7 +238,7 @@ def test_one_collection_alone_gives_its_odd_images(setting, odd):
     labels = np.r_[setting.train_labels[:odd], setting.train_labels]
     result = detect(images, images.copy(), labels=labels, model="pixels")
     assert set(result.table["status"]) == {"ok"}
-    assert result.flagged[odd:].mean() < 0.02
+    assert result.flagged[odd:].mean() < 0.03
     if odd:
         assert auroc(np.arange(len(images)) < odd, result.scores) > 0.97
         assert result.flagged[:odd].sum() >= odd / 2

@@ -62,12 +62,12 @@ def test_two_reto_members_beat_three_vanilla_ones(run_smoke):
 
 def test_the_own_images_notebook_flags_and_writes_its_report(run_smoke):
     summary, folder, _ = run_smoke("your-own-images")
-    assert 40 < summary.loc[True, "files"] < 80  # 60 are unknown
+    assert 40 < summary.loc["flagged", "files"] < 80  # 60 are unknown
     assert (folder / "report.html").exists()
 
 
 def test_the_calibration_notebook_keeps_the_promise(run_smoke):
-    summary = run_smoke("calibration", draws=4, epochs=5)[0]
+    summary = run_smoke("calibration", draws=8, epochs=5)[0]
     assert summary.loc["detect", "false_discoveries_at_fdr_0.1"] < 0.12
     assert summary.loc["detect", "found_at_fdr_0.1"] > 0.6
 
