@@ -132,7 +132,7 @@ class CalibratedDetector:
         evidence = replace(evidence, facts=facts, heatmap=heatmap, features=str(self._backbone))
         resolution = measure_sample(batch.images.pictures, batch.features)
         resizing = resize_warnings(self._known.resolution, resolution)
-        warnings = decision.warnings + resizing + batch.images.cautions + warnings
+        warnings = [*dict.fromkeys(decision.warnings + resizing + batch.images.cautions + warnings)]
         for message in warnings:
             warn(message, stacklevel=3)
         table = batch.table(scored, decision, untested)
