@@ -16,6 +16,7 @@ from backbones import CANDIDATES
 from common import CIFAR10, save, show
 from PIL import Image
 
+from ood_lib import detect
 from ood_lib.data.settings import load_setting
 from ood_lib.data.sources import load_source
 from ood_lib.device import choose_device
@@ -95,13 +96,16 @@ def cifar10(scratch: Path) -> Iterator[dict]:
 
 
 def large(scratch: Path) -> Iterator[dict]:
-    """All but the backbone, whose cost is the same for every image."""
+    """All but reading the images: Fashion-MNIST's 20 x 20 middle pixels stand in for features."""
     source = load_source("fashion-mnist")
-    images, labels = (part[source.train[1] < 5] for part in source.train)
-    others = np.concatenate([source.test[0], source.train[0][::-1]])
+    images, labels = (
+        np.r_[train, test] for train, test in zip(source.train, source.test, strict=True)
+    )
+    vectors = images[:, 4:24, 4:24].reshape(len(images), -1).astype(np.float32)
     for known, new in ((2000, 1000), (20_000, 10_000), (5000, 50_000)):
-        data = images[:known], labels[:known], others[:new]
-        yield from detect_twice("images, no backbone", scratch, *data, None, "--model", "pixels@12")
+        rows, started = np.flatnonzero(labels < 5)[:known], time.perf_counter()
+        detect(vectors[rows], vectors[-new:], labels=labels[rows], out=scratch)
+        yield {"case": f"{known:,} + {new:,} vectors", "seconds": time.perf_counter() - started}
 
 
 def variations(scratch: Path) -> Iterator[dict]:

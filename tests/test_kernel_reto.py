@@ -45,10 +45,10 @@ def test_a_fold_scores_exactly_as_if_it_had_come_in_the_batch():
         torch.testing.assert_close(ours, expected, atol=2e-3, rtol=1e-3)
 
 
-@pytest.mark.parametrize("part", [5000, 650])
+@pytest.mark.parametrize("part", [5000, 250])
 def test_the_batchs_order_and_repeats_change_nothing(digits, monkeypatch, part):
     """The guarantee rests on this: position is all that could tell calibration images apart."""
-    monkeypatch.setattr(kernel_reto, "MOST_WITH_A_PART", part)
+    monkeypatch.setattr(kernel_reto, "MOST_IN_A_PART", part)
     monkeypatch.setattr(kernel_reto, "MOST_LABELLED", 400)
     images = digits.test_images
     first, second = (

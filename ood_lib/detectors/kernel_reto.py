@@ -20,7 +20,7 @@ from ood_lib.features.backbones import BACKBONES, DEFAULT_BACKBONE, is_backbone
 from ood_lib.storage import Arrays, digest, prefixed, under
 
 # The cost is cubic in these. A larger batch is scored in random parts, which keeps it linear.
-MOST_LABELLED, MOST_WITH_A_PART = 5000, 7500
+MOST_LABELLED, MOST_IN_A_PART, MOST_WITH_A_PART = 5000, 5000, 7500
 FEWEST_FOLDS, MOST_FOLDS, FOLD_BUDGET = 4, 20, 3e10  # folds times the cube of a part's size
 
 
@@ -104,7 +104,9 @@ class KernelRETO(Detector):
         known.fit()
 
         keys, count = _keys(batch), len(inputs)
-        parts = self._parts(keys, batch_groups, max(MOST_WITH_A_PART - count, 100))
+        parts = self._parts(
+            keys, batch_groups, np.clip(MOST_WITH_A_PART - count, 100, MOST_IN_A_PART)
+        )
         folds = self._folds(targets, groups, [len(part) for part in parts])
         totals = torch.zeros(count + len(batch), 3 + known.one_hot.shape[1])
         for index, part in enumerate(parts):
