@@ -55,7 +55,7 @@ class BatchModel:
         scores, labels, disagreement = start, torch.zeros_like(start), torch.zeros_like(start)
         for _ in range(constants.rounds):
             labels = (constants.slope * (scores - constants.threshold)).sigmoid()
-            disagreement = constants.label_weight * others.mean(labels[:, None])[:, 0]
+            disagreement = known.label_weight * others.mean(labels[:, None])[:, 0]
             # What the images that look known get is the level of no evidence.
             level = disagreement @ (1 - labels) / ((1 - labels).sum() + 1e-3)
             scores = start + disagreement - level
@@ -78,7 +78,7 @@ class BatchModel:
         constants = self.known.constants
         noisy = self.covariance + (constants.batch_ridge * group_sizes(self.groups)).diag()
         weights = torch.cholesky_solve(labels[:, None], torch.linalg.cholesky(noisy))[:, 0]
-        return constants.label_weight * torch.cat([-self.reach @ weights, weights])
+        return self.known.label_weight * torch.cat([-self.reach @ weights, weights])
 
 
 def _evident_share(novelty: torch.Tensor) -> float:

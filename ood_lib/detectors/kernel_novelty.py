@@ -28,6 +28,7 @@ class Constants:
     batch_ridge: float = 0.7
     batch_weight: float = 150.0
     label_weight: float = 19.0
+    fine_classes: int = 15  # with more, kinds are narrower than the kernel, and the label fades
     threshold: float = 4.0  # the score that earns half the label
     slope: float = 0.62
     rounds: int = 6
@@ -91,6 +92,11 @@ class KnownModel:
     @cached_property
     def one_hot(self) -> torch.Tensor:
         return functional.one_hot(self.targets).float()
+
+    @property
+    def label_weight(self) -> float:
+        constants = self.constants
+        return constants.label_weight * min(1, constants.fine_classes / self.one_hot.shape[1])
 
     def likeness(self, points: torch.Tensor) -> torch.Tensor:
         """The cosine with each labelled image."""
