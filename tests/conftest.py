@@ -1,6 +1,7 @@
 import ast
 import io
 import os
+import re
 import zipfile
 from pathlib import Path
 
@@ -84,24 +85,41 @@ def run_cells(tmp_path):
     """Runs a smoke profile in this process, which spares a kernel's ten seconds of imports.
 
     Returns the notebook's variables. What ends a cell is drawn, as Jupyter would draw it.
+    Each exercise must fail its check, and then pass it with its solution.
     """
 
     def run(notebook, **overrides):
         (job,) = plan([str(notebook)], "smoke", None, overrides, tmp_path)
-        variables, drawn = {}, []
+        variables, drawn, solutions = {}, [], _solutions(job.notebook)
         for cell in nbformat.reads(job.source, 4).cells:
             if cell.cell_type == "code":
-                tree = ast.parse(cell.source)
-                last = tree.body.pop().value if isinstance(tree.body[-1], ast.Expr) else None
-                exec(compile(tree, job.notebook.name, "exec"), variables)
-                shown = last and eval(compile(ast.Expression(last), "cell", "eval"), variables)
+                shown, tags = _execute(cell.source, variables), cell.metadata.get("tags", [])
                 drawn.append(_draw(shown))
-                if "parameters" in cell.metadata.get("tags", []):
+                if "parameters" in tags:
                     variables |= job.parameters
+                if "check" in tags:
+                    assert not shown.passed, f"This passes unsolved: {cell.source}"
+                    _execute(solutions.pop(0), solved := dict(variables))
+                    assert (verdict := _execute(cell.source, solved)).passed, verdict
+        assert not solutions, "A solution has no exercise."
         assert any(drawn), "The notebook shows nothing."
         return variables
 
     return run
+
+
+def _solutions(notebook):
+    file = notebook.parent / "solutions" / f"{notebook.stem}.py"
+    parts = re.split("^# %% .*", file.read_text("utf-8") if file.exists() else "", flags=re.M)
+    return parts[1:]
+
+
+def _execute(source, variables):
+    """Returns the value of the last expression, as a cell does."""
+    tree = ast.parse(source)
+    last = tree.body.pop().value if isinstance(tree.body[-1], ast.Expr) else None
+    exec(compile(tree, "cell", "exec"), variables)
+    return last and eval(compile(ast.Expression(last), "cell", "eval"), variables)
 
 
 def _draw(shown):
