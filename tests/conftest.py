@@ -7,6 +7,7 @@ from pathlib import Path
 
 import nbformat
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import settings
 from matplotlib.figure import Figure
@@ -104,6 +105,15 @@ def run_cells(tmp_path):
         assert not solutions, "A solution has no exercise."
         assert any(drawn), "The notebook shows nothing."
         return variables
+
+    return run
+
+
+@pytest.fixture
+def run_smoke(run_cells, capsys):
+    def run(name, **smaller):
+        folder = run_cells(name, **smaller)["run"].folder
+        return pd.read_csv(folder / "summary.csv", index_col=0), folder, capsys.readouterr().out
 
     return run
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import difflib
+import html
+import json
 import os
 import platform
 import warnings
@@ -15,13 +17,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
+from IPython.display import HTML
 
 from ood_lib import __version__
 from ood_lib.device import choose_device, precision_name
 from ood_lib.errors import InputError, one_line_warning, unknown_name
 from ood_lib.runner.params import GRID, check_version
-from ood_lib.runner.plan import bundled_notebooks, declared_parameters
+from ood_lib.runner.plan import bundled, bundled_notebooks, declared_parameters
 from ood_lib.storage import make_folder, replace_files, to_json
+from ood_lib.study.caption import origin
 from ood_lib.tables import to_csv
 
 RESULTS_VERSION = 1
@@ -53,10 +57,12 @@ class Run:
         check_version(self.parameters["params_version"])
         default = Path("runs", str(self.parameters["profile"]), name)
         self.folder = make_folder(str(self.parameters["out_dir"] or default))
+        self._note = ""
         warnings.formatwarning = one_line_warning
 
     def save(self, results: pd.DataFrame, summary: pd.DataFrame, note: str = "") -> None:
         """Write results.csv, summary.csv and run.json."""
+        self._note = note
         tables = {"results": results.round(5), "summary": summary.reset_index()}
         files = {
             f"{name}.csv": to_csv(list(table.columns), table.astype(object).itertuples(index=False))
@@ -71,6 +77,26 @@ class Run:
             **environment(parameters.get("device")),
         }
         replace_files(self.folder, files | {"run.json": to_json(record, indent=2) + "\n"})
+
+    def beside_kept(self, summary: pd.DataFrame) -> HTML:
+        """This run's summary, and the kept ``laptop`` one if the notebook has one."""
+        panels = [_panel("This run", origin(self.parameters, self._note), summary.reset_index())]
+        if (kept := bundled("results") / "laptop" / self.name).is_dir():
+            record = json.loads((kept / "run.json").read_bytes())
+            table = pd.read_csv(kept / "summary.csv", keep_default_na=False, na_values=[""])
+            label = origin(record["parameters"], record["data_note"])
+            panels.append(_panel("Kept from an earlier run", label, table))
+        return HTML(f'<div style="display:flex;flex-wrap:wrap;gap:1em 2em">{"".join(panels)}</div>')
+
+
+def _panel(title: str, label: str, table: pd.DataFrame) -> str:
+    if "index" in table and table["index"].tolist() == list(range(len(table))):
+        table = table.drop(columns="index")  # row numbers
+    body = table.to_html(index=False, na_rep="", border=0, float_format="{:g}".format)
+    return (
+        f'<div style="flex:1 1 min-content;max-width:100%;overflow-x:auto">'
+        f"<p><b>{title}</b><br>{html.escape(label)}</p>{body}</div>"
+    )
 
 
 def _parameters_in(namespace: Mapping[str, Any]) -> dict[str, Any]:
