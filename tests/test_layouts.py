@@ -1,5 +1,6 @@
 import io
 import pickle
+import shutil
 
 import numpy as np
 import pytest
@@ -272,3 +273,27 @@ def test_a_csv_with_numbers_for_labels_and_a_missing_file(data, write):
     (data / "list.csv").write_text(f"path,label\n{rows}Total,12\n")
     with pytest.warns(UserWarning, match="Skipped 1 file.*Total"):
         assert unknown_side("list.csv:1") == shrunk(SMALL[1::2])
+
+
+@pytest.mark.parametrize("zipped", [False, True])
+def test_a_collection_loses_its_repeats(data, write, zipped):
+    smooth = resize(SMALL[:, :4, :4], 80, 100, "bicubic")
+    write("mri/kind{c}/{i}.jpg", smooth)
+    write("mri/kind{c}/same{i}.jpg", smooth[:2])
+    write("mri/kind{c}/smaller{i}.jpg", resize(smooth[:3], 72, 90, "lanczos"))
+    if zipped:
+        shutil.make_archive(data / "mri", "zip", data, "mri")
+        shutil.rmtree(data / "mri")
+    setting = load_setting("mri:kind0", "mri:kind1", image_size=32, resize="nearest")
+    assert setting.note == "mri is a partial copy: 17 of 2,870 images; 5 repeat(s) removed from mri"
+    assert unknown_side("mri") == shrunk(smooth)
+    assert next(iter(inventory().values()))["mri"].startswith("found")
+
+
+def test_a_folder_in_the_working_directory_keeps_a_collections_name(data, write, monkeypatch):
+    with pytest.raises(InputError, match=r"flower_photos.*flowers\.zip"):
+        load_source("flowers")
+    write("flowers/{c}/{i}.jpg", LARGE[:6])
+    write("work/flowers/{c}/{i}.jpg", LARGE[6:])
+    monkeypatch.chdir(data / "work")
+    assert unknown_side("flowers") == shrunk(LARGE[6:])

@@ -22,6 +22,12 @@ IMAGENET32_PLACES = (
     ("imagenet32", "*_data*"),
 )
 ODIN = "github.com/facebookresearch/odin"
+COLLECTIONS = (
+    ("flowers", 3_670, "download.tensorflow.org/example_images/flower_photos.tgz"),
+    ("steel", 1_800, "faculty.neu.edu.cn/yunhyan/NEU_surface_defect_database.html"),
+    ("mri", 2_870, "Kaggle's Brain Tumor Classification (MRI), by Sartaj Bhuvaji"),
+    ("tile", 1_344, "github.com/abin24/Magnetic-tile-defect-datasets. (the dot is part of it)"),
+)
 
 
 @dataclass(frozen=True)
@@ -75,6 +81,24 @@ class KnownSet:
         """Whether a download would put a file there."""
         is_inside = file.parent == data_dir() / self.layouts[0].subfolder
         return bool(self.torchvision_class) and is_inside and file.suffix != ".npz"
+
+
+class Collection(KnownSet):
+    """NAME/CLASS/FILE, in a folder or a zip. It is read like a user's own, without its repeats."""
+
+    def find(self) -> tuple[Path, None] | None:
+        places = (data_dir() / f"{self.name}{suffix}" for suffix in (".npz", "", ".zip"))
+        return next(((place, None) for place in places if place.exists()), None)
+
+    def download(self, damaged: Path | None = None) -> tuple[Path, Layout]:
+        raise InputError(
+            f"{self.name} is not in {data_dir()}, and cannot be downloaded for you. Get it from "
+            f"{self.origin}, and put its class folders into {self.name}/ or {self.name}.zip there, "
+            "or point OOD_LIB_DATA at the folder that has it."
+        )
+
+    def can_download(self, file: Path) -> bool:
+        return False
 
 
 def _idx_part(folder: Path, prefix: str) -> Part:
@@ -230,6 +254,10 @@ KNOWN_SETS = {
                 for folder in ("dtd/dtd/images", "dtd/images")
             ],
             "DTD",
+        ),
+        *(
+            Collection(name, (0, size), [], origin=origin, is_large=True)
+            for name, size, origin in COLLECTIONS
         ),
     )
 }

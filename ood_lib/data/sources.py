@@ -13,9 +13,10 @@ from sklearn.datasets import load_digits
 
 from ood_lib.data import own_files, photos
 from ood_lib.data.caching import in_memory, stamp
-from ood_lib.data.catalogue import KNOWN_SETS, KnownSet
+from ood_lib.data.catalogue import KNOWN_SETS, Collection, KnownSet
 from ood_lib.data.files import ImageFiles
 from ood_lib.data.formats import Content
+from ood_lib.data.repeats import is_repeat
 from ood_lib.data.splits import hold_out
 from ood_lib.errors import InputError, unknown_name
 from ood_lib.images.arrays import as_array, as_labels, as_pictures
@@ -74,8 +75,16 @@ def _own_path(name: str) -> Path:
     )
 
 
+def _is_known(name: str) -> bool:
+    """A folder in the working directory keeps a name as plain as a collection's."""
+    known, here = KNOWN_SETS.get(name), user_path(name)
+    if isinstance(known, Collection) and here.is_dir():
+        return here.resolve() == (data_dir() / name).resolve()
+    return known is not None
+
+
 def source_identity(name: str) -> str | Path:
-    return name if name in EMBEDDED or name in KNOWN_SETS else _own_path(name).resolve()
+    return name if name in EMBEDDED or _is_known(name) else _own_path(name).resolve()
 
 
 def load_source(name: str, known: Scale | None = None) -> Source:
@@ -87,7 +96,7 @@ def load_source(name: str, known: Scale | None = None) -> Source:
                 stacklevel=2,
             )
         return _remembered(name, EMBEDDED[name])
-    if name in KNOWN_SETS:
+    if _is_known(name):
         return _load_or_mend(KNOWN_SETS[name])
     path = _own_path(name)
     if name and is_listable(path):
@@ -170,6 +179,8 @@ def _load_or_mend(known: KnownSet) -> Source:
 
 def load_known(known: KnownSet) -> Source:
     place, layout = known.find() or known.download()
+    if layout is None and is_listable(place):
+        return _load_collection(known, place)
 
     def load() -> Source:
         if layout is None:
@@ -191,6 +202,27 @@ def load_known(known: KnownSet) -> Source:
 
     files = [place] if layout is None else sorted(place.glob(layout.marker))
     return _remembered(f"{known.name} {stamp(files)}", load)
+
+
+def _load_collection(known: KnownSet, place: Path) -> Source:
+    listing = list_files(place)
+
+    def load() -> Source:
+        parts, originals, scale, cautions = own_files.read_listing(place, listing, None)
+        repeats = is_repeat(np.concatenate([images for images, _ in parts]))
+        keep = np.split(~repeats, [len(parts[0][1])])[: len(parts)]
+        source = _checked(
+            place,
+            [(x[rows], y[rows]) for (x, y), rows in zip(parts, keep, strict=True)],
+            originals=[files[rows] for files, rows in zip(originals, keep, strict=True)],
+        )
+        notes = [f"{repeats.sum():,} repeat(s) removed from {known.name}"] * bool(repeats.any())
+        if (size := len(repeats)) < (whole := known.sizes[1]):
+            notes.insert(0, f"{known.name} is a partial copy: {size:,} of {whole:,} images")
+            cautions.append(notes[0])
+        return replace(source, scale=scale, cautions=tuple(cautions), note="; ".join(notes))
+
+    return _remembered(f"{known.name} {own_files.state(listing, None)}", load)
 
 
 def _load_listing(place: Path, known: Scale | None) -> Source:
