@@ -191,15 +191,15 @@ def test_no_pixel_is_read_back_from_the_device(augment):
     assert (result.shape, result.device) == (images.shape, images.device)
 
 
-def moves_of(shape, count):
+def moves_of(shape, count, mode="reflect", **options):
     """(down, across, mirrored) for each draw, found by trying every crop of the padded image."""
     image, margin = torch.rand(shape, generator=seeded()), min(shape[1:]) // 8
-    padded, known = reference.pad(image, margin, padding_mode="reflect"), {}
+    padded, known = reference.pad(image, margin, padding_mode=mode), {}
     for top, left in product(range(2 * margin + 1), repeat=2):
         crop = reference.crop(padded, top, left, *shape[1:])
         for mirrored, result in enumerate([crop, reference.hflip(crop)]):
             known[result.numpy().tobytes()] = (top - margin, left - margin, mirrored)
-    drawn = shift_and_flip(image.expand(count, *shape), seeded())
+    drawn = shift_and_flip(image.expand(count, *shape), seeded(), **options)
     return [known[result.numpy().tobytes()] for result in drawn]
 
 
@@ -209,6 +209,12 @@ def test_shift_and_flip_draws_each_crop_alike_and_mirrors_only_colour(shape):
     shifts = range(-margin, margin + 1)
     assert set(counts) == set(product(shifts, shifts, range(1 + (shape[0] == 3))))
     assert stats.chisquare(list(counts.values())).pvalue > 0.001
+
+
+def test_zero_padding_and_no_mirror_change_nothing_else():
+    usual = moves_of((3, 32, 24), 50)
+    assert moves_of((3, 32, 24), 50, "constant", padding="zeros") == usual
+    assert moves_of((3, 32, 24), 50, mirror=False) == [(*move[:2], 0) for move in usual]
 
 
 def test_a_seed_gives_the_shifts_that_it_gave_in_the_release():

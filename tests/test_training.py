@@ -9,7 +9,7 @@ from torch import nn
 from torch.nn import functional
 from torchvision.transforms.v2 import functional as transforms
 
-from ood_lib import MSP, RETO, InputError
+from ood_lib import MSP, RETO, InputError, make_detector
 from ood_lib.detectors.dpn import DirichletTargets
 from ood_lib.detectors.outlier_exposure import UniformOnOutliers
 from ood_lib.models.groups import Single
@@ -182,6 +182,23 @@ def test_the_gradient_penalty_of_a_linear_model():
         functional.cross_entropy(layer(inputs), inputs) + 0.5 * gradients.square().sum(1).mean()
     )
     torch.testing.assert_close(*(torch.autograd.grad(x, layer.weight) for x in (total, expected)))
+
+
+def test_the_penalty_on_the_logits_of_a_linear_model():
+    layer, inputs, total = linear_step(gradient_penalty=0.5, penalty_on="logits")
+    slope = (0.2 * layer.weight.sum(0)).norm()
+    expected = functional.cross_entropy(layer(inputs), inputs) + 0.5 * (slope - 1) ** 2
+    torch.testing.assert_close(*(torch.autograd.grad(x, layer.weight) for x in (total, expected)))
+
+
+def test_only_two_recipe_entries_reach_the_fine_tuning(digits, monkeypatch):
+    seen = []
+    monkeypatch.setattr("ood_lib.detectors.mcd.MCD._train", lambda _, task, name: seen.append(task))
+    recipe = {"mirror": False, "mixup": 1, "weight_decay": 0.1, "fine_tune_weight_decay": 0.01}
+    detector = make_detector("mcd", recipe=recipe)
+    detector.fit(digits.train_images, digits.train_labels, digits.test_images)
+    found = [(task.recipe.mirror, task.recipe.mixup, task.recipe.weight_decay) for task in seen]
+    assert found == [(False, 1, 0.1), (False, 0, 0.01)]
 
 
 @pytest.mark.parametrize("model", ["mlp", "cnn"])

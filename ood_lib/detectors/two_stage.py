@@ -54,7 +54,7 @@ class TwoStageDetector(ClassifierDetector):
         recipe = self._scratch_recipe()
         if self.init == "pretrained":
             self._train_classifiers(task)
-            task, recipe = self._thinned(task), self._model_recipe().for_fine_tuning()
+            task, recipe = self._thinned(task), self._model_recipe().for_fine_tuning(recipe)
         else:
             self.networks_ = self._new_networks(task)
             self._warn_if_trained(task)

@@ -14,6 +14,7 @@ from collections.abc import Callable, Collection
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from ood_lib.device import laid_out, sent
 from ood_lib.training import augment_colour as colour
@@ -23,7 +24,13 @@ from ood_lib.training import augment_policy as policy
 ERASE_ATTEMPTS = 10
 
 
-def shift_and_flip(images: Tensor, generator: torch.Generator, shift: float = 0.125) -> Tensor:
+def shift_and_flip(
+    images: Tensor,
+    generator: torch.Generator,
+    shift: float = 0.125,
+    padding: str = "reflect",
+    mirror: bool = True,
+) -> Tensor:
     """Shift by up to this share of the side (4 pixels of 32), and mirror half of colour images.
 
     Grey images are not mirrored, because they are often digits or letters.
@@ -31,16 +38,20 @@ def shift_and_flip(images: Tensor, generator: torch.Generator, shift: float = 0.
     count, channels, height, width = images.shape
     margin = int(min(height, width) * shift)
     top, left = torch.randint(2 * margin + 1, (2, count, 1), generator=generator) - margin
-    rows = _reflect(top + torch.arange(height), height)
-    columns = _reflect(left + torch.arange(width), width)
-    if channels == 3:
+    rows, columns = top + torch.arange(height), left + torch.arange(width)
+    if padding == "zeros":
+        images = functional.pad(images, [margin] * 4)
+        rows, columns = rows + margin, columns + margin
+    else:
+        rows, columns = _reflect(rows, height), _reflect(columns, width)
+    if channels == 3 and mirror:
         mirrored = torch.rand(count, 1, generator=generator) < 0.5
         columns = torch.where(mirrored, columns.flip(1), columns)
     # Whole rows are copied first, which is much quicker than indexing pixel by pixel.
-    rows = (rows + height * torch.arange(count)[:, None]).flatten()
+    rows = (rows + images.shape[2] * torch.arange(count)[:, None]).flatten()
     values = (channels * columns[:, :, None] + torch.arange(channels)).view(count, 1, -1)
     rows, values = (sent(index, images.device) for index in (rows, values))
-    lines = images.permute(0, 2, 3, 1).reshape(count * height, -1).index_select(0, rows)
+    lines = images.permute(0, 2, 3, 1).flatten(0, 1).flatten(1).index_select(0, rows)
     moved = lines.view(count, height, -1).gather(2, values.expand(-1, height, -1))
     return laid_out(moved.view(count, height, width, channels).permute(0, 3, 1, 2))
 

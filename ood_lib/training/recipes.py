@@ -25,6 +25,12 @@ from ood_lib.training import augment
 FEWEST_STEPS = 1000
 MOST_EPOCHS = 200
 SCHEDULES = ("constant", "steps", "triangle", "cosine")
+CHOICES = {
+    "optimizer": ("sgd", "adam"),
+    "schedule": SCHEDULES,
+    "padding": ("reflect", "zeros"),
+    "penalty_on": ("loss", "logits"),
+}
 
 
 @dataclass(frozen=True)
@@ -41,12 +47,16 @@ class Recipe:
     decay: float = 0.2  # what the rate is multiplied by at each milestone
     augment: bool = False  # shift and mirror
     shift: float = 0.125  # the largest one, as a share of the side
+    padding: str = "reflect"  # what a shift brings into view; or "zeros"
+    mirror: bool = True  # false for colour images of digits or text
     augmentation: str | None = None  # a further one, from AUGMENTATIONS
     mixup: float = 0.0  # the a of Beta(a, a)
-    gradient_penalty: float = 0.0  # the weight of |d loss / d image|^2
+    gradient_penalty: float = 0.0  # its weight
+    penalty_on: str = "loss"  # |d loss / d image|^2; "logits": (|d sum(logits) / d image| - 1)^2
     penalty_every: int = 1  # penalise every nth step only, n times as much
     largest_gradient: float = 0.0  # a longer one is shortened to this; 0: none is
     fine_tune_rate: float = 0.001
+    fine_tune_weight_decay: float | None = None  # None: the model's own
     patience: int | None = None
     max_steps: int | None = None
 
@@ -54,10 +64,19 @@ class Recipe:
         needed = math.ceil(FEWEST_STEPS / math.ceil(images / self.batch_size))
         return replace(self, epochs=max(self.epochs, min(needed, MOST_EPOCHS)))
 
-    def for_fine_tuning(self) -> Recipe:
-        """Appendix A.2 of the RETO paper."""
-        rate = self.fine_tune_rate
-        return replace(self, learning_rate=rate, epochs=10, schedule="constant", warm_up=0.0)
+    def for_fine_tuning(self, changed: Recipe | None = None) -> Recipe:
+        """Appendix A.2 of the RETO paper. Of a user's ``changed`` recipe, two entries count."""
+        changed = changed or self
+        decay = changed.fine_tune_weight_decay
+        return replace(
+            self,
+            learning_rate=self.fine_tune_rate,
+            epochs=10,
+            schedule="constant",
+            warm_up=0.0,
+            mirror=changed.mirror,
+            weight_decay=self.weight_decay if decay is None else decay,
+        )
 
     def changed(self, changes: Mapping[str, Any] | None) -> Recipe:
         """With a user's changes, each of them checked."""
@@ -94,16 +113,14 @@ def _checked(name: str, value: Any) -> Any:
     if name in (*own_settings, "fine_tune_rate"):
         raise InputError(f"{name} is a setting of its own. Move it out of recipe.")
     check_choice("recipe entry", name, {f.name for f in fields(Recipe)} - set(own_settings))
-    if name == "optimizer":
-        check_choice(name, value, ("sgd", "adam"))
-    elif name == "schedule":
-        check_choice(name, value, SCHEDULES)
+    if name in CHOICES:
+        check_choice(name, value, CHOICES[name])
     elif name == "augmentation":
         if value is not None:
             check_choice(name, value, augment.AUGMENTATIONS)
-    elif name == "nesterov":
+    elif name in ("nesterov", "mirror"):
         if not isinstance(value, bool):
-            raise InputError(f"nesterov must be true or false, not {value!r}.")
+            raise InputError(f"{name} must be true or false, not {value!r}.")
     elif name == "shift":
         check_share(name, value)
     elif name == "penalty_every":

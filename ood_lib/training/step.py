@@ -15,6 +15,7 @@ from ood_lib.training.recipes import Recipe
 from ood_lib.training.task import Task
 
 Generators = Sequence[torch.Generator]  # one for each member, on the CPU
+PIXEL_UNIT = 0.2  # Mariani et al. differentiate by pixels that were divided by this
 
 
 def rows_of(inputs: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
@@ -49,17 +50,34 @@ def step_losses(
     total = losses.mean(1).sum()
     if task.companions is not None:
         total = total + objective.companion_loss(outputs[:, count:]).sum()
-    if penalised:  # double backpropagation (Drucker and Le Cun, 1992)
-        (gradient,) = torch.autograd.grad(losses.sum(), batch, create_graph=True)
-        weight = recipe.gradient_penalty * recipe.penalty_every
-        total = total + weight * gradient.square().sum() / count
+    if penalised:
+        penalty = _penalty(recipe.penalty_on, batch, outputs, losses)
+        total = total + recipe.gradient_penalty * recipe.penalty_every * penalty / count
     return total, losses.detach(), objective.correct(outputs.detach()[:, :count], wanted)
+
+
+def _penalty(
+    kind: str, batch: torch.Tensor, outputs: torch.Tensor, losses: torch.Tensor
+) -> torch.Tensor:
+    """Summed over members and images."""
+    if kind == "loss":  # double backpropagation (Drucker and Le Cun, 1992)
+        return torch.autograd.grad(losses.sum(), batch, create_graph=True)[0].square().sum()
+    count = losses.shape[1]
+    (gradient,) = torch.autograd.grad(outputs[:, :count].sum(), batch, create_graph=True)
+    return (PIXEL_UNIT * gradient[:, :count].flatten(2).norm(dim=2) - 1).square().sum()
 
 
 def _augmented(batch: torch.Tensor, recipe: Recipe, generators: Generators) -> torch.Tensor:
     changes: list[Callable[[torch.Tensor, torch.Generator], torch.Tensor]] = []
     if recipe.augment:
-        changes.append(partial(augment.shift_and_flip, shift=recipe.shift))
+        changes.append(
+            partial(
+                augment.shift_and_flip,
+                shift=recipe.shift,
+                padding=recipe.padding,
+                mirror=recipe.mirror,
+            )
+        )
     if recipe.augmentation:
         changes.append(augment.AUGMENTATIONS[recipe.augmentation])
     for change in changes:

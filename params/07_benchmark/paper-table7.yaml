@@ -21,10 +21,13 @@ per_detector:  # Appendix A.1
     model: wrn-28-10
     epochs: 200
     fine_tune_rate: 0.1
-    recipe: {milestones: [0.5, 0.75], decay: 0.1, weight_decay: 0.0001}
+    recipe: {milestones: [0.5, 0.75], decay: 0.1, weight_decay: 0.0001,
+      fine_tune_weight_decay: 0.0001}
 settings:
   - id_data: svhn
     ood_data: cifar10
+    train_size: 50000
+    recipe: {mirror: false}
     per_detector: &on-svhn
       outlier-exposure: {model: wrn-16-4}
       dpn: *dpn
@@ -32,6 +35,6 @@ settings:
       mahalanobis-transductive: *lee
       mcd: *mcd
   - {id_data: "cifar10", ood_data: "svhn"}
-  - {id_data: "svhn:0-4", ood_data: "svhn:5-9", per_detector: *on-svhn}
+  - {id_data: "svhn:0-4", ood_data: "svhn:5-9", recipe: {mirror: false}, per_detector: *on-svhn}
   - {id_data: "cifar10:0-4", ood_data: "cifar10:5-9"}
   - {id_data: "cifar10", ood_data: ["cifar10+all@2", "cifar10+all@5"]}

@@ -14,10 +14,10 @@ settings:
   - {id_data: "fashion-mnist", ood_data: "mnist", model: mlp, epochs: 10}
   - {id_data: "mnist:0-4", ood_data: "mnist:5-9", model: mlp, epochs: 10}
   - {id_data: "fashion-mnist:0,2,3,7,8", ood_data: "fashion-mnist:1,4,5,6,9", model: mlp, epochs: 10}
-  - {id_data: "svhn", ood_data: "cifar10"}
+  - {id_data: "svhn", ood_data: "cifar10", train_size: 50000, recipe: {mirror: false}}
   - {id_data: "cifar10", ood_data: "svhn"}
   - {id_data: "cifar100", ood_data: "svhn"}
-  - {id_data: "svhn:0-4", ood_data: "svhn:5-9"}
+  - {id_data: "svhn:0-4", ood_data: "svhn:5-9", recipe: {mirror: false}}
   - {id_data: "cifar10:0-4", ood_data: "cifar10:5-9"}
   - {id_data: "cifar100:0-49", ood_data: "cifar100:50-99"}
   - {id_data: "cifar10", ood_data: ["cifar10+all@2", "cifar10+all@5"]}

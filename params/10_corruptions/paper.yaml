@@ -22,5 +22,6 @@ per_detector:  # Appendix A.1
     model: wrn-28-10
     epochs: 200
     fine_tune_rate: 0.1
-    recipe: {milestones: [0.5, 0.75], decay: 0.1, weight_decay: 0.0001}
+    recipe: {milestones: [0.5, 0.75], decay: 0.1, weight_decay: 0.0001,
+      fine_tune_weight_decay: 0.0001}
   outlier-exposure-oracle: {model: wrn-40-2}

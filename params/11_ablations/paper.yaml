@@ -10,10 +10,10 @@ fine_tune_epochs: 10
 ood_ratio: 0.5
 detectors: [reto-pretrained]
 settings:
-  - {id_data: "svhn", ood_data: "cifar10"}
+  - {id_data: "svhn", ood_data: "cifar10", train_size: 50000, recipe: {mirror: false}}
   - {id_data: "cifar10", ood_data: "svhn"}
   - {id_data: "cifar100", ood_data: "svhn"}
-  - {id_data: "svhn:0-4", ood_data: "svhn:5-9"}
+  - {id_data: "svhn:0-4", ood_data: "svhn:5-9", recipe: {mirror: false}}
   - {id_data: "cifar10:0-4", ood_data: "cifar10:5-9"}
   - {id_data: "cifar100:0-49", ood_data: "cifar100:50-99"}
   - {id_data: "cifar10", ood_data: ["cifar10+all@2", "cifar10+all@5"]}

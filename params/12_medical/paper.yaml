@@ -5,7 +5,7 @@ profile: paper
 stand_in: null
 model: densenet121-imagenet
 members: null  # five, or as many as there are classes
-image_size: 224
+image_size: 128  # DenseNet's usual 224 needs 21 GB of GPU memory for 35,000 images, and this 7
 test_size: null
 seeds: [0, 1, 2]
 epochs: 100

@@ -7,6 +7,7 @@ methods: null
 resized_copies: [tiny-imagenet-odin, lsun-odin]
 seeds: [0, 1, 2]
 model: resnet34
+recipe: {padding: zeros}
 members: 5
 train_size: null
 test_size: null

@@ -10,6 +10,7 @@ settings:
     ood_data: [cifar10, cifar100, tiny-imagenet, lsun, places365, textures]
 seeds: [0]
 model: resnet34
+recipe: {padding: zeros}
 members: 5
 train_size: null
 test_size: null
@@ -31,7 +32,7 @@ variations:
   nesterov: {recipe: {nesterov: true}}
   multi-step: {recipe: {schedule: steps, milestones: [0.5, 0.75], decay: 0.1}}
   no-weight-decay: {recipe: {weight_decay: 0}}
-  gradient-penalty: {recipe: {gradient_penalty: 0.001}}
+  gradient-penalty: {recipe: {gradient_penalty: 0.5, penalty_on: logits}}
   outside-checkpoint:  # the ResNet-34 weights that Lee et al. (2018) published
     checkpoint:
       path: checkpoints/resnet_{id_data}.pth

@@ -7,6 +7,7 @@ pairs:
   - {joint: "places365:joint", disjoint: "places365:disjoint"}
 seeds: [0]
 model: resnet34
+recipe: {padding: zeros}
 members: 5
 train_size: null
 test_size: null
@@ -28,7 +29,7 @@ variations:
   nesterov: {recipe: {nesterov: true}}
   multi-step: {recipe: {schedule: steps, milestones: [0.5, 0.75], decay: 0.1}}
   no-weight-decay: {recipe: {weight_decay: 0}}
-  gradient-penalty: {recipe: {gradient_penalty: 0.001}}
+  gradient-penalty: {recipe: {gradient_penalty: 0.5, penalty_on: logits}}
   outside-checkpoint:  # the ResNet-34 weights that Lee et al. (2018) published
     checkpoint:
       path: checkpoints/resnet_{id_data}.pth
