@@ -1,4 +1,4 @@
-"""Progress bars, on standard error."""
+"""Progress bars: on standard error, or in a notebook as a line of text."""
 
 from __future__ import annotations
 
@@ -7,7 +7,25 @@ import sys
 from typing import Any
 
 import tqdm
-import tqdm.auto
+
+
+class _NotebookBar(tqdm.tqdm):
+    """tqdm's own is a widget, which leaves an error line in a saved notebook once it is closed."""
+
+    output: Any = None
+
+    def display(self, msg: str | None = None, pos: int | None = None) -> None:
+        from IPython.display import display
+
+        line = {"text/plain": str(self) if msg is None else msg}
+        if self.output is None:
+            self.output = display(line, raw=True, display_id=True)
+        else:
+            self.output.update(line, raw=True)
+
+
+def _in_a_kernel() -> bool:
+    return "ipykernel" in sys.modules and hasattr(sys.modules["IPython"].get_ipython(), "kernel")
 
 
 def progress_bar(description: str, total: int, unit: str) -> Any:
@@ -16,12 +34,12 @@ def progress_bar(description: str, total: int, unit: str) -> Any:
     With OOD_LIB_PROGRESS=terminal, a notebook's bars go to the terminal that started its kernel.
     """
     mode = os.environ.get("OOD_LIB_PROGRESS")
-    bar, file = (tqdm.tqdm, sys.__stderr__) if mode == "terminal" else (tqdm.auto.tqdm, None)
+    bar = _NotebookBar if mode != "terminal" and _in_a_kernel() else tqdm.tqdm
     return bar(
         desc=description,
         total=total,
         unit=unit,
-        file=file,
+        file=sys.__stderr__ if mode == "terminal" else None,
         leave=False,
         delay=1,
         mininterval=1,

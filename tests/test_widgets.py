@@ -12,11 +12,13 @@ from scipy.spatial.distance import cdist
 
 from ood_lib import KNN, RETO, InputError, widgets
 from ood_lib.metrics import auroc
+from ood_lib.runner.plan import bundled
 from ood_lib.study import toy
 from ood_lib.study.dynamics import tracked_run
 from ood_lib.study.experiment import Experiment, fit_on
-from ood_lib.study.kept import kept_runs
-from ood_lib.widgets import base
+from ood_lib.study.kept import HEADLINE, kept_runs
+from ood_lib.widgets import base, plane
+from ood_lib.widgets.browser import ACROSS
 
 
 def results(formula, **factors):
@@ -73,7 +75,17 @@ def test_a_widget_leaves_a_still_that_only_the_live_widget_hides(threshold, monk
     assert Image.open(io.BytesIO(base64.b64decode(still["image/png"]))).width > 1000
     name = still["text/html"].split('"')[1]
     assert f".{name}" in live.children[1].value
-    assert "display: none" not in still["text/html"]
+    assert "still picture" in still["text/html"]
+
+
+def test_a_widget_saves_what_it_shows_as_pdf(threshold, tmp_path):
+    before = threshold.png()
+    threshold.save(tmp_path / "figure.pdf")
+    content = (tmp_path / "figure.pdf").read_bytes()
+    assert content.startswith(b"%PDF")
+    assert b"/Type3" not in content
+    threshold.repaint()
+    assert threshold.png() == before
 
 
 def test_the_playground_trains_only_by_its_button(monkeypatch):
@@ -86,7 +98,11 @@ def test_the_playground_trains_only_by_its_button(monkeypatch):
     assert playground["epoch"] == film.stopping_epoch(3)
     assert film.frames[playground["epoch"]].measures()["auroc"] > 0.95
     playground["x"] += 1e-15  # as the browser echoes it
-    move(playground, "epoch", 1)
+    assert "marks the unknown cluster" in playground.caption.value
+    for epoch in (1, 60):
+        caption, frame = move(playground, "epoch", epoch), film.frames[epoch]
+        assert f"they dispute {frame.disputed[frame.scene.is_ood].sum()} of 30 unknown" in caption
+    assert "escapes" in plane._verdict(film.vanilla)
     move(playground, "members", 2)
     assert "Press Train" in move(playground, "x", -2.0)
     assert "Press Train" in move(playground, "data", "ring of five")
@@ -131,6 +147,13 @@ def test_the_inspector_shows_each_member_and_the_nearest_images(digits):
     np.testing.assert_allclose(distances[inspector.neighbours[position]], np.sort(distances)[:12])
     assert f"Image {index} " in caption
     assert "members" not in widgets.image_inspector(fit_on(KNN(), digits), digits).caption.value
+
+
+def test_the_inspector_says_when_it_offers_a_part(digits, monkeypatch):
+    knn = fit_on(KNN(), digits)
+    assert len(widgets.image_inspector(knn, digits).offered) == len(digits.test_images)
+    monkeypatch.setattr("ood_lib.widgets.inspector.MOST_IMAGES", 50)
+    assert "offers 50 of them" in widgets.image_inspector(knn, digits).caption.value
 
 
 def test_ensemble_size():
@@ -205,7 +228,8 @@ def test_a_ranking_averages_over_seeds_and_nothing_else():
         severity=[1, 5],
     )
     widget = widgets.detector_ranking(table.assign(loss=np.arange(len(table)) / 7))
-    assert widget.controls["setting"].options == tuple(f"a against b, severity {s}" for s in "15")
+    options = {f"severity {s}": f"a against b, severity {s}" for s in "15"}
+    assert dict(widget.controls["setting"].options) == options
     np.testing.assert_allclose(widget.means[["mean", "sd"]], [[0.3, 0.01], [0.1, 0.01]])
     move(widget, "metric", "fpr_at_95_tpr")
     assert widget.means["detector"].iloc[0] == "reto"
@@ -235,7 +259,27 @@ def test_every_kept_run_opens_and_says_where_it_came_from(empty_cache):
         browser.choice.value = name
         assert browser.problem.value == "", name
         assert run.record()["machine"] in browser.words()
+        assert run.data()[0] in browser.title.value
+        controls = browser.view.controls if browser.view else {}
+        if "setting" in controls:
+            labels = [label[:60] for label, _ in controls["setting"].options]
+            assert len(set(labels)) == len(labels), name
+            assert len(browser.view.means) > 1, name
+            assert "seconds" not in dict(controls["metric"].options).values()
     assert not cache.exists()
+
+
+def test_the_figures_of_one_split_stand_side_by_side():
+    browser = widgets.kept_results()
+    browser.choice.value = ACROSS
+    browser.view["setting"] = "cifar10:0-4 against cifar10:5-9"
+    means = browser.view.means.set_index("detector")["mean"]
+    tour = browser.runs["01_tour (laptop-cifar10)"].table("results")
+    expected = tour.query("detector == 'reto-pretrained'")["auroc"].mean()
+    assert means.filter(regex=r"^reto-pretrained \(resnet20.*01_tour").item() == expected
+    headline = pd.read_csv(bundled("results") / HEADLINE)
+    expected = headline.query("method == 'detect' and id_data == 'cifar10:0-4'")["auroc"].mean()
+    assert means.filter(like="ranking.py").item() == pytest.approx(expected)
 
 
 def test_a_damaged_run_is_reported_and_a_name_stays_text(tmp_path):

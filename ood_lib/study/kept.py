@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,11 @@ from ood_lib.errors import InputError
 from ood_lib.runner.plan import bundled
 from ood_lib.storage import PathLike, user_path
 from ood_lib.study.record import RESULTS_VERSION
+
+OURS = ("reto", "reto-pretrained", "detect")
+SPLIT = ["id_data", "ood_data"]
+COLUMNS = [*SPLIT, "detector", "model", "train_size", "seed", "auroc"]
+HEADLINE = "benchmarks/ranking_headline.csv"  # of class splits, so id_data names the split
 
 
 @dataclass(frozen=True)
@@ -51,6 +57,15 @@ class KeptRun:
             raise self._damaged(f"{name}.csv")
         return table
 
+    def data(self) -> list[str]:
+        """The names of the known data."""
+        results = self.table("results")
+        if "id_data" in results:
+            return [str(name) for name in results["id_data"].unique()]
+        parameters = self.record().get("parameters")
+        named = isinstance(parameters, dict) and parameters.get("id_data")
+        return [str(named)] if named else []
+
     def origin(self) -> str:
         """Where the tables came from."""
         record = self.record()
@@ -71,6 +86,34 @@ class KeptRun:
             )
         except (KeyError, TypeError, AttributeError) as error:
             raise self._damaged("run.json") from error
+
+
+def across_runs(runs: Sequence[KeptRun]) -> pd.DataFrame:
+    """RETO and ``detect`` on the splits that were measured with several models.
+
+    Each detector's name says what else differs, as these figures are easily mistaken for another.
+    """
+    parts = []
+    for run in runs:
+        table = run.table("results")
+        if not {*COLUMNS, "test_size", "ood_ratio"} <= set(table) or "variation" in table:
+            continue
+        table = table[table["detector"].isin(OURS) & (table["ood_ratio"].round(1) == 0.5)]
+        table = table[table["test_size"] == table.groupby(SPLIT)["test_size"].transform("max")]
+        if not table.duplicated([*SPLIT, "detector", "seed"]).any():  # else it varies the method
+            parts.append(table[COLUMNS].assign(run=run.name))
+    table = pd.concat(parts or [pd.DataFrame(columns=[*COLUMNS, "run"])])
+    table = table[table.groupby(SPLIT)["model"].transform("nunique") > 1]
+    if (headline := runs[0].folder.parents[1] / HEADLINE).is_file():
+        rows = pd.read_csv(headline).rename(columns={"method": "detector"})
+        rows = rows[rows["detector"] == "detect"].merge(table[SPLIT].drop_duplicates())
+        source = {"model": "its default backbone", "run": "benchmarks/ranking.py headline"}
+        table = pd.concat([table, rows.assign(**source)])
+    names = [
+        f"{row.detector} ({row.model}, {row.train_size:,.0f} labelled), in {row.run}"
+        for row in table.itertuples()
+    ]
+    return table.assign(detector=names)[[*SPLIT, "detector", "seed", "auroc"]]
 
 
 def kept_runs(folder: PathLike | None = None) -> list[KeptRun]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import math
 import zlib
 from typing import Any
@@ -49,3 +50,9 @@ def panels(count: int, columns: int, size: tuple[float, float]) -> tuple[Figure,
     for spare in axes.flat[count:]:
         spare.remove()
     return figure, list(axes.flat[:count])
+
+
+def as_pdf(figure: Figure) -> bytes:
+    with plt.rc_context({"pdf.fonttype": 42}):  # publishers refuse the default, Type 3
+        figure.savefig(content := io.BytesIO(), format="pdf")
+    return content.getvalue()

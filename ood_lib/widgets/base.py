@@ -17,15 +17,18 @@ from IPython.display import display
 from matplotlib.figure import Figure
 
 from ood_lib.errors import InputError
+from ood_lib.storage import PathLike, write_atomically
+from ood_lib.viz.style import as_pdf
 from ood_lib.widgets.canvas import Canvas
 
 _DRAWING = threading.RLock()
 _STYLE = {"description_width": "initial"}
 _SLIDERS = (ipywidgets.IntSlider, ipywidgets.FloatSlider, ipywidgets.SelectionSlider)
+STILL = "A still picture. Its controls work where this cell runs in JupyterLab."
 
 
 def _look(label: str, width: int) -> dict[str, Any]:
-    layout = {"width": f"{width}px", "margin": "2px 18px 2px 0"}
+    layout = {"width": f"{width}px", "max_width": "100%", "margin": "2px 18px 2px 0"}
     return {"description": label, "style": _STYLE, "layout": layout}
 
 
@@ -34,7 +37,17 @@ def menu(label: str, options: Iterable[Any], width: int = 250, **settings: Any) 
 
 
 def steps(label: str, options: Iterable[Any], width: int = 420, **settings: Any) -> Any:
-    return ipywidgets.SelectionSlider(options=list(options), **_look(label, width), **settings)
+    """Its own readout takes typing, and goes blank on a value that is no step. ``row`` adds one."""
+    look = _look(label, width - 90)
+    return ipywidgets.SelectionSlider(options=list(options), readout=False, **look, **settings)
+
+
+def _with_readout(control: Any) -> Any:
+    if not isinstance(control, ipywidgets.SelectionSlider):
+        return control
+    readout = ipywidgets.Label(layout={"min_width": "70px"}).add_class("ood-readout")
+    ipywidgets.dlink((control, "label"), (readout, "value"))
+    return ipywidgets.HBox([control, readout], layout={"max_width": "100%"})
 
 
 def slider(label: str, low: float, high: float, width: int = 420, **settings: Any) -> Any:
@@ -43,7 +56,7 @@ def slider(label: str, low: float, high: float, width: int = 420, **settings: An
 
 
 def row(children: Iterable[Any]) -> Any:
-    return ipywidgets.HBox(list(children), layout={"flex_flow": "row wrap"})
+    return ipywidgets.HBox(list(map(_with_readout, children)), layout={"flex_flow": "row wrap"})
 
 
 def paragraph(text: str) -> str:
@@ -91,7 +104,12 @@ class Widget(ABC):
             still["image/png"] = base64.b64encode(png).decode()
             source = f"data:image/png;base64,{still['image/png']}"
             image = f'<img src="{source}" alt="A still of the widget" style="max-width: 100%">'
-        still["text/html"] = f'<div class="{name}">{image}{self.words()}</div>'
+        # Without its kernel, the widget above is a line of error, for which the still stands in.
+        dead = f".jp-OutputArea-child:has(~ * .{name}) > .lm-Panel:not(:has(.widget-box))"
+        still["text/html"] = (
+            f'<div class="{name}">{image}{self.words()}<small>{paragraph(STILL)}</small>'
+            f"<style>{dead} {{display: none}}</style></div>"
+        )
         display(still, raw=True)
 
 
@@ -138,6 +156,13 @@ class Explorer(Widget):
             with self.canvas.overlay() as all_axes:
                 caption = self.paint(all_axes)
             self.picture.value, self.caption.value = self.canvas.png(), paragraph(caption)
+
+    def save(self, path: PathLike) -> None:
+        """The figure as it stands, as PDF."""
+        with _drawing():
+            figure = Canvas(self.backdrop()).figure  # a PDF would move the live canvas's layout
+            self.paint(figure.axes)
+            write_atomically(path, as_pdf(figure))
 
     def png(self) -> bytes:
         return bytes(self.picture.value)

@@ -16,7 +16,7 @@ from ood_lib.widgets import strips
 from ood_lib.widgets.base import Explorer, menu, slider
 from ood_lib.widgets.canvas import heading
 
-MOST_IMAGES = 400  # of a larger batch, evenly spaced from the highest score to the lowest
+MOST_IMAGES = 1000  # of a larger batch, evenly spaced from the highest score to the lowest
 MOST_CLASSES = 10
 NEIGHBOURS = 12
 
@@ -116,6 +116,10 @@ class ImageInspector(Explorer):
             f"Image {index} scores {self.scores[index]:.3g}, which is rank "
             f"{self.ranks[position] + 1:,} of {len(self.scores):,}."
         )
+        if len(self.offered) < len(self.scores):
+            caption += (
+                f" The inspector offers {len(self.offered):,} of them, spread over the ranks."
+            )
         if self.outputs is None:
             return caption
         self._paint_votes(votes, self.outputs[:, position])

@@ -119,9 +119,27 @@ class Playground(Explorer):
         curves.axvline(stop, color="black", ls="--", lw=1)
         curves.text(stop, 1.04, "stop", ha="center", va="bottom", fontsize=9)
         curves.axvline(epoch, color="black", lw=5, alpha=0.2)
+        when = "before" if epoch < stop else "past" if epoch > stop else "at"
         return (
             "Each RETO member is told that the whole batch has one class, and each a different "
-            "one. Nothing contradicts that on unknown points, so the members soon disagree "
-            f"there. Their mean validation loss is lowest at epoch {stop}, marked “stop”. Drag "
-            "the epoch to see what happens before and after."
+            f"one. At epoch {epoch} they dispute {_counts(frames[epoch])}: "
+            f"{_verdict(frames[epoch])}. The vanilla ensemble disputes "
+            f"{_counts(self.film.vanilla.of_first(members))}. This is {when} the stop, epoch "
+            f"{stop}, where the members' mean validation loss is lowest."
         )
+
+
+def _counts(opinions: toy.Opinions) -> str:
+    is_ood = opinions.scene.is_ood
+    unknown, known = (f"{opinions.disputed[r].sum()} of {r.sum()}" for r in (is_ood, ~is_ood))
+    return f"{unknown} unknown and {known} known points"
+
+
+def _verdict(opinions: toy.Opinions) -> str:
+    is_ood = opinions.scene.is_ood
+    unknown, known = opinions.disputed[is_ood].mean(), opinions.disputed[~is_ood].mean()
+    if unknown < 0.5:
+        return f"{'most of the' if unknown else 'the whole'} unknown cluster escapes them"
+    if known > 0.25:
+        return "they find the unknown cluster, but flag many known points with it"
+    return "their disagreement marks the unknown cluster"

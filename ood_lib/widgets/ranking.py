@@ -23,27 +23,38 @@ class Ranking(Explorer):
         self.compared = (varying or self.columns)[0]
         super().__init__(
             compared=menu("compare", varying or [self.compared], 200),
-            setting=menu("setting", self._settings().unique(), 460),
+            setting=menu("setting", self._options(), 560, value=self._fullest()),
             metric=tables.metric_menu(self.table),
         )
 
+    def _others(self) -> list[str]:
+        return [name for name in self.columns if name != self.compared]
+
     def _settings(self) -> pd.Series:
-        return tables.setting_names(self.table, [c for c in self.columns if c != self.compared])
+        return tables.setting_names(self.table, self._others())
+
+    def _options(self) -> list[tuple[str, str]]:
+        return tables.setting_options(self.table, self._others())
+
+    def _fullest(self) -> str:
+        """The first setting with the most bars: a lone bar compares nothing."""
+        return self.table.groupby(self._settings(), sort=False)[self.compared].nunique().idxmax()
 
     def draw(self) -> None:
         if self.compared != self["compared"]:
             self.compared = self["compared"]
-            self.controls["setting"].options = list(self._settings().unique())
-            self.controls["setting"].index = 0
+            self.controls["setting"].options = self._options()
+            self["setting"] = self._fullest()
             self.box.children = [*self.toolbars(), *self.box.children[1:]]
         rows = self.table[self._settings() == self["setting"]]
+        self.title = f"{textwrap.fill(str(self['setting']), 90)}\n{tables.measured_on(rows)}"
         means = tables.over_seeds(rows, list({"detector", self.compared}), self["metric"])
         self.means = means.sort_values("mean", ascending=self["metric"] in tables.LOWER_IS_BETTER)
         super().draw()
 
     def backdrop(self) -> Figure:
         means = self.means.head(MOST_BARS)
-        figure, (axes,) = panels(1, 1, (10.8, 1.5 + 0.3 * max(len(means), 3)))
+        figure, (axes,) = panels(1, 1, (10.8, 1.7 + 0.3 * max(len(means), 3)))
         places, spread = range(len(means)), means["sd"].fillna(0)
         colours = [tables.colour(name) for name in means["detector"]]
         axes.barh(places, means["mean"], 0.65, color=colours)
@@ -52,8 +63,8 @@ class Ranking(Explorer):
             axes.text(mean + sd, place, f"  {mean:.3f}", va="center")
         axes.set_yticks(places, means[self.compared].fillna("none").astype(str))
         axes.set(xlabel=tables.axis_label(self["metric"]), ylabel=self.compared, xmargin=0.1)
-        axes.invert_yaxis()
-        axes.set_title(textwrap.fill(str(self["setting"]), 100), size=11)
+        axes.set_ylim(max(len(means), 3) - 0.4, -0.6)
+        figure.suptitle(self.title.strip(), size=12)
         return figure
 
     def paint(self, all_axes: list[Any]) -> str:

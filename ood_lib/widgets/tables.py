@@ -22,7 +22,7 @@ METRICS = {
     "id_accuracy": "accuracy on known images",
     "unknown_disputed": "share of unknown disputed",
     "known_disputed": "share of known disputed",
-    "seconds": "seconds",
+    "seconds": "seconds, without cached work",
 }
 LOWER_IS_BETTER = {"fpr_at_95_tpr", "known_disputed", "seconds"}
 DATA_COLUMNS = ("id_data", "ood_data")
@@ -83,6 +83,30 @@ def setting_names(table: pd.DataFrame, columns: Sequence[str]) -> pd.Series:
     return pd.Series([name(values) or "all rows" for values in records], table.index)
 
 
+def setting_options(table: pd.DataFrame, columns: Sequence[str]) -> list[tuple[str, str]]:
+    """A menu's labels and values. A label leaves out what all share, and may be a given name."""
+    names = setting_names(table, columns)
+    telling = [name for name in columns if table[name].nunique(dropna=False) > 1]
+    telling += [name for name in DATA_COLUMNS if name in columns and {*telling} & {*DATA_COLUMNS}]
+    labels = setting_names(table, list(dict.fromkeys(telling)) or columns)
+    if "setting" in table:
+        pairs = {*zip(table["setting"], names, strict=True)}
+        if len(pairs) == table["setting"].nunique() == names.nunique():
+            labels = table["setting"].astype(str)
+    return list(dict.fromkeys(zip(labels, names, strict=True)))
+
+
+def measured_on(rows: pd.DataFrame) -> str:
+    """The models and sizes behind these rows, as far as the table names them."""
+    parts = []
+    if "model" in rows and (models := {*rows["model"].dropna().astype(str)} - {"none"}):
+        parts.append(", ".join(sorted(models)))
+    for name, words in (("train_size", "{} labelled images"), ("test_size", "a batch of {}")):
+        if name in rows and is_numeric_dtype(rows[name]) and rows[name].nunique() == 1:
+            parts.append(words.format(f"{rows[name].max():,.0f}"))
+    return "; ".join(parts)
+
+
 def over_seeds(rows: pd.DataFrame, by: Sequence[str], metric: str) -> pd.DataFrame:
     """The columns ``by``, and mean, sd and seeds."""
     groups = rows.dropna(subset=metric).groupby(list(by), sort=False, dropna=False)[metric]
@@ -126,7 +150,7 @@ class TableExplorer(Explorer):
         self.columns = setting_columns(table, varied)
         self.settings = setting_names(table, self.columns)
         self.detectors = list(table["detector"].unique())
-        setting = menu("setting", self.settings.unique(), 460)
+        setting = menu("setting", setting_options(table, self.columns), 560)
         super().__init__(setting=setting, metric=metric_menu(table), **controls)
 
     def rows(self) -> pd.DataFrame:
