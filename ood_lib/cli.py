@@ -44,6 +44,7 @@ def _add_run(parser: argparse.ArgumentParser) -> None:
     place = parser.add_mutually_exclusive_group().add_argument
     place("--jobs", type=int, metavar="N", help="runs at once, which share the threads (1)")
     place("--scheduler", metavar="ADDRESS", help="run on a Dask cluster, as in tcp://HOST:8786")
+    add("--pdf", action="store_true", help="also save each plot as figure-NN.pdf")
     add("--force", action="store_true", help="execute the finished runs of a sweep again")
     parser.set_defaults(action=commands.run)
 
@@ -152,7 +153,7 @@ def _parser() -> argparse.ArgumentParser:
     _add_detect(command("detect", "flag the images of an unknown kind in a folder"))
     _add_score(command("score", "decide for later images with a saved detector, without training"))
     _add_history(command("history", "draw the flags, classes and new kinds of several runs"))
-    _add_run(command("run", "execute notebooks, and write their tables and pages"))
+    _add_run(command("run", "execute notebooks, and write their tables and a linked book"))
     _add_lab(command("lab", "open the notebooks in JupyterLab"))
     _add_evaluate(command("evaluate", "measure one detector on one ID/OOD setting"))
     _add_cache(command("cache", "show the cache by kind, or clear it"))

@@ -61,7 +61,8 @@ def test_a_checkout_is_opened_in_place():
 
 def test_an_installed_package_is_copied_and_edits_are_kept(tmp_path, monkeypatch):
     package = tmp_path / "site-packages/ood_lib"
-    for name in ("notebooks/a.ipynb", "notebooks/b.ipynb", "params/a/smoke.yaml"):
+    linked = ("notebooks/solutions/a.py", "docs/method.md", "params/a/smoke.yaml")
+    for name in ("notebooks/a.ipynb", "notebooks/b.ipynb", *linked):
         (package / name).parent.mkdir(parents=True, exist_ok=True)
         (package / name).write_text("as shipped")
     monkeypatch.setattr(lab, "bundled", package.joinpath)
@@ -71,7 +72,8 @@ def test_an_installed_package_is_copied_and_edits_are_kept(tmp_path, monkeypatch
     (root / "notebooks/b.ipynb").unlink()
     assert lab.workspace(None) == root == tmp_path / "ood-lib-notebooks"
     copies = {path.name: path.read_text() for path in root.rglob("*.*")}
-    assert copies == {"a.ipynb": "edited", "b.ipynb": "as shipped", "smoke.yaml": "as shipped"}
+    shipped = ("b.ipynb", "a.py", "method.md", "smoke.yaml")
+    assert copies == {"a.ipynb": "edited"} | dict.fromkeys(shipped, "as shipped")
 
 
 def test_a_port_that_cannot_be_used_is_explained(cli):

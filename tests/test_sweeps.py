@@ -360,6 +360,18 @@ display(PIL.Image.new("RGB", (8, 8)))
     assert "IntSlider" not in page.select_one(".jp-OutputArea").text
 
 
+def test_pdf_saves_each_plot_and_keeps_the_page_as_it_is(cli, tiny):
+    code = "import matplotlib.pyplot as plt\nplt.plot([1])\nplt.show()\n"
+    code += "figure, _ = plt.subplots()\nplt.close(figure)\nfigure"
+    write_notebook(tiny.notebook, "x = 1", code)
+    write_atomically(tiny.folder / "figure-03.pdf", "of an earlier run")
+    assert cli(*tiny.arguments("x: 2"), "--pdf")[0] == 0
+    figures = [path.read_bytes() for path in tiny.folder.glob("figure-*.pdf")]
+    assert [(pdf[:4], b"/Type3" in pdf) for pdf in figures] == [(b"%PDF", False)] * 2
+    page = (tiny.folder / "tiny.html").read_text("utf-8")
+    assert (page.count("data:image/png"), "InlineBackend" in page) == (2, False)
+
+
 def test_a_full_disk_is_explained_and_a_strangers_index_is_kept(cli, tiny, monkeypatch):
     def full(*_, **__):
         raise OSError(errno.ENOSPC, "No space left on device", "/scratch")

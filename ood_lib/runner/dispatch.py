@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import base64
 import sys
 from collections.abc import Callable, Generator, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
+import nbformat
+
 from ood_lib.errors import InputError
 from ood_lib.runner import receipts, sweep
+from ood_lib.runner.book import write_page
 from ood_lib.runner.index_page import write_index
 from ood_lib.runner.local_pool import run_locally
-from ood_lib.runner.notebook_page import to_page
 from ood_lib.runner.one_notebook import Execution
-from ood_lib.runner.plan import Job
+from ood_lib.runner.plan import PDF_TAG, Job
 from ood_lib.storage import explain, is_partial, make_folder, write_atomically
 
 Caption = Callable[[dict[str, Any]], str]  # a run's parameters in one line
@@ -97,8 +100,10 @@ class _Ledger:
             (job.folder / f"{stem}.failed.{suffix}").unlink(missing_ok=True)
         if execution.notebook and not execution.bad_input:
             name = f"{stem}.failed" if execution.error else stem
-            write_atomically(job.folder / f"{name}.ipynb", execution.notebook)
-            write_atomically(job.folder / f"{name}.html", to_page(execution.notebook, stem))
+            notebook = nbformat.reads(execution.notebook, as_version=4)
+            _take_pdfs(notebook, job)
+            write_atomically(job.folder / f"{name}.ipynb", nbformat.writes(notebook))
+            write_page(notebook, job.notebook, job.folder / f"{name}.html", job.root)
         before = self.before[job.folder]
         written = [name for name, state in _snapshot(job).items() if state != before.get(name)]
         self.receipts[job.folder] = receipts.write_receipt(
@@ -121,6 +126,18 @@ class _Ledger:
                 print(f"Index: {page}")
 
 
+def _take_pdfs(notebook: nbformat.NotebookNode, job: Job) -> None:
+    """Move the figures that --pdf asked for into files of their own."""
+    if not any(PDF_TAG in cell.metadata.get("tags", ()) for cell in notebook.cells):
+        return
+    for old in job.folder.glob("figure-[0-9][0-9].pdf"):
+        old.unlink()
+    shown = (out.get("data", {}) for cell in notebook.cells for out in cell.get("outputs", ()))
+    figures = (data.pop("application/pdf") for data in shown if "application/pdf" in data)
+    for number, figure in enumerate(figures, start=1):
+        write_atomically(job.folder / f"figure-{number:02}.pdf", base64.b64decode(figure))
+
+
 def _snapshot(job: Job) -> Snapshot:
     """To tell a run's files from older ones. A plain run's folder may be any of the user's."""
     paths = job.folder.rglob("*") if job.point else job.folder.glob("*")
@@ -129,7 +146,8 @@ def _snapshot(job: Job) -> Snapshot:
         for path in paths
         if path.is_file() and not is_partial(path)
     }
-    states.pop(receipts.RECEIPT, None)
+    for name in (receipts.RECEIPT, job.page.name):  # the page's links change with later runs
+        states.pop(name, None)
     return {name: (s.st_mtime_ns, s.st_size, s.st_ino) for name, s in states.items()}
 
 

@@ -1,16 +1,18 @@
-"""index.html: one page over all executed notebooks in an output folder."""
+"""index.html: the book's contents, over all executed notebooks in an output folder."""
 
 from __future__ import annotations
 
 import warnings
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 import jinja2
 
 from ood_lib.errors import InputError
+from ood_lib.runner.book import Chapter, bind
 from ood_lib.runner.grid import as_text
+from ood_lib.runner.notebook_page import STYLE
 from ood_lib.runner.receipts import RECEIPT, read_record
 from ood_lib.runner.sweep import NUMBER, RECORD, TABLES, read_table
 from ood_lib.storage import write_atomically
@@ -33,8 +35,14 @@ def write_index(root: Path) -> Path | None:
     entries = [entry for folder in folders if (entry := _entry(folder, root))]
     source = Path(__file__).with_name("index_page.html").read_text("utf-8")
     template = jinja2.Template(source, autoescape=True, undefined=jinja2.StrictUndefined)
-    write_atomically(page, template.render(entries=entries))
+    write_atomically(page, template.render(entries=entries, style=STYLE))
+    bind(root, [_chapter(e, run, root) for e in entries for run in e["runs"] if run["page"]])
     return page
+
+
+def _chapter(entry: dict[str, Any], run: dict[str, Any], root: Path) -> Chapter:
+    title = ": ".join(filter(None, [entry["question"] or entry["notebook"], run["label"]]))
+    return Chapter(entry["notebook"], title, root / unquote(run["page"], errors="surrogateescape"))
 
 
 def _entry(folder: Path, root: Path) -> dict[str, Any] | None:

@@ -17,6 +17,7 @@ from ood_lib.storage import make_folder, write_atomically
 HOST = "127.0.0.1"
 FIRST_PAGE = "notebooks/00_index.ipynb"
 COPY_FOLDER = Path("ood-lib-notebooks")
+COPIED = ("notebooks/*.ipynb", "notebooks/[!._]*/*.*", "params/*/*.yaml", "docs/*.*")
 
 
 class OwnKernelOnly(KernelSpecManager):
@@ -28,12 +29,12 @@ class OwnKernelOnly(KernelSpecManager):
 
 
 def workspace(folder: Path | None) -> Path:
-    """The checkout, or a folder with copies of the notebooks and params. No file is replaced."""
+    """The checkout, or a folder with copies of the notebooks and their files. None is replaced."""
     home = bundled("notebooks").parent
     if folder is None and (home / "pyproject.toml").is_file() and os.access(home, os.W_OK):
         return home
     folder = make_folder(folder or COPY_FOLDER).resolve()
-    for source in [*home.glob("notebooks/*.ipynb"), *home.glob("params/*/*.yaml")]:
+    for source in (file for pattern in COPIED for file in home.glob(pattern)):
         if not os.path.lexists(copy := folder / source.relative_to(home)):
             write_atomically(copy, source.read_bytes())
     return folder

@@ -14,6 +14,10 @@ from ood_lib.runner.own_code import modules_in, own_files
 from ood_lib.runner.params import GRID, assigned_values, check_names, check_version, read_params
 from ood_lib.storage import user_path
 
+PDF_TAG = "pdf-figures"
+PDF_CELL = """%config InlineBackend.figure_formats = ["png", "pdf"]
+__import__("matplotlib").rcParams["pdf.fonttype"] = 42  # publishers refuse the default, Type 3"""
+
 
 def bundled(folder: str) -> Path:
     """Inside the package when it came from a wheel; beside it in a checkout."""
@@ -93,6 +97,10 @@ class Job:
         """The notebook's folder, which in a sweep holds a folder for each point."""
         return self.folder.parent if self.point else self.folder
 
+    @property
+    def page(self) -> Path:
+        return self.folder / f"{self.notebook.stem}.html"
+
     def __str__(self) -> str:
         return f"{self.notebook.stem}/{self.folder.name}" if self.point else self.notebook.stem
 
@@ -131,6 +139,15 @@ def plan(
         job = Job(notebook, source, parameters, label, folder, root)
         jobs += [job] if grid is None else _sweep(job, expand(grid, defaults | parameters, own))
     return [replace(job, own_code=own_files(_modules_of(job))) for job in jobs]
+
+
+def with_pdfs(job: Job) -> Job:
+    """An added first cell makes the kernel send each figure as PDF too."""
+    notebook = json.loads(job.source)
+    cell = {"cell_type": "code", "metadata": {"tags": [PDF_TAG]}, "source": PDF_CELL}
+    cell |= {"id": PDF_TAG} if notebook.get("nbformat_minor", 0) >= 5 else {}
+    notebook["cells"].insert(0, cell | {"outputs": [], "execution_count": None})
+    return replace(job, source=json.dumps(notebook))
 
 
 def _modules_of(job: Job) -> list[str]:

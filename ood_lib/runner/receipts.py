@@ -71,7 +71,7 @@ def read_record(path: Path) -> dict[str, Any]:
 def intact_receipt(job: Job, key: str) -> dict[str, Any]:
     """The receipt of this very run, if it finished and its files are unchanged; or empty."""
     receipt = read_record(job.folder / RECEIPT)
-    if (receipt.get("key"), receipt.get("status")) != (key, "finished"):
+    if (receipt.get("key"), receipt.get("status")) != (key, "finished") or not job.page.exists():
         return {}
     try:
         files = receipt["files"].items()

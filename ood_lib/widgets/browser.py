@@ -92,7 +92,7 @@ class KeptResults(Widget):
         super().__init__()
         self.runs = {run.name: run for run in kept_runs(folder)}
         options = [(_label(run), name) for name, run in self.runs.items()]
-        with suppress(InputError):
+        with suppress(ValueError, KeyError, TypeError):  # an odd table must not hide the others
             self.across = across_runs(list(self.runs.values()))
             options += [(ACROSS, ACROSS)] * bool(len(self.across))
         self.choice = menu("results of", options, 560)

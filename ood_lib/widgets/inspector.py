@@ -117,9 +117,7 @@ class ImageInspector(Explorer):
             f"{self.ranks[position] + 1:,} of {len(self.scores):,}."
         )
         if len(self.offered) < len(self.scores):
-            caption += (
-                f" The inspector offers {len(self.offered):,} of them, spread over the ranks."
-            )
+            caption += f" The slider offers {len(self.offered):,} of them, evenly spread by rank."
         if self.outputs is None:
             return caption
         self._paint_votes(votes, self.outputs[:, position])

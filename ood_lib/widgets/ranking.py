@@ -46,7 +46,7 @@ class Ranking(Explorer):
             self.controls["setting"].options = self._options()
             self["setting"] = self._fullest()
             self.box.children = [*self.toolbars(), *self.box.children[1:]]
-        rows = self.table[self._settings() == self["setting"]]
+        rows = self.table[self._settings() == self["setting"]].dropna(subset=self["metric"])
         self.title = f"{textwrap.fill(str(self['setting']), 90)}\n{tables.measured_on(rows)}"
         means = tables.over_seeds(rows, list({"detector", self.compared}), self["metric"])
         self.means = means.sort_values("mean", ascending=self["metric"] in tables.LOWER_IS_BETTER)
