@@ -1,4 +1,4 @@
-"""JupyterLab in a real browser."""
+"""JupyterLab and the book in a real browser."""
 
 import json
 import os
@@ -10,11 +10,15 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from pathlib import Path
+from urllib.parse import unquote, urldefrag
 
 import nbformat
 import pytest
 
-from ood_lib.runner.plan import bundled
+from ood_lib.runner import dispatch
+from ood_lib.runner.one_notebook import Execution
+from ood_lib.runner.plan import bundled, bundled_notebooks
 from ood_lib.screening.confirmed import read_review
 from ood_lib.storage import write_atomically
 
@@ -32,6 +36,14 @@ LATE_KERNELS = """{
         return send(request, ...rest);
     };
 }"""
+# However quick the machine, this shows a progress bar, until the test has seen it.
+SLOW_WORK = """import os, time
+from ood_lib.progress import progress_bar
+os.environ["OOD_LIB_PROGRESS"] = "1"
+with progress_bar("waiting", 1000, "step") as bar:
+    while not os.path.exists("seen"):
+        time.sleep(0.2)
+        bar.update()"""
 
 pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="chromium is not on PATH")
 
@@ -51,7 +63,9 @@ def lab(tmp_path):
         port = probe.getsockname()[1]
     tour = (bundled("notebooks") / "01_tour.ipynb").read_text("utf-8")
     short = tour.replace('"epochs = None', '"epochs = 5').replace('"members = 5', '"members = 2')
-    write_atomically(tmp_path / "study/notebooks/01_tour.ipynb", short)
+    short = nbformat.reads(short, 4)
+    short.cells.append(nbformat.v4.new_code_cell(SLOW_WORK))
+    write_atomically(tmp_path / "study/notebooks/01_tour.ipynb", nbformat.writes(short))
     settings = tmp_path / "config/lab/user-settings/@jupyterlab"
     for name, values in {
         # No news feed, and every cell in the page, so that the test need not scroll to find one.
@@ -116,12 +130,13 @@ def wait_for_kernel(page, file_name):
     expect(status_bar).to_contain_text("| Idle")
 
 
-def run_all(page, file_name, heading):
+def run_all(page, file_name, heading, meanwhile=lambda: None):
     notebook = page.locator(".jp-NotebookPanel", has=page.locator("h1", has_text=heading))
     expect(notebook).to_be_visible()
     wait_for_kernel(page, file_name)
     page.get_by_role("menuitem", name="Run", exact=True).click()
     page.locator('.lm-Menu [data-command="runmenu:run-all"]').click()
+    meanwhile()
     # The last cell gets its number when all are done, and loses its star too if one fails.
     last_prompt = notebook.locator(".jp-CodeCell .jp-InputPrompt").last
     done = last_prompt.filter(has_text=re.compile(r"\d"))
@@ -131,9 +146,17 @@ def run_all(page, file_name, heading):
     return notebook
 
 
-def test_a_slider_in_the_tour_changes_its_figure(page, tmp_path):
-    page.get_by_role("link", name="Tour", exact=True).click()  # on the index
-    notebook = run_all(page, "01_tour.ipynb", "Which of these new images")
+def test_the_tour_runs_moves_saves_and_reloads_with_no_error_line(page, tmp_path):
+    outputs = page.locator(".jp-OutputArea-output")
+    bar = outputs.filter(has_text=re.compile(r"waiting: .*/1000"))
+
+    def see_the_bar():
+        expect(bar.or_(outputs.filter(has_text="Traceback")).first).to_be_attached()
+        (tmp_path / "study/notebooks/seen").touch()
+
+    page.locator('a[href*="01_tour.ipynb"]').first.click()  # on the index
+    notebook = run_all(page, "01_tour.ipynb", "Which of these new images", see_the_bar)
+    expect(bar).to_have_count(0)
     cell = notebook.locator(".jp-CodeCell", has_text="widgets.threshold_explorer")
     figure = cell.locator("img.ood-figure")
     figure.scroll_into_view_if_needed()
@@ -167,6 +190,10 @@ def test_a_slider_in_the_tour_changes_its_figure(page, tmp_path):
     page.goto(page.url.partition("/lab")[0] + "/lab/tree/notebooks/01_tour.ipynb")
     expect(still).to_be_visible()
     expect(figure).to_have_count(0)
+    # The widgets' own outputs are dead by now, and hidden. No other output may be one.
+    dead = outputs.filter(has_text=re.compile("Error displaying widget|Loading widget"))
+    expect(dead).to_have_count(page.locator("div[class^=ood-still]").count())
+    expect(dead.locator("visible=true")).to_have_count(0, timeout=5000)
 
 
 def test_the_review_and_the_report_work_at_phone_width(page, tmp_path, save_image, digits):
@@ -209,3 +236,85 @@ def test_the_review_and_the_report_work_at_phone_width(page, tmp_path, save_imag
     small = card.locator("img").first.bounding_box()["width"]
     card.locator("label").click()
     assert card.locator("img").first.bounding_box()["width"] > 1.9 * small
+
+
+@pytest.fixture
+def reader():
+    """A phone with no network."""
+    with sync_api.sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=CHROMIUM, timeout=PATIENCE * 1000)
+        yield browser.new_page(viewport={"width": 390, "height": 800}, offline=True)
+        browser.close()
+
+
+@pytest.fixture
+def bind(cli, tmp_path, monkeypatch):
+    """``ood-lib run`` but for the kernels: links and formulas stand in the notebooks' text."""
+
+    def skip(jobs, *_):
+        return ((job, Execution(job.source)) for job in jobs)
+
+    def run(*notebooks):
+        assert cli("run", *notebooks, "--out", tmp_path / "book")[0] == 0
+        return tmp_path / "book"
+
+    monkeypatch.setattr(dispatch, "run_locally", skip)
+    return run
+
+
+ON_A_PAGE = """() => ({
+    links: [...document.links].map(link => link.href),
+    ids: [...document.querySelectorAll("[id]")].map(element => element.id),
+    next: document.querySelector("nav [rel=next]")?.href,
+    back: document.querySelector("nav [rel=contents]")?.href,
+    faults: [
+        ...[...document.querySelectorAll("a:not([href]), script, .unset")],
+        ...[...document.images].filter(image => !image.naturalWidth),
+        ...[...document.querySelectorAll("math")].filter(m => /[\\\\&]/.test(m.textContent)),
+    ].map(element => element.textContent || element.outerHTML),
+    width: document.documentElement.scrollWidth,
+})"""
+
+
+def test_every_link_of_the_book_leads_somewhere(bind, reader, tmp_path):
+    notebooks = bundled_notebooks()
+    bind(notebooks[0])  # whose links can be filled in only by the second command
+    book = bind(*notebooks[1:]).rename(tmp_path / "moved")
+    contents = (book / "index.html").as_uri()
+    pages, links = {}, [contents]
+    for link in links:
+        address, fragment = urldefrag(link)
+        if address not in pages:
+            assert address.startswith(book.as_uri()), address
+            reader.goto(address)
+            pages[address] = found = reader.evaluate(ON_A_PAGE)
+            assert (found["faults"], found["width"]) == ([], 390), address
+            assert contents in (address, found["back"])
+            links += [link for link in found["links"] if not link.startswith("https:")]
+        assert not fragment or {fragment, unquote(fragment)} & {*pages[address]["ids"]}, link
+
+    chain = [(book / path.stem / f"{path.stem}.html").as_uri() for path in notebooks]
+    assert [pages[address]["next"] for address in chain] == [*chain[1:], None]
+    assert set(chain[1:]) <= set(pages[chain[0]]["links"])
+    # A link to a missing file would be set as plain text, and so go unseen above.
+    for path in notebooks:
+        texts = (cell.source for cell in nbformat.read(path, 4).cells if cell.cell_type != "code")
+        for name in re.findall(r"\]\(([\w./-]+)[#)]", "\n".join(texts)):
+            assert (path.parent / name).is_file(), (path.name, name)
+            assert any(f"/{Path(name).stem}" in address for address in pages), (path.name, name)
+
+
+def test_a_page_sets_its_formulas_and_offers_no_dead_link(bind, reader, tmp_path):
+    text = r"$\frac{a}{b}$, $x^$: [a solution](mine.py), [lost](lost.md), [later](later.ipynb)"
+    cells = [nbformat.v4.new_markdown_cell(text)]
+    nbformat.write(nbformat.v4.new_notebook(cells=cells), tmp_path / "own.ipynb")
+    (tmp_path / "mine.py").write_text('"""\n```\n<img src=x>\n"""')
+    (tmp_path / "none.yaml").write_text("{}")
+    book = bind(tmp_path / "own.ipynb", "--params", tmp_path / "none.yaml")
+    reader.goto((book / "own/own.html").as_uri())
+    above, below = (part.bounding_box()["y"] for part in reader.locator("mfrac mi").all())
+    assert above < below
+    assert reader.locator("code").inner_text() == "x^"
+    assert reader.locator("main a[href]").all_inner_texts() == ["a solution"]
+    reader.get_by_role("link", name="a solution").click()
+    expect(reader.locator("pre")).to_contain_text("<img src=x>")

@@ -105,7 +105,7 @@ class Widget(ABC):
             source = f"data:image/png;base64,{still['image/png']}"
             image = f'<img src="{source}" alt="A still of the widget" style="max-width: 100%">'
         # Without its kernel, the widget above is a line of error, for which the still stands in.
-        dead = f".jp-OutputArea-child:has(~ * .{name}) > .lm-Panel:not(:has(.widget-box))"
+        dead = f".jp-OutputArea-child:has(~ * .{name}) > .lm-Panel:not(:has(*))"
         still["text/html"] = (
             f'<div class="{name}">{image}{self.words()}<small>{paragraph(STILL)}</small>'
             f"<style>{dead} {{display: none}}</style></div>"
