@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from ood_lib.screening.calibrated import calibrate as calibrate
     from ood_lib.screening.detect import detect as detect
     from ood_lib.viz.history import history as history
+    from ood_lib.viz.leaderboard import compare_detectors as compare_detectors
 
 __version__ = "0.1.0"
 
@@ -39,6 +40,7 @@ _HOMES = {
     "detect": "screening.detect",
     "calibrate": "screening.calibrated",
     "history": "viz.history",
+    "compare_detectors": "viz.leaderboard",
     "CalibratedDetector": "screening.calibrated",
     "Detector": "detectors.base",
     "ClassifierDetector": "detectors.classifiers",
