@@ -4,7 +4,6 @@
 value gives the arguments: ``=`` marks an optional one, and those after ``*`` go by keyword.
 """
 
-import ast
 import inspect
 import json
 import os
@@ -15,7 +14,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import nbformat
 import pandas as pd
 import pytest
 from bs4 import BeautifulSoup
@@ -23,13 +21,18 @@ from bs4 import BeautifulSoup
 from ood_lib import make_detector, widgets
 from ood_lib.cli import main
 from ood_lib.detectors.base import check_model
-from ood_lib.moved import MOVED
 from ood_lib.runner.index_page import write_index
-from ood_lib.runner.params import read_params
 from ood_lib.runner.plan import bundled, declared_parameters, plan
 
 STORED = Path(__file__).with_name("stored")
 SURFACE = json.loads((STORED / "surface-0.1.0.json").read_text())
+# Enough to reach every line of a notebook. What it finds is tested on today's notebooks.
+TINY = {
+    **{"seeds": [0], "members": 2, "epochs": 2, "fine_tune_epochs": 1, "max_steps": 2, "draws": 2},
+    **{"long_epochs": 2, "learning_rates": [0.01], "batch_sizes": [512], "classifier": {}},
+    **{"test_sizes": [50], "ood_ratios": [0.2], "corruptions": ["contrast"]},
+    **{"methods": ["nearest", "bilinear"], "variations": {"base": {}, "fast": {"batch_size": 16}}},
+}
 
 
 def assert_takes(function, arguments):
@@ -73,27 +76,13 @@ def test_the_released_params_keys_and_files_suit_todays_notebooks(released):
             assert plan([str(today)], "smoke", file, {}, None)
 
 
-def program_of(notebook, moved=()):
-    """Its statements and its smoke profile, with today's names for modules."""
-    cells = nbformat.read(notebook, 4).cells
-    code = "\n".join(cell.source for cell in cells if cell.cell_type == "code")
-    for old in moved:
-        code = code.replace(f"from {old} ", f"from {MOVED[old]} ")
-        (package, name), new = old.rsplit(".", 1), MOVED[old].removeprefix(old.rsplit(".", 1)[0])
-        if re.search(rf"from {package} import .*\b{name}\b", code):
-            code = re.sub(rf"\b{name}\b", new.lstrip("."), code)
-    profile = read_params(notebook.parents[1] / "params" / notebook.stem / "smoke.yaml")
-    statements = ast.parse(code).body
-    imports = [node for node in statements if isinstance(node, ast.ImportFrom)]
-    names = {(node.module, name.name, name.asname) for node in imports for name in node.names}
-    return names, [ast.dump(node) for node in statements if node not in imports], profile
-
-
-def test_the_released_notebooks_run(released, run_cells):
-    """One that is today's but for the names of moved modules is run in test_study.py."""
-    for old in sorted(released.glob("notebooks/*.ipynb")):
-        if program_of(old, MOVED) != program_of(bundled("notebooks") / old.name):
-            assert run_cells(old)["run"].name == old.stem
+@pytest.mark.parametrize("number", range(16))
+def test_a_released_notebook_runs(released, run_cells, number):
+    (old,) = released.glob(f"notebooks/{number:02}_*.ipynb")
+    tiny = {name: TINY[name] for name in declared_parameters(old) if name in TINY}
+    if number == 7:  # its profile lists every detector
+        tiny["detectors"] = ["reto", "ensemble", "knn"]
+    assert run_cells(old, **tiny)["run"].name == old.stem
 
 
 def test_plain_papermill_runs_a_released_notebook(released, tmp_path):

@@ -18,6 +18,7 @@ from ood_lib.study.published import published_auroc
 from ood_lib.study.resize_study import resize_cases
 from ood_lib.study.series import cases_of, check
 from ood_lib.study.variations import variation_cases
+from ood_lib.viz import table_plots
 
 PROFILES = ("smoke", "laptop", "paper")
 PARAMS = Path(__file__).parents[1] / "params"
@@ -26,60 +27,77 @@ SHORT = {"seeds": [0], "epochs": 20, "members": 3}
 UNTUNED = {"detectors": ["msp", "mahalanobis"]}
 
 
-def test_the_benchmark_runs_every_detector(run_smoke):
-    summary = run_smoke("benchmark", **SHORT)[0].set_index("detector")
+@pytest.fixture
+def run_lesson(run_cells, capsys):
+    """``gap`` is the largest difference between what a notebook does by hand and the library."""
+
+    def run(name, **smaller):
+        variables = run_cells(name, **smaller)
+        assert variables["gap"] < 0.002
+        folder = variables["run"].folder
+        return pd.read_csv(folder / "summary.csv", index_col=0), folder, capsys.readouterr().out
+
+    return run
+
+
+def test_the_benchmark_runs_every_detector(run_lesson):
+    summary = run_lesson("benchmark", **SHORT)[0].set_index("detector")
     assert set(summary.index) == {*DETECTORS, "reto-pretrained"} - {"kernel-reto"}
     assert summary["auroc"].min() > 0.85
     assert summary.loc["reto", "auroc"] > summary.loc["ensemble", "auroc"]
 
 
-def test_detect_leads_when_unknown_images_are_rare(run_smoke):
-    summary = run_smoke("test-set-composition", **SHORT, ood_ratios=[0.05, 0.2])[0]
+def test_detect_leads_when_unknown_images_are_rare(run_lesson):
+    summary = run_lesson("test-set-composition", **SHORT, ood_ratios=[0.05, 0.2])[0]
     rare = summary.query("ood_ratio == 0.05").iloc[0]
     assert rare["detect"] > max(rare["reto"], rare["ensemble"])
 
 
-def test_another_class_is_harder_than_another_domain(run_smoke):
-    hardness = run_smoke("task-hardness", **SHORT, classifier={"epochs": 20})[0]["hardness"]
+def test_another_class_is_harder_than_another_domain(run_lesson):
+    hardness = run_lesson("task-hardness", **SHORT, classifier={"epochs": 20})[0]["hardness"]
     assert hardness["digits:0-4 against digits:5-9"] > 1.5 * hardness["digits:0-4 against photos"]
 
 
-def test_stronger_corruptions_are_easier_to_find(run_smoke):
-    summary = run_smoke("corruptions", **SHORT, fine_tune_epochs=3)[0]
+def test_stronger_corruptions_are_easier_to_find(run_lesson):
+    summary = run_lesson("corruptions", **SHORT, fine_tune_epochs=3)[0]
     auroc = summary.set_index("detector", append=True)["auroc"]
     assert (auroc["digits+mean-of-3@5"] > auroc["digits+mean-of-3@2"]).all()
     assert (auroc["digits+mean-of-3@2"] > auroc["digits+worst-of-3@2"]).all()
 
 
-def test_the_ablations_favour_the_disagreement_and_hold_for_other_images(run_smoke):
-    summary = run_smoke("ablations", **SHORT, long_epochs=20, batch_sizes=[512])[0]
+def test_the_ablations_favour_the_disagreement_and_hold_for_other_images(run_lesson):
+    summary, _, printed = run_lesson("ablations", **SHORT, long_epochs=20, batch_sizes=[512])
     auroc = summary.set_index("variant", append=True)["auroc"].sort_index()
     stopped, images = auroc["RETO, stopped early"], auroc["held-out images"]
     assert stopped["disagreement"] >= stopped["max-probability"]
+    (said,) = (line for line in printed.splitlines() if line.endswith("against entropy"))
+    lead = stopped["disagreement"] - stopped["entropy"]
+    assert float(said.split()[0]) == pytest.approx(lead, abs=0.002)
     assert images["held out"] == pytest.approx(images["in the batch"], abs=0.03)
 
 
-def test_the_medical_notebook_says_that_it_is_a_stand_in(run_smoke):
-    summary, _, printed = run_smoke("medical", seeds=[0], epochs=2)
+def test_the_medical_notebook_says_that_it_is_a_stand_in(run_lesson):
+    summary, _, printed = run_lesson("medical", seeds=[0], epochs=2)
     assert "stand in for medical images" in printed
     assert summary.index.nunique() == 4
 
 
-def test_aliased_resizing_leaves_more_high_frequencies(run_smoke):
-    summary = run_smoke("resize-effects", seeds=[0], **UNTUNED)[0]
+def test_aliased_resizing_leaves_more_high_frequencies(run_lesson):
+    summary = run_lesson("resize-effects", seeds=[0], **UNTUNED)[0]
     energy = summary.set_index("resize")["high_frequency_energy"]
     assert energy["bilinear"] < energy["lanczos"] < energy["bilinear-aliased"] < energy["nearest"]
 
 
-def test_each_variation_trains_another_network(run_smoke):
-    summary = run_smoke("training-variations", **UNTUNED)[0].set_index("variation")
+def test_each_variation_trains_another_network(run_lesson):
+    summary = run_lesson("training-variations", **UNTUNED)[0].set_index("variation")
     assert summary["seeds"].to_dict() == {"base": 2, "mixup": 1, "erase": 1, "no-weight-decay": 1}
     assert summary["accuracy"].min() > 0.85
     assert summary["mahalanobis"].nunique() == 4
 
 
-def test_the_overlap_notebook_correlates_both_sides(run_smoke):
-    summary, folder, _ = run_smoke("class-overlap", **UNTUNED)
+def test_the_overlap_notebook_correlates_both_sides(run_lesson):
+    summary, folder, printed = run_lesson("class-overlap", **UNTUNED)
+    assert "nan" not in printed
     results = pd.read_csv(folder / "results.csv")
     assert summary["detector"].tolist() == UNTUNED["detectors"]
     for row in summary.itertuples():
@@ -92,6 +110,11 @@ def test_the_overlap_notebook_correlates_both_sides(run_smoke):
         )
         expected = [joint.mean(), disjoint.mean(), np.corrcoef(joint, disjoint)[0, 1]]
         assert [row.joint, row.disjoint, row.r] == pytest.approx(expected, abs=0.005)
+
+
+def test_an_error_bar_does_not_stretch_the_auroc_axis_past_1():
+    results = pd.DataFrame({"auroc": [0.5, 1], "detector": "msp", "resize": "box", "setting": "a"})
+    assert 1 <= table_plots.dots(results, "resize", "setting").axes[0].get_xlim()[1] < 1.05
 
 
 @pytest.mark.parametrize("notebook", bundled_notebooks(), ids=lambda path: path.stem)

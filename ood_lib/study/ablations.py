@@ -117,3 +117,25 @@ def summary(results: pd.DataFrame) -> pd.DataFrame:
         parts.append(beside(rows, tables, variant="as_published"))
     table = pd.concat(parts).drop(columns=["as_published", "id_data", "ood_data"])
     return table.set_index([*kind, "setting", "detector"])
+
+
+def verdict(results: pd.DataFrame) -> str:
+    """What each part is worth in AUROC, as the mean over the settings and the seeds."""
+    means = results.groupby(["ablation", "variant"])["auroc"].mean()
+    whole = means["RETO, stopped early", "disagreement"]
+    halves, grid = means["held-out images"], means["rate and batch size"]
+    rivals = results[results["ablation"] == "discriminator"].groupby("detector")["auroc"].mean()
+    worth = {
+        "Training on the batch, against the vanilla ensemble's entropy": (
+            whole - means["vanilla ensemble", "entropy"]
+        ),
+        "Stopping early": whole - means["RETO, last epoch", "disagreement"],
+        "Disagreement, against entropy": whole - means["RETO, stopped early", "entropy"],
+        "Being in the batch, against being held out": halves["in the batch"] - halves["held out"],
+        **{
+            f"{name}, against the discriminator": value - rivals["discriminator"]
+            for name, value in rivals.drop("discriminator").items()
+        },
+        "The best learning rate and batch size, against the worst": grid.max() - grid.min(),
+    }
+    return "\n".join(f"{value:+.3f} AUROC  {part}" for part, value in worth.items())

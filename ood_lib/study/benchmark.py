@@ -81,6 +81,8 @@ def verdict(summary: pd.DataFrame) -> str:
         rows = rows.droplevel("setting")
         best = ", ".join(f"{name} {value:.3f}" for name, value in rows["auroc"].head(3).items())
         lines.append(f"{setting}: the best are {best}.")
+        if len(failed := rows.index[rows["auroc"] < 0.5]):
+            lines.append(f"  Worse than guessing: {', '.join(failed)}.")
         if "published_auroc" in rows and rows["published_auroc"].notna().any():
             short = rows.index[rows["auroc"] < rows["published_auroc"] - 0.05]
             lines.append(f"  More than 0.05 below the paper: {', '.join(short) or 'none'}.")

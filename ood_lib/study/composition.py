@@ -87,3 +87,18 @@ def _detect_row(experiment: Experiment, batch: Setting, model: str, seed: int) -
 def by_composition(results: pd.DataFrame) -> pd.DataFrame:
     """Mean AUROC over the seeds."""
     return results.pivot_table("auroc", ["test_size", "ood_ratio"], "detector").round(3)
+
+
+def verdict(summary: pd.DataFrame) -> str:
+    """From ``by_composition``: each detector's worst and best batch."""
+    lines = []
+    for detector, auroc in summary.items():
+        worst, best = (
+            f"{auroc[size, share]:.3f} ({size} images, {share:.0%} unknown)"
+            for size, share in (auroc.idxmin(), auroc.idxmax())
+        )
+        lines.append(f"{detector}: from {worst} to {best}.")
+        if "ensemble" in summary and detector != "ensemble":
+            ahead = (auroc > summary["ensemble"]).sum()
+            lines.append(f"  It leads the ensemble on {ahead} of the {len(auroc)} kinds of batch.")
+    return "\n".join(lines)

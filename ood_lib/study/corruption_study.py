@@ -53,3 +53,14 @@ def by_corruption(results: pd.DataFrame) -> pd.DataFrame:
     """Table 5."""
     means = beside(over_seeds(results, ORIGIN), [5])
     return means.drop(columns=["setting", "id_data"]).set_index(["ood_data", "detector"])
+
+
+def verdict(results: pd.DataFrame) -> str:
+    lines = []
+    for detector, runs in results.groupby("detector", sort=False):
+        auroc = runs.groupby("ood_data")["auroc"].mean()
+        lines.append(
+            f"{detector}: a mean of {auroc.mean():.3f}, and {auroc.min():.3f} at worst "
+            f"({auroc.idxmin()}). Below 0.5 on {(auroc < 0.5).sum()} of {len(auroc)}."
+        )
+    return "\n".join(lines)

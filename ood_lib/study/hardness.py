@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -74,3 +74,18 @@ def hardness_table(hardness: pd.DataFrame, detection: pd.DataFrame) -> pd.DataFr
 def with_hardness(detection: pd.DataFrame, table: pd.DataFrame) -> pd.DataFrame:
     """For Figure 1: the detectors' rows, each with its setting's mean hardness."""
     return pooled(detection).join(table["hardness"], on="setting")
+
+
+def verdict(table: pd.DataFrame, detectors: Iterable[str]) -> str:
+    """From ``hardness_table``: each detector at both ends of it."""
+    easy, hard = table.iloc[0], table.iloc[-1]
+    lines = [
+        f"Easiest: {easy.name}, with a hardness of {easy['hardness']:.3f}.",
+        f"Hardest: {hard.name}, with {hard['hardness']:.3f}.",
+    ]
+    lines += [
+        f"  {name} has an AUROC of {easy[name]:.3f} on the first, and {hard[name]:.3f} on the last."
+        for name in detectors
+        if easy.notna()[name] and hard.notna()[name]
+    ]
+    return "\n".join(lines)

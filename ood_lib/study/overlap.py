@@ -45,3 +45,19 @@ def correlation(results: pd.DataFrame) -> pd.DataFrame:
         each = runs.groupby("variation")[list(SIDES)].mean()
         rows[key] = {**each.mean(), **pearson(each["joint"], each["disjoint"])}
     return pd.DataFrame(rows).T.rename_axis(["pair", "detector"]).round(3)
+
+
+def verdict(summary: pd.DataFrame) -> str:
+    """From ``correlation``."""
+    lines = []
+    for pair, rows in summary.groupby("pair", sort=False):
+        lines.append(f"{pair}:")
+        for (_, detector), row in rows.iterrows():
+            r = f"r is {row['r']:.2f} ({row['r_low']:.2f} to {row['r_high']:.2f})"
+            if pd.isna(row["r"]):
+                r = "r needs three variations that differ"
+            elif row["r_low"] <= 0 <= row["r_high"]:
+                r += ", and could be 0"
+            sides = f"{row['joint']:.3f} on joint and {row['disjoint']:.3f} on disjoint images"
+            lines.append(f"  {detector}: {sides}; {r}.")
+    return "\n".join(lines)

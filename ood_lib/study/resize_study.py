@@ -17,7 +17,6 @@ from ood_lib.study.series import (
     Measured,
     cases_of,
     each_setting,
-    quiet_about_partial_data,
     row_of,
     with_condition,
 )
@@ -82,9 +81,20 @@ def inflation(results: pd.DataFrame, smooth: str = "bilinear") -> pd.DataFrame:
     return pd.DataFrame(rows, columns=columns).set_index(columns[:2]).round(3)
 
 
+def verdict(results: pd.DataFrame) -> str:
+    auroc, lines = by_method(results), []
+    for (data, detector), row in inflation(results).iterrows():
+        before, after = (auroc.loc[(data, row[end]), detector] for end in ("from", "to"))
+        spread = "" if np.isnan(sd := row["auroc_gain_sd"]) else f", sd over the seeds {sd:.3f}"
+        lines.append(
+            f"{detector} on {data}: {before:.3f} with {row['from']} and {after:.3f} with "
+            f"{row['to']} ({row['auroc_gain']:+.3f}{spread})."
+        )
+    return "\n".join(lines) or "No method is noisier than another. Add nearest to methods."
+
+
 def with_known(pictures: Mapping[str, np.ndarray], case: Case) -> dict[str, np.ndarray]:
-    with quiet_about_partial_data():
-        setting = case.experiment.setting()
+    setting = case.setting()
     return {KNOWN_IMAGES: setting.test_images[~setting.is_ood][:PICTURES], **pictures}
 
 

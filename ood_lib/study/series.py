@@ -38,6 +38,10 @@ class Case:
     def changed(self, changes: Mapping[str, Any], **labels: Any) -> Case:
         return Case(self.experiment.changed(changes), self.detectors, {**self.labels, **labels})
 
+    def setting(self, seed: int | None = None) -> Setting:
+        with quiet_about_partial_data():
+            return self.experiment.setting(seed)
+
 
 @dataclass(frozen=True)
 class Measured:
@@ -140,11 +144,11 @@ def check(cases: Sequence[Case], data: bool = True) -> None:
         kind = str([[replace(parse_name(n), text="", corruption=None) for n in names], sizes])
         if kind not in loaded:
             loaded.add(kind)
-            _check_data(experiment, detectors)
+            _check_data(case, detectors)
 
 
-def _check_data(experiment: Experiment, detectors: Mapping[str, Detector]) -> None:
-    setting = _quiet_setting(experiment, experiment.seeds[0])
+def _check_data(case: Case, detectors: Mapping[str, Detector]) -> None:
+    experiment, setting = case.experiment, case.setting()
     for method, detector in detectors.items():
         experiment.give_outliers(method, detector, setting)
         if isinstance(detector, ClassifierDetector) and detector.checkpoint is not None:
@@ -158,11 +162,6 @@ def quiet_about_partial_data() -> Iterator[None]:
     with warnings.catch_warnings():  # the note says it, once
         warnings.filterwarnings("ignore", ".* is a partial copy")
         yield
-
-
-def _quiet_setting(experiment: Experiment, seed: int) -> Setting:
-    with quiet_about_partial_data():
-        return experiment.setting(seed)
 
 
 def row_of(case: Case, method: str, seed: int, setting: Setting) -> dict[str, Any]:
@@ -179,7 +178,7 @@ def each_setting(cases: Sequence[Case]) -> Iterator[tuple[Case, int, Setting]]:
     with progress_bar("settings", total, "setting") as bar:
         for case in cases:
             for seed in case.experiment.seeds:
-                yield case, seed, _quiet_setting(case.experiment, seed)
+                yield case, seed, case.setting(seed)
                 bar.update()
 
 

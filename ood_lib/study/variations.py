@@ -160,7 +160,7 @@ def without_the_weakest(results: pd.DataFrame) -> pd.DataFrame:
 
 
 def pearson(first: Sequence[float], second: Sequence[float]) -> dict[str, float]:
-    if len(first) < 4 or not np.ptp(first) or not np.ptp(second):
+    if len(first) < 3 or not np.ptp(first) or not np.ptp(second):
         return dict.fromkeys(("r", "r_low", "r_high"), np.nan)
     result = stats.pearsonr(first, second)
     low, high = result.confidence_interval()
@@ -184,6 +184,20 @@ def fragility(results: pd.DataFrame) -> pd.DataFrame:
             **pearson(each["accuracy"], each["auroc"]),
         }
     return pd.DataFrame(rows).T.rename_axis(["id_data", "detector"]).round(3)
+
+
+def verdict(results: pd.DataFrame) -> str:
+    found, lines = effects(results), []
+    for (data, detector), row in fragility(results).iterrows():
+        own = found[(found["id_data"] == data) & (found["detector"] == detector)]
+        moved = own[own["verdict"].isin(["higher", "lower"])]
+        named = ", ".join(f"{each.variation} ({each.effect:+.3f})" for each in moved.itertuples())
+        beyond = f"Beyond the noise: {named or 'none'}."
+        lines.append(
+            f"{detector} on {data}: from {row['lowest']:.3f} to {row['highest']:.3f}. "
+            + (beyond if own["noise"].notna().any() else "The noise is unknown: add seeds.")
+        )
+    return "\n".join(lines)
 
 
 def table_2(results: pd.DataFrame) -> pd.DataFrame:

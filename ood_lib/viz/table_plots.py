@@ -40,6 +40,12 @@ def _legend(figure: Figure, axes: Any) -> None:
     figure.legend(handles, labels, frameon=False, loc="outside lower center", ncols=5)
 
 
+def _within_0_and_1(limits: tuple[float, float]) -> tuple[float, float]:
+    """An error bar may reach past what a share can be. Its axis should not."""
+    margin = 0.02 * (limits[1] - limits[0])
+    return max(limits[0], -margin), min(limits[1], 1 + margin)
+
+
 def _panels_by(table: pd.DataFrame, by: str, apart: Sequence[str]) -> dict[str, pd.DataFrame]:
     """Rows by their panel's title. Those that differ in a column of ``apart`` share no mean."""
     several = [
@@ -69,7 +75,13 @@ def ranking(summary: pd.DataFrame) -> Figure:
         axes.set(xlabel="AUROC (0.5 is guessing)", xlim=(lowest, 1.01), ylim=(len(table), -1))
         _title(axes, name)
     if "published_auroc" in summary and summary["published_auroc"].notna().any():
-        mark = Line2D([], [], markeredgewidth=2.5, label="published", **PUBLISHED)
+        mark = Line2D(
+            [],
+            [],
+            markeredgewidth=2.5,
+            label="published, for the paper's network and data",
+            **PUBLISHED,
+        )
         figure.legend(handles=[mark], frameon=False, loc="outside lower center")
     return figure
 
@@ -95,6 +107,9 @@ def dots(results: pd.DataFrame, rows: str, by: str, metric: str = "auroc") -> Fi
         for line in range(0, len(order), 2):
             axes.axhspan(line - 0.5, line + 0.5, color="black", alpha=0.04, linewidth=0)
         axes.set_yticks(range(len(order)), order)
+        axes.set_xlim(_within_0_and_1(axes.get_xlim()))
+        if metric == "auroc" and axes.get_xlim()[0] < 0.5 < axes.get_xlim()[1]:
+            axes.axvline(0.5, color=NEUTRAL, linewidth=0.8)
         axes.set(xlabel=NAMES.get(metric, metric), ylim=(len(order) - 0.5, -0.5))
         _title(axes, name)
     _legend(figure, all_axes[0])
@@ -122,6 +137,7 @@ def lines(results: pd.DataFrame, x: str, by: str | None = None, log: bool = Fals
             style = {"color": colour_of(detector), "marker": marker, "label": detector}
             axes.errorbar(means.index, means, values.std().fillna(0), capsize=2, **style)
         axes.set(xlabel=NAMES.get(x, x), ylabel="AUROC", xscale="log" if log else "linear")
+        axes.set_ylim(_within_0_and_1(axes.get_ylim()))
         _title(axes, f"{name} {NAMES[by]}" if by in NAMES else name)
     _legend(figure, all_axes[0])
     return figure
@@ -162,6 +178,7 @@ def scatter(table: pd.DataFrame, x: str, y: str, diagonal: bool = False) -> Figu
         if diagonal:
             axes.axline((runs[x].mean(),) * 2, slope=1, color=NEUTRAL, ls=":")
         axes.set(xlabel=NAMES.get(x, x), ylabel=NAMES.get(y, y))
+        axes.set(xlim=_within_0_and_1(axes.get_xlim()), ylim=_within_0_and_1(axes.get_ylim()))
         _title(axes, title)
         axes.locator_params(nbins=4)
     keys = [Line2D([], [], ls="", label=f"{n} {name}") for n, name in enumerate(names, start=1)]
@@ -181,14 +198,27 @@ def confidence(table: pd.DataFrame) -> Figure:
     return figure
 
 
+def picture_rows(pictures: Mapping[str, np.ndarray], count: int = 10) -> Figure:
+    """The first few images of each kind."""
+    figure, all_axes = panels(len(pictures), 1, (9, 1.2))
+    for axes, (name, images) in zip(all_axes, pictures.items(), strict=True):
+        spaced = np.pad(images[:count], [(0, 0), (0, 0), (0, 1), (0, 0)], constant_values=255)
+        _show(axes, np.concatenate(spaced, axis=1))
+        axes.set_title(name, fontsize=10, loc="left", parse_math=False)
+    return figure
+
+
+def _show(axes: Any, image: np.ndarray) -> None:
+    shown = image if image.shape[2] > 2 else image[..., 0]
+    axes.imshow(shown, "gray", vmin=0, vmax=255, interpolation="nearest")
+    axes.set_axis_off()
+
+
 def picture_columns(pictures: Mapping[str, np.ndarray], energy: Mapping[str, float]) -> Figure:
     """The first few images of each kind, under their mean high-frequency energy."""
-    figure, all_axes = panels(len(pictures), 10, (1.25, 5.2))
+    figure, all_axes = panels(len(pictures), 10, (1.25, 5.5))
     for axes, (name, images) in zip(all_axes, pictures.items(), strict=True):
-        column = np.concatenate(images[:4])
-        shown = column if column.shape[2] > 2 else column[..., 0]
-        axes.imshow(shown, "gray", vmin=0, vmax=255, interpolation="nearest")
-        axes.set_axis_off()
+        _show(axes, np.concatenate(images[:4]))
         label = name.replace("-", "\n").replace("the known ", "known\n")
         axes.set_title(f"{label}\n{energy[name]:.3f}", fontsize=9)
     return figure
