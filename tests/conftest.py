@@ -103,6 +103,7 @@ def run_cells(tmp_path):
                     _execute(solutions.pop(0), solved := dict(variables))
                     assert (verdict := _execute(cell.source, solved)).passed, verdict
         assert not solutions, "A solution has no exercise."
+        assert not variables["run"]._changes(), "A cell overwrites a parameter."
         assert any(drawn), "The notebook shows nothing."
         return variables
 

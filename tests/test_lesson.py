@@ -1,25 +1,39 @@
 """The teaching notebooks, and the record of a run."""
 
 import json
+from pathlib import Path
+from types import SimpleNamespace
 
 import nbformat
 import numpy as np
 import pandas as pd
 import pytest
+from IPython.core.events import EventManager, available_events
 
 from ood_lib import InputError, make_detector
-from ood_lib.runner.plan import bundled_notebooks, find_notebook, plan
+from ood_lib.metrics import auroc
+from ood_lib.runner.params import read_params
+from ood_lib.runner.plan import bundled, bundled_notebooks, find_notebook, plan
 from ood_lib.study import toy
+from ood_lib.study.error_rates import promises_in_words
 from ood_lib.study.record import Run
 
 # Notebooks that are given the same values share their trainings, through the cache.
 SHORT = {"seeds": [0], "epochs": 20, "members": 3}
 
 
-def test_the_tour_shows_reto_ahead(run_smoke):
-    summary, folder, printed = run_smoke("tour", **SHORT)
-    assert summary.index[0].startswith("reto")
-    assert "which is above the best of the other" in printed
+def summary_of(variables):
+    return pd.read_csv(variables["run"].folder / "summary.csv", index_col=0)
+
+
+def test_the_tour_shows_reto_ahead(run_cells, capsys):
+    tour = run_cells("tour", **SHORT)
+    folder, is_ood = tour["run"].folder, tour["digits"].is_ood
+    assert auroc(is_ood, tour["by_hand"]) == pytest.approx(
+        auroc(is_ood, tour["by_library"]), abs=0.02
+    )
+    assert summary_of(tour).index[0].startswith("reto")
+    assert "which is above the best of the other" in capsys.readouterr().out
     record = json.loads((folder / "run.json").read_text())
     assert (record["format_version"], record["device"]) == (1, "cpu")
     assert record["parameters"]["seeds"] == [0]
@@ -27,21 +41,26 @@ def test_the_tour_shows_reto_ahead(run_smoke):
     assert len(pd.read_csv(folder / "results.csv")) == len(record["parameters"]["detectors"])
 
 
-def test_the_curves_show_unknown_images_taking_the_label_first(run_smoke):
-    summary = run_smoke("learning-curves", members=2, epochs=100)[0]
+def test_the_curves_show_unknown_images_taking_the_label_first(run_cells):
+    curves = run_cells("learning-curves", members=2, epochs=100)
+    assert curves["difference"].max() == 0
+    assert curves["best"] + 1 == curves["stopped_at"]
+    summary = summary_of(curves)
     assert summary.loc["stopped early", "test_ood"] > 0.9
     assert summary.loc["stopped early", "test_id"] < 0.6 < summary.loc["last epoch", "test_id"]
 
 
-def test_two_reto_members_beat_three_vanilla_ones(run_smoke):
-    summary = run_smoke("3", **SHORT)[0]
-    assert summary.loc[2, "reto"] > summary.loc[3, "ensemble"]
+def test_two_reto_members_beat_three_vanilla_ones(run_cells):
+    sizes = run_cells("3", **SHORT)
+    assert sizes["by_hand"] == pytest.approx(sizes["by_library"].to_dict(), abs=1e-4)
+    assert summary_of(sizes).loc[2, "reto"] > summary_of(sizes).loc[3, "ensemble"]
 
 
-def test_the_own_images_notebook_flags_and_writes_its_report(run_smoke):
-    summary, folder, _ = run_smoke("your-own-images")
-    assert 40 < summary.loc["flagged", "files"] < 80  # 60 are unknown
-    assert (folder / "report.html").exists()
+def test_the_own_images_notebook_flags_and_writes_its_report(run_cells):
+    own = run_cells("your-own-images")
+    assert 40 < summary_of(own).loc["flagged", "files"] < 80  # 60 are unknown
+    assert own["unknown_share"] == pytest.approx(own["result"].unknown_share, abs=0.1)
+    assert (own["run"].folder / "report.html").exists()
 
 
 def test_the_calibration_notebook_keeps_the_promise(run_smoke):
@@ -50,18 +69,97 @@ def test_the_calibration_notebook_keeps_the_promise(run_smoke):
     assert summary.loc["detect", "found_at_fdr_0.1"] > 0.6
 
 
-def test_the_index_runs_and_links_every_other_notebook(run_cells, monkeypatch):
+def test_a_promise_is_called_broken_only_beyond_the_noise():
+    observed = {"low": [0.03, 0.05], "noisy": [0.0, 0.12], "high": [0.09, 0.1]}
+    rows = [
+        {"method": method, "promise": "fpr", "rate": 0.05, "false_positives": share}
+        for method, shares in observed.items()
+        for share in shares
+    ]
+    words = promises_in_words(pd.DataFrame(rows).assign(false_discoveries=0))
+    assert all(w in words for w in ("low: 4.0%, kept", "noisy: 6.0%, above", "high: 9.5%, broken"))
+
+
+def test_the_index_links_every_other_notebook_and_ends_on_the_playground(run_cells, monkeypatch):
     monkeypatch.setattr(toy, "EPOCHS", 10)
     run_cells("index")
     index, *others = bundled_notebooks()
     assert [path.name for path in others if f"({path.name})" not in index.read_text("utf-8")] == []
+    # Run All scrolls to the last cell.
+    assert "widgets.playground()" in nbformat.read(index, 4).cells[-1].source
 
 
 def test_the_plane_notebook_shows_each_figure(run_cells, monkeypatch):
     monkeypatch.setattr(toy, "EPOCHS", 10)
     monkeypatch.setattr(toy, "VANILLA_EPOCHS", 10)
-    shown = run_cells("why-it-works", seeds=[0], epochs=20)["shown"]
-    assert {number: len(panels) for number, panels in shown.figures.items()} == {2: 1, 3: 3, 4: 2}
+    plane = run_cells("why-it-works", seeds=[0], epochs=20)
+    assert plane["by_hand"] == pytest.approx(plane["by_library"], abs=0.1)
+    figures = plane["shown"].figures
+    assert {number: len(panels) for number, panels in figures.items()} == {2: 1, 3: 3, 4: 2}
+
+
+def test_reto_from_scratch_ranks_like_the_librarys(run_cells):
+    built = run_cells("reto-from-scratch", **SHORT)
+    ours, theirs = summary_of(built)["auroc"][["reto-from-scratch", "reto"]]
+    assert ours == pytest.approx(theirs, abs=0.02)
+    assert built["correlation"] > 0.8
+
+
+def test_the_template_runs_and_is_no_part_of_the_study(run_cells):
+    template = run_cells(bundled("notebooks") / "template.ipynb", seeds=[0])
+    assert template["by_hand"] == pytest.approx(template["by_library"], rel=1e-4)
+    assert summary_of(template).index.tolist() == template["neighbours"]
+    assert "template" not in [job.notebook.stem for job in plan([], "smoke", None, {}, None)]
+
+
+@pytest.fixture
+def session(tmp_path, monkeypatch, capsys):
+    """Runs cells as JupyterLab's kernel announces them. Each returns its warnings."""
+    shell = SimpleNamespace(events=EventManager(None, available_events))
+    monkeypatch.setattr("ood_lib.study.record.get_ipython", lambda: shell)
+    monkeypatch.chdir(tmp_path)
+    variables = {"__session__": "mine.ipynb", "Run": Run, "np": np, "pd": pd}
+
+    def cell(source):
+        shell.events.trigger("pre_run_cell", SimpleNamespace(raw_cell=source))
+        exec(source, variables)
+        return capsys.readouterr().err
+
+    return cell
+
+
+def test_a_changed_parameter_is_never_passed_over_in_silence(session):
+    parameters = "params_version = 1\nprofile = 'smoke'\nout_dir = 'out'\nseeds = [0]\n"
+    start = "run = Run('mine', globals())"
+    save = "found = np.ones(3); run.save(pd.DataFrame({'a': found}), pd.DataFrame({'a': [1]}))"
+    assert [session(cell) for cell in (parameters, start, save, parameters, save)] == [""] * 5
+    session(edited := parameters.replace("[0]", "[1]") + "members = 2")
+    assert "members, seeds changed" in session("pass")
+    with pytest.raises(InputError, match="seeds changed.*Run All"):
+        session(save)
+    session("pass")
+    assert [session(cell) for cell in (edited, start, save, "found = 0", "pass")] == [""] * 5
+    recorded = json.loads(Path("out/run.json").read_text())["parameters"]
+    assert recorded == {"params_version": 1, "profile": "smoke", "seeds": [1], "members": 2}
+    # A program may change its own variables on the way: it is warned, and still saves.
+    session("seeds.append(2)")
+    assert session(save).count("seeds changed") == 1
+
+
+def test_a_profile_that_is_only_named_does_not_label_the_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    cell = tour_parameters() | {"profile": "laptop"}
+    plane = {"params_version": 1, "profile": "laptop", "out_dir": None, "seeds": [0, 1]}
+    for name, values in [
+        ("01_tour", cell),
+        ("01_tour", cell | {"members": 2}),
+        ("06_why_it_works", plane | {"epochs": 500}),
+    ]:
+        with pytest.warns(UserWarning, match=f"params/{name}/laptop.yaml"):
+            run = Run(name, values)
+        assert run.parameters["profile"] == run.folder.parent.name == "custom"
+    laptop = read_params(bundled("params") / "01_tour/laptop.yaml")
+    assert Run("01_tour", cell | laptop | {"seeds": [0]}).parameters["profile"] == "laptop"
 
 
 def test_a_run_takes_the_notebooks_variables_and_records_the_plain_ones(tmp_path):

@@ -26,7 +26,9 @@ def bundled(folder: str) -> Path:
 
 
 def bundled_notebooks() -> list[Path]:
-    return sorted(bundled("notebooks").glob("*.ipynb"))
+    """The study, of which the template and its copies are no part."""
+    paths = bundled("notebooks").glob("*.ipynb")
+    return sorted(path for path in paths if not path.name.startswith("template"))
 
 
 def short_name(notebook: Path) -> str:

@@ -78,3 +78,18 @@ def promise_summary(rates: pd.DataFrame) -> pd.DataFrame:
         "found_at_fdr_0.1": fdr["found"].mean(),
     }
     return pd.DataFrame(columns).round(3)
+
+
+def promises_in_words(rates: pd.DataFrame) -> str:
+    """The summary's two promises, each judged against the noise of the draws."""
+    lines = []
+    for name, rate, column in [("fpr", 0.05, "false_positives"), ("fdr", 0.1, "false_discoveries")]:
+        lines.append(f"Promised {name.upper()} of {rate:.0%}, in this run:")
+        rows = rates[(rates["promise"] == name) & (rates["rate"] == rate)]
+        for method, observed in rows.groupby("method", sort=False)[column]:
+            mean, margin = observed.mean(), 2 * observed.sem()
+            verdict = "kept" if mean <= rate else "above it, by less than two standard errors"
+            if mean - margin > rate:
+                verdict = "broken, by more than two standard errors"
+            lines.append(f"  {method}: {mean:.1%}, {verdict}")
+    return "\n".join(lines)

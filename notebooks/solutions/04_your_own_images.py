@@ -1,0 +1,8 @@
+# %% Exercise 1
+def near_misses(table, count):
+    return table[~table["flagged"]].nlargest(count, "score")["path"]
+
+
+# %% Exercise 2
+# detect warns that the whole batch looks shifted.
+other_camera = same_classes // 2 + 100
