@@ -164,6 +164,8 @@ def test_ensemble_size():
     assert widget["size"] == 2
     assert "ensemble 0.800 ± 0.010, reto 0.800 ± 0.010" in move(widget, "size", 3)
     assert "reto" not in move(widget, "size", 1)
+    slider, readout = widget.box.children[0].children[-1].children
+    assert (slider.readout, readout.value) == (False, "1")  # nothing to type a wrong value into
     assert "0.400" in move(widget, "metric", "fpr_at_95_tpr")
     assert "id_accuracy" not in dict(widget.controls["metric"].options).values()
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import html
 import logging
+import re
 from pathlib import Path
 from typing import Any
 
@@ -41,8 +42,10 @@ class _Renderer(IPythonRenderer):
 
 
 def _mathml(formula: str, display: str) -> str:
+    # The converter knows these two by other names.
+    known = re.sub(r"\\arg(?![a-z])", r"\\operatorname{arg}\\,", formula)
     try:
-        return convert(formula.replace("{aligned}", "{align*}"), display=display)
+        return convert(known.replace("{aligned}", "{align*}"), display=display)
     except Exception:  # the converter's errors have no common class; a typo must not cost the page
         return f'<code class="unset">{html.escape(formula)}</code>'
 

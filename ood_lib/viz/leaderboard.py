@@ -64,7 +64,8 @@ class Leaderboard:
 
     def to_markdown(self) -> str:
         def text(cell: str) -> str:
-            return re.sub(r"[\\`*_\[\]|$~&]|<(?! )", lambda sign: f"&#{ord(sign[0])};", cell)
+            plain = re.sub(r"[\\`*_\[\]|$~&]|<(?! )", lambda sign: f"&#{ord(sign[0])};", cell)
+            return plain.replace("&#36;", "<span>&#36;</span>")  # or MathJax finds a formula
 
         header, *rows = (f"| {' | '.join(map(text, row))} |" for row in self._cells())
         return "\n".join([header, "|---" * 3 + "|--:" * 5 + "|", *rows, "", text(self.caption())])
