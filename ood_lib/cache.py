@@ -15,7 +15,7 @@ from ood_lib.storage import cache_dir, is_abandoned, is_partial
 
 DIGEST = "[0-9a-f]{32}"
 BUNDLE = rf"{DIGEST}[^/]*\.(safetensors|unfinished)"
-USUAL_DATABASES = r"(-float32|-bfloat16|^resolution\d+)-v\d+\."
+USUAL_DATABASES = r"(-float32|-bfloat16|-int8|^resolution\d+)-v\d+\."
 OUR_COLUMNS = b"fingerprint TEXT, vector BLOB, checksum INTEGER"
 
 
@@ -26,7 +26,7 @@ class Kind(NamedTuple):
 
 
 KINDS = {
-    "models": Kind("trained networks, and the last epoch of unfinished ones", BUNDLE),
+    "models": Kind("trained and tuned networks, and the last epoch of unfinished ones", BUNDLE),
     "features": Kind("features and measures of images", r"[^/]+-v\d+\.sqlite(-journal)?"),
     "scores": Kind("detectors' scores", BUNDLE),
     "data": Kind("prepared images", BUNDLE),

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import atexit
+import gc
 import os
 import sys
 import warnings
@@ -127,6 +129,7 @@ def _add_decision(parser: argparse.ArgumentParser) -> None:
     add("--fpr", type=float, metavar="R", help="the share of known images that may be flagged")
     add = parser.add_argument
     add("--groups", metavar="REGEX", help="finds the patient or object in a path, as in '(.*)_'")
+    add("--scheduler", metavar="ADDRESS", help="run the backbone on this Dask cluster")
     add("--json", action="store_true", help="print the summary as one JSON object")
     add("--exit-code", action="store_true", help="exit with 0 if clear, 3 flagged, 4 undecided")
 
@@ -164,6 +167,10 @@ def _parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
+    if argv is None:  # the process is ours
+        # Importing PyTorch makes a million lasting objects, which the collector would keep walking.
+        gc.set_threshold(200_000)
+        atexit.register(gc.freeze)
     warnings.formatwarning = one_line_warning
     try:
         return arguments.action(arguments)

@@ -89,7 +89,7 @@ def detect(arguments: argparse.Namespace) -> int:
             raise InputError(f"--save needs a file name, but {arguments.save} is a folder.")
         make_folder(arguments.save.parent)
     names = ("fdr", "fpr", "model", "detector", "look", "groups", "confirmed", "out", "seed")
-    options = {name: getattr(arguments, name) for name in (*names, "device")}
+    options = {name: getattr(arguments, name) for name in (*names, "device", "scheduler")}
     with redirect_stdout(sys.stderr):  # a user's own code may print
         result = detect(arguments.train, arguments.new, **options)
     if arguments.save is not None:
@@ -98,11 +98,12 @@ def detect(arguments: argparse.Namespace) -> int:
 
 
 def score(arguments: argparse.Namespace) -> int:
+    from ood_lib.features.extraction import extracting_on
     from ood_lib.plugins import imported
     from ood_lib.screening.calibrated import CalibratedDetector
 
     options = {name: getattr(arguments, name) for name in ("fdr", "fpr", "groups", "out")}
-    with redirect_stdout(sys.stderr):
+    with redirect_stdout(sys.stderr), extracting_on(arguments.scheduler):
         for reference in arguments.code:
             imported(reference)
         detector = CalibratedDetector.load(arguments.detector, arguments.device)

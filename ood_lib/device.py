@@ -30,11 +30,15 @@ def choose_device(name: str | None = None) -> torch.device:
     return torch.device(chosen)
 
 
-def uses_bfloat16(device: torch.device) -> bool:
-    """True where bfloat16 is native. Emulated, it is several times slower than float32."""
+def chosen_precision() -> str:
     precision = os.environ.get("OOD_LIB_PRECISION") or "auto"
     check_choice("OOD_LIB_PRECISION", precision, ["auto", "float32", "bfloat16"])
-    if precision != "auto":
+    return precision
+
+
+def uses_bfloat16(device: torch.device) -> bool:
+    """True where bfloat16 is native. Emulated, it is several times slower than float32."""
+    if (precision := chosen_precision()) != "auto":
         return precision == "bfloat16"
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -41,6 +42,63 @@ def nearest(queries: np.ndarray, references: np.ndarray, k: int) -> tuple[np.nda
         squared = best.values + block.square().sum(1, keepdim=True)
         distances[rows], indices[rows] = squared.clamp(min=0).sqrt().numpy(), best.indices.numpy()
     return distances, indices
+
+
+@dataclass(frozen=True)
+class Cells:
+    """Space, cut by planes across the widest spread into cells that hold equally many vectors.
+
+    Near vectors mostly share a cell, so work that is done cell by cell has a linear cost.
+    """
+
+    normals: np.ndarray  # plane i parts cell i, and some before it, from some after it
+    offsets: np.ndarray
+
+    @classmethod
+    def fit(cls, vectors: np.ndarray, count: int) -> tuple[Cells, np.ndarray]:
+        """Also the cell of each of these vectors."""
+        cells = cls(np.zeros((count - 1, vectors.shape[1]), np.float32), np.zeros(count - 1))
+
+        def cut(rows: np.ndarray, plane: int, share: float) -> list[np.ndarray]:
+            cells.normals[plane] = _widest_spread(vectors[rows[:: len(rows) // 4096 + 1]])
+            heights = vectors[rows] @ cells.normals[plane]
+            order, below = np.argsort(heights, kind="stable"), round(share * len(rows))
+            cells.offsets[plane] = heights[order[below - 1 : below + 1]].mean()
+            return np.split(rows[order], [below])
+
+        return cells, cells._sorted(len(vectors), cut)
+
+    def __len__(self) -> int:
+        return len(self.offsets) + 1
+
+    def of(self, vectors: np.ndarray) -> np.ndarray:
+        def cut(rows: np.ndarray, plane: int, _: float) -> list[np.ndarray]:
+            is_above = vectors[rows] @ self.normals[plane] > self.offsets[plane]
+            return [rows[~is_above], rows[is_above]]
+
+        return self._sorted(len(vectors), cut)
+
+    def _sorted(
+        self, count: int, cut: Callable[[np.ndarray, int, float], list[np.ndarray]]
+    ) -> np.ndarray:
+        homes, waiting = np.empty(count, np.int64), [(np.arange(count), 0, len(self))]
+        while waiting:
+            rows, start, end = waiting.pop()
+            if (middle := (start + end) // 2) == start:
+                homes[rows] = start
+            else:
+                below, above = cut(rows, middle - 1, (middle - start) / (end - start))
+                waiting += [(below, start, middle), (above, middle, end)]
+        return homes
+
+
+def _widest_spread(vectors: np.ndarray) -> np.ndarray:
+    """The first principal axis, by power iteration."""
+    centred = vectors - vectors.mean(axis=0, dtype=np.float64)
+    axis = centred[np.abs(centred).sum(axis=1).argmax()]
+    for _ in range(10):
+        axis = unit_length((centred @ axis @ centred)[None])[0]
+    return axis
 
 
 def deviations(vectors: np.ndarray) -> np.ndarray:

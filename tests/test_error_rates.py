@@ -7,8 +7,7 @@ from PIL import Image
 from sklearn.datasets import load_sample_image
 
 from ood_lib import CalibratedDetector, detect
-from ood_lib.detectors import kernel_reto
-from ood_lib.screening import roles
+from ood_lib.detectors import kernel_cells, kernel_reto
 from ood_lib.screening.groups import joined, named_groups, near_copies
 from ood_lib.study.draws import FeatureBank
 from ood_lib.study.error_rates import flag_rates
@@ -32,11 +31,13 @@ def blobs(random, labels, spreads):
     return centres[labels] + random.normal(size=(len(labels), 20)) * np.array(spreads)[labels, None]
 
 
-@pytest.mark.parametrize("most_labelled", [5000, 240])
+@pytest.mark.parametrize("most_labelled", [5000, 150])
 def test_the_promised_rates_hold_for_the_batch_and_for_later_images(
     bank, monkeypatch, most_labelled
 ):
-    monkeypatch.setattr(roles, "MOST_LABELLED", most_labelled)
+    monkeypatch.setattr(kernel_reto, "MOST_LABELLED", most_labelled)
+    monkeypatch.setattr(kernel_cells, "MOST_IN_A_CELL", 150)
+    monkeypatch.setattr(kernel_cells, "MOST_AT_HOME", 75)
     now, later = [], []
     for seed in range(25):
         draw = bank.draw(300, 240, 0.25, seed, pooled=True)

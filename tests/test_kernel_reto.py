@@ -6,11 +6,12 @@ import torch
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF
 
-from ood_lib import InputError, KernelRETO, load, load_setting
-from ood_lib.detectors import kernel_reto
+from ood_lib import CalibratedDetector, InputError, KernelRETO, detect, load, load_setting
+from ood_lib.detectors import kernel_cells, kernel_novelty, kernel_reto
 from ood_lib.detectors.kernel_batch import BatchModel
 from ood_lib.detectors.kernel_novelty import Constants, KnownModel
 from ood_lib.detectors.kernel_ridge import KernelRidge, LeaveOut
+from ood_lib.geometry import Cells
 from ood_lib.metrics import auroc
 from ood_lib.study.experiment import fit_on
 
@@ -76,6 +77,37 @@ def test_later_images_gain_from_the_batch_and_survive_saving(digits, tmp_path):
     assert auroc(is_ood, scores) > auroc(is_ood, uninformed.ood_score(later))
     informed.save(tmp_path / "saved")
     np.testing.assert_array_equal(load(tmp_path / "saved").ood_score(later), scores)
+
+
+@pytest.mark.parametrize("count", [1, 2, 7])
+def test_cells_are_equally_full_and_find_their_vectors_again(count):
+    vectors = np.random.default_rng(0).normal(size=(700, 5)).astype(np.float32) * [9, 1, 1, 1, 1]
+    cells, homes = Cells.fit(vectors, count)
+    assert np.bincount(homes).tolist() == [700 // count] * count
+    np.testing.assert_array_equal(cells.of(vectors), homes)
+    assert np.mean(cells.of(vectors + 0.01) == homes) > 0.98
+    assert np.bincount(Cells.fit(np.ones((700, 5)), count)[1]).max() == 700 // count
+
+
+def test_every_known_image_counts_however_many_there_are(monkeypatch, tmp_path):
+    """Most of these classes have no image among the 100 that the batch is set beside."""
+    monkeypatch.setattr(kernel_reto, "MOST_LABELLED", 100)
+    monkeypatch.setattr(kernel_cells, "MOST_IN_A_CELL", 200)
+    monkeypatch.setattr(kernel_cells, "MOST_AT_HOME", 100)
+    monkeypatch.setattr(kernel_novelty, "FEW_CLASSES", 10)
+    random, labels = np.random.default_rng(0), np.arange(900) % 300
+    centres, is_ood = random.normal(size=(330, 24)), np.arange(330) >= 300
+    train, batch, later = (
+        centres[rows] + random.normal(0, 0.03, (len(rows), 24))
+        for rows in (labels, np.arange(330), np.arange(330))
+    )
+    result = detect(train, batch, labels=labels)
+    result.detector.save(tmp_path / "saved")
+    again = CalibratedDetector.load(tmp_path / "saved").score(later)
+    np.testing.assert_allclose(again.scores, result.detector.score(later).scores, atol=1e-4)
+    for found in (result, again):
+        assert auroc(is_ood, found.scores) > 0.97
+        assert np.mean(found.table["predicted_class"][:300] == np.arange(300)) > 0.95
 
 
 @pytest.mark.parametrize("scale", [1, 1e19, 1e-19])

@@ -21,9 +21,11 @@ import pytest
 from bs4 import BeautifulSoup
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook, new_output
 
-from ood_lib import RETO, InputError
+from ood_lib import RETO, InputError, cluster
+from ood_lib.features import extraction
+from ood_lib.features.cache import FeatureCache
 from ood_lib.metrics import auroc
-from ood_lib.runner import dask_pool, dispatch, receipts
+from ood_lib.runner import dispatch, receipts
 from ood_lib.runner.grid import folder_name
 from ood_lib.runner.one_notebook import Execution, execute
 from ood_lib.runner.params import parse_value, read_params
@@ -556,9 +558,9 @@ def test_a_cluster_that_cannot_run_the_sweep_says_why(
         assert status != 0
         return errors.splitlines()[-1]
 
-    monkeypatch.setattr(dask_pool, "SECONDS_WITHOUT_WORKERS", 1)
+    monkeypatch.setattr(cluster, "SECONDS_WITHOUT_WORKERS", 1)
     with monkeypatch.context() as patch:
-        patch.setattr(dask_pool, "SECONDS_TO_CONNECT", 1)
+        patch.setattr(cluster, "SECONDS_TO_CONNECT", 1)
         with socket.socket() as closed:
             closed.bind(("127.0.0.1", 0))
             assert "Cannot reach" in error_at(f"tcp://127.0.0.1:{closed.getsockname()[1]}")
@@ -581,5 +583,41 @@ def test_a_cluster_that_cannot_run_the_sweep_says_why(
     assert "no workers left" in error_at(scheduler.scheduler_address)
 
     monkeypatch.setitem(sys.modules, "distributed", None)
-    monkeypatch.delitem(sys.modules, dask_pool.__name__)
+    monkeypatch.delitem(sys.modules, cluster.__name__)
     assert "pip install -e '.[dask]'" in error_at(scheduler.scheduler_address)
+
+
+def test_detect_on_a_cluster_that_loses_a_worker_gives_the_same_scores(
+    cli, digits, scheduler, start_worker, save_image, empty_cache, monkeypatch, tmp_path
+):
+    workers = [start_worker(name) for name in ("one", "two")]
+    for row in range(80):
+        save_image(
+            digits.train_images[row], tmp_path / f"train/{digits.train_labels[row]}/{row}.png"
+        )
+        save_image(digits.test_images[row], tmp_path / f"new/{row}.png")
+    (tmp_path / "new/broken.png").write_text("no image")
+    arguments = ("detect", tmp_path / "train", tmp_path / "new", "--model", "pixels", "--out")
+    assert cli(*arguments, tmp_path / "alone")[0] == 0
+
+    def put(*given, real=FeatureCache.put):
+        workers[0].kill()
+        real(*given)
+
+    empty_cache()
+    monkeypatch.setattr(extraction, "MOST_IN_A_CHUNK", 8)
+    monkeypatch.setattr(FeatureCache, "put", put)
+    monkeypatch.setattr(extraction.Backbone, "encode", lambda *_: 1 / 0)  # here, not on workers
+    wait_for(lambda: len(scheduler.scheduler.workers) == 2)
+    remotely = (*arguments, tmp_path / "out", "--scheduler", scheduler.scheduler_address)
+    assert cli(*remotely)[0] == 0
+    assert workers[0].wait(10)
+    assert (tmp_path / "out/scores.csv").read_text() == (tmp_path / "alone/scores.csv").read_text()
+
+    empty_cache()
+    monkeypatch.setattr(cluster, "SECONDS_WITHOUT_WORKERS", 1)
+    monkeypatch.setattr(cluster, "SECONDS_TO_CONNECT", 1)
+    del workers[0]
+    status, _, errors = cli(*remotely)
+    assert status == 2
+    assert "no workers left" in errors

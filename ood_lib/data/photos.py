@@ -8,7 +8,6 @@ from importlib.resources import files
 import numpy as np
 from PIL import Image
 from scipy.ndimage import uniform_filter
-from sklearn.datasets import load_sample_image
 
 from ood_lib.data.caching import on_disk
 from ood_lib.data.formats import Content
@@ -35,6 +34,8 @@ LEAST_CONTRAST = 12  # the standard deviation, in grey levels, below which a cro
 @cache
 def _halvings(name: str, mode: str) -> list[Image.Image]:
     """The photograph at 1, 1/2, 1/4 and 1/8 of its size, so that large crops cost little."""
+    from sklearn.datasets import load_sample_image
+
     photo = Image.fromarray(load_sample_image(f"{name}.jpg")).convert(mode)
     return [photo.reduce(2**level) for level in range(4)]
 

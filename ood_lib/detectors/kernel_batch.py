@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -29,20 +30,21 @@ class BatchModel:
     def __init__(self, known: KnownModel, vectors: torch.Tensor, groups: np.ndarray) -> None:
         self.known, self.groups, self.points = known, groups, known.points(vectors)
         regression = known.regression
-        between = kernel(regression.points, self.points)
-        self.reach = regression.precision @ between
-        self.covariance = kernel(self.points, self.points).addmm_(between.T, self.reach, alpha=-1)
-        self.class_scores = self.reach.T @ known.one_hot
-        self.likeness = known.likeness(self.points)
+        self.between = kernel(self.points, regression.points).T
+        explained = regression.whitened(self.between)
+        self.covariance = kernel(self.points, self.points).addmm_(explained.T, explained, alpha=-1)
 
-    def with_fold(self, fold: torch.Tensor) -> Found:
-        """Nothing below tells the fold's images from the batch's."""
+    def with_fold(self, fold: torch.Tensor, novelty: torch.Tensor | None = None) -> Found:
+        """Nothing below tells the fold's images from the batch's.
+
+        ``novelty`` comes from more labelled images than this model holds.
+        """
         known, constants = self.known, self.known.constants
-        covariance, class_scores = self._given_the_rest(fold)
-        is_taught = torch.ones(len(known.targets), dtype=torch.bool).index_fill_(0, fold, False)
-        likeness = torch.cat([known.likeness(known.regression.points[fold]), self.likeness])
-        likeness = likeness.masked_fill_(~is_taught, -1).amax(1)
-        novelty = known.novelty(covariance.diagonal(), likeness, class_scores)
+        covariance = self._covariance_without(fold)
+        class_scores = torch.empty(len(covariance), 0)
+        if novelty is None:
+            class_scores = self._class_scores_without(fold, covariance)
+            novelty = known.novelty(covariance.diagonal(), self._nearest_but(fold), class_scores)
 
         groups = np.r_[-1 - known.groups[fold].numpy(), self.groups]
         ridges = constants.batch_ridge * group_sizes(groups)
@@ -61,24 +63,41 @@ class BatchModel:
             scores = start + disagreement - level
         return Found(scores, novelty + disagreement, class_scores, labels)
 
-    def _given_the_rest(self, fold: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        """The covariance and the class scores of the fold and the batch."""
-        regression, one_hot = self.known.regression, self.known.one_hot
+    def _covariance_without(self, fold: torch.Tensor) -> torch.Tensor:
+        """Of the fold and the batch, given the other labelled images."""
+        regression = self.known.regression
         rows = regression.precision[fold]
-        noisy = inverse(rows[:, fold])
-        errors, across = noisy @ (rows @ one_hot), noisy @ self.reach[fold]
-        within = self.covariance.addmm(self.reach[fold].T, across)
-        own = noisy - regression.ridges[fold].diag()
-        covariance = torch.cat([torch.cat([own, across], 1), torch.cat([across.T, within], 1)])
-        moved = self.class_scores - self.reach[fold].T @ errors
-        return covariance, torch.cat([one_hot[fold] - errors, moved])
+        noisy, reach = inverse(rows[:, fold]), rows @ self.between
+        across, own = noisy @ reach, noisy - regression.ridges[fold].diag()
+        within = self.covariance.addmm(reach.T, across)
+        return torch.cat([torch.cat([own, across], 1), torch.cat([across.T, within], 1)])
+
+    def _class_scores_without(self, fold: torch.Tensor, covariance: torch.Tensor) -> torch.Tensor:
+        """The fold's rows of the covariance carry its errors to all."""
+        known, weights = self.known, self.known.class_weights[fold]
+        own = known.one_hot[fold] - known.regression.ridges[fold, None] * weights
+        return torch.cat([own, self._class_scores]) - covariance[:, : len(fold)] @ weights
+
+    def _nearest_but(self, fold: torch.Tensor) -> torch.Tensor:
+        known = self.known
+        likeness = torch.cat([known.likeness(known.regression.points[fold]), self._likeness])
+        return likeness.index_fill_(1, fold, -1).amax(1)
+
+    @cached_property
+    def _class_scores(self) -> torch.Tensor:
+        return self.between.T @ self.known.class_weights
+
+    @cached_property
+    def _likeness(self) -> torch.Tensor:
+        return self.known.likeness(self.points)
 
     def label_weights(self, labels: torch.Tensor) -> torch.Tensor:
         """With these, the kernel of the labelled images and the batch gives the disagreement."""
         constants = self.known.constants
         noisy = self.covariance + (constants.batch_ridge * group_sizes(self.groups)).diag()
         weights = torch.cholesky_solve(labels[:, None], torch.linalg.cholesky(noisy))[:, 0]
-        return self.known.label_weight * torch.cat([-self.reach @ weights, weights])
+        taken_back = self.known.regression.precision @ (self.between @ weights)
+        return self.known.label_weight * torch.cat([-taken_back, weights])
 
 
 def _evident_share(novelty: torch.Tensor) -> float:

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from functools import cached_property
 
 import numpy as np
 import torch
 from torch.nn import functional
 
-from ood_lib.detectors.kernel_ridge import ROWS_PER_BLOCK, KernelRidge, LeaveOut
+from ood_lib.detectors.kernel_ridge import ROWS_PER_BLOCK, KernelRidge, LeaveOut, kernel
+from ood_lib.storage import Arrays, prefixed, under
 
 # Farther than this, in the labelled images' spreads, every kernel value is 0 anyway.
 FARTHEST = 1000
+FEW_CLASSES = 200
 CLASS_PRIOR = 3  # images' worth of the overall mean in each class's own
 
 
@@ -57,7 +59,8 @@ class KnownModel:
         regression, groups = self.regression, self.groups.numpy()
         left_out = LeaveOut(regression.precision, regression.ridges, groups)
         # A thin or a mixed class gets lower scores. Each is measured against its own usual one.
-        class_scores, counts = left_out.mean(self.one_hot), self.one_hot.sum(0).clamp(min=1)
+        class_scores = left_out.mean(self.one_hot, self.class_weights)
+        counts = self.one_hot.sum(0).clamp(min=1)
         own = (class_scores * self.one_hot).sum(0)
         usual = (own + CLASS_PRIOR * own.sum() / counts.sum()) / (counts + CLASS_PRIOR)
         # A few images cover less of their class than they seem to, and get the benefit of that.
@@ -71,7 +74,21 @@ class KnownModel:
         weights = torch.tensor(self.constants.novelty_weights) / _deviation(parts)
         self.weights = weights / _deviation(parts @ weights)
         self.offset = -(parts @ self.weights).mean()
+        self.left_out = parts @ self.weights + self.offset, self.best_class(class_scores)
         return self
+
+    def state(self) -> Arrays:
+        # The constants are stored, so that new defaults leave saved detectors as they were.
+        constants = {name: np.array(value) for name, value in asdict(self.constants).items()}
+        learnt = {each.name: getattr(self, each.name).numpy() for each in fields(self)[1:]}
+        return prefixed("constants", constants) | prefixed("known", learnt)
+
+    @classmethod
+    def restored(cls, state: Arrays) -> KnownModel:
+        constants = Constants(**{name: v.tolist() for name, v in under("constants", state).items()})
+        return cls(
+            constants, **{name: torch.tensor(v) for name, v in under("known", state).items()}
+        )
 
     @cached_property
     def _frame(self) -> tuple[torch.Tensor, float]:
@@ -92,6 +109,14 @@ class KnownModel:
     @cached_property
     def one_hot(self) -> torch.Tensor:
         return functional.one_hot(self.targets).float()
+
+    @cached_property
+    def class_weights(self) -> torch.Tensor:
+        """The precision times ``one_hot``, in the way that is quicker for this many classes."""
+        if self.one_hot.shape[1] <= FEW_CLASSES:
+            return self.regression.solve(self.one_hot)
+        weights = torch.zeros(self.one_hot.T.shape)
+        return weights.index_add_(0, self.targets, self.regression.precision).T
 
     @property
     def label_weight(self) -> float:
@@ -117,10 +142,18 @@ class KnownModel:
     def best_class(self, class_scores: torch.Tensor) -> torch.Tensor:
         return (class_scores * self.class_scales).argmax(1)
 
-    def novelty_of(self, points: torch.Tensor) -> torch.Tensor:
-        likeness = torch.cat([self.likeness(b).amax(1) for b in points.split(ROWS_PER_BLOCK)])
-        class_scores = self.regression.mean(points, self.one_hot)
-        return self.novelty(self.regression.variance(points), likeness, class_scores)
+    def judge(self, vectors: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """The novelty and the best class of images that it was not fitted on."""
+        regression, found = self.regression, []
+        for block in vectors.split(ROWS_PER_BLOCK):
+            between = kernel(regression.points, points := self.points(block))
+            explained = regression.whitened(between)
+            class_scores = between.T @ self.class_weights
+            variance, likeness = 1 - explained.square_().sum(0), self.likeness(points).amax(1)
+            novelty = self.novelty(variance, likeness, class_scores)
+            found.append((novelty, self.best_class(class_scores)))
+        novelty, classes = map(torch.cat, zip(*found, strict=True))
+        return novelty, classes
 
 
 def _deviation(values: torch.Tensor) -> torch.Tensor:

@@ -3,25 +3,26 @@
 from __future__ import annotations
 
 import math
-from dataclasses import asdict, fields
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
 
-from ood_lib.data.splits import hold_out
 from ood_lib.detectors.base import Detector
 from ood_lib.detectors.kernel_batch import BatchModel
+from ood_lib.detectors.kernel_cells import CellModels
 from ood_lib.detectors.kernel_novelty import Constants, KnownModel
 from ood_lib.detectors.kernel_ridge import weighted_kernel
 from ood_lib.detectors.kernel_v1 import FirstVersion
 from ood_lib.errors import InputError
 from ood_lib.features.backbones import BACKBONES, DEFAULT_BACKBONE, is_backbone
+from ood_lib.progress import progress_bar
 from ood_lib.storage import Arrays, digest, prefixed, under
 
 # The cost is cubic in these. A larger batch is scored in random parts, which keeps it linear.
 MOST_LABELLED, MOST_IN_A_PART, MOST_WITH_A_PART = 5000, 5000, 7500
 FEWEST_FOLDS, MOST_FOLDS, FOLD_BUDGET = 4, 20, 3e10  # folds times the cube of a part's size
+HIDDEN_SHARE = 0.1
 
 
 class CrossScores(NamedTuple):
@@ -30,6 +31,7 @@ class CrossScores(NamedTuple):
     scores: np.ndarray
     as_later_images: np.ndarray
     classes: np.ndarray
+    calibrates: np.ndarray  # the others of many labelled images have their novelty for a score
 
 
 class KernelRETO(Detector):
@@ -88,47 +90,75 @@ class KernelRETO(Detector):
             self.fit(vectors, targets, batch if len(batch) else vectors[:1])
         finally:
             del self._groups
-        scores, later, classes = (
+        scores, later, classes, calibrates = (
             p[: len(vectors) + len(batch)] for p in self.__dict__.pop("cross_")
         )
-        return CrossScores(scores, later, self.classes_[classes])
+        return CrossScores(scores, later, self.classes_[classes], calibrates)
 
     def _fit(self, inputs: torch.Tensor, targets: np.ndarray, batch: torch.Tensor) -> None:
         if len(inputs) < 2:
             raise InputError("kernel-reto needs at least two training images. Add more.")
-        if self._groups is None and len(inputs) > MOST_LABELLED:
-            kept, _ = hold_out(targets, 1 - MOST_LABELLED / len(inputs), self.seed)
-            inputs, targets = inputs[kept], targets[kept]
-        groups, batch_groups = self._groups or (np.arange(len(inputs)), np.arange(len(batch)))
-        known = KnownModel(self.constants, inputs.flatten(1), *map(torch.tensor, (targets, groups)))
-        known.fit()
-
-        keys, count = _keys(batch), len(inputs)
-        parts = self._parts(
-            keys, batch_groups, np.clip(MOST_WITH_A_PART - count, 100, MOST_IN_A_PART)
+        vectors, batch, count = inputs.flatten(1), batch.flatten(1), len(inputs)
+        groups, batch_groups = self._groups or (np.arange(count), np.arange(len(batch)))
+        core, spare = self._roles(groups, len(batch))
+        known = KnownModel(
+            self.constants, vectors[core], *map(torch.tensor, (targets[core], groups[core]))
         )
-        folds = self._folds(targets, groups, [len(part) for part in parts])
-        totals = torch.zeros(count + len(batch), 3 + known.one_hot.shape[1])
-        for index, part in enumerate(parts):
-            model = BatchModel(known, batch.flatten(1)[part], batch_groups[part])
-            turns = folds[index :: len(parts)]
-            for fold in turns:
-                found = model.with_fold(torch.from_numpy(fold))
-                values = torch.column_stack([*found[:2], found.labels, found.class_scores])
-                totals[fold] = values[: len(fold)]
-                totals[count + part] += values[len(fold) :] / len(turns)
+        # Rows count the labelled images and then the batch. Those in the pool are scored alike.
+        rows, pool = np.r_[spare, count : count + len(batch)], torch.cat([vectors[spare], batch])
+        pool_groups = np.r_[groups[spare], batch_groups + groups.max() + 1]
+        cells, novelty = None, None
+        if len(core) == count:
+            known.fit()
+        else:
+            cells, *both = CellModels.fit(
+                self.constants, vectors, targets, groups, batch, self.seed
+            )
+            novelty, classes = map(torch.cat, zip(*both, strict=True))
+
+        keys = _keys(pool)
+        most = np.clip(MOST_WITH_A_PART - len(core), 100, MOST_IN_A_PART)
+        parts = self._parts(keys, pool_groups, most)
+        folds = self._folds(targets[core], groups[core], [len(part) for part in parts])
+        totals = torch.zeros(count + len(batch), 3 + (0 if cells else known.one_hot.shape[1]))
+        with progress_bar("comparing", len(pool), "image") as bar:
+            for index, part in enumerate(parts):
+                model = BatchModel(known, pool[part], pool_groups[part])
+                turns = folds[index :: len(parts)]
+                for fold in turns:
+                    given = None if novelty is None else novelty[np.r_[core[fold], rows[part]]]
+                    found = model.with_fold(torch.from_numpy(fold), given)
+                    values = torch.column_stack([*found[:2], found.labels, found.class_scores])
+                    totals[core[fold]] = values[: len(fold)]
+                    totals[rows[part]] += values[len(fold) :] / len(turns)
+                bar.update(len(part))
 
         # Images that were not in the batch are scored against its last part.
-        weights = model.label_weights(totals[count + part, 2])
-        self.later_: LaterImages | FirstVersion = LaterImages(known, model.points, weights)
-        rows = {keys[row]: count + row for part in parts for row in part}
+        weights = model.label_weights(totals[rows[part], 2])
+        self.later_: LaterImages | FirstVersion = LaterImages(known, model.points, weights, cells)
+        places = {keys[row]: rows[row] for part in parts for row in part}
         # After folds, it is calibrated for later images, and all its scores need their scale.
-        own = totals[list(rows.values()), 0 if self._groups is None else 1]
-        self.batch_scores_ = dict(zip(rows, own.tolist(), strict=True))
+        own = totals[list(places.values()), 0 if self._groups is None else 1]
+        self.batch_scores_ = dict(zip(places, own.tolist(), strict=True))
         if self._groups is not None:
-            totals = totals[[*range(count), *(rows[key] for key in keys)]]
+            totals[rows] = totals[[places[key] for key in keys]]
+            is_scored = np.isin(np.arange(len(totals)), np.r_[core, rows])
+            if novelty is None:
+                classes = known.best_class(totals[:, 3:])
+            else:
+                totals[~is_scored] = novelty[~is_scored, None]
             scores, later = totals[:, :2].T.double().numpy()
-            self.cross_ = CrossScores(scores, later, known.best_class(totals[:, 3:]).numpy())
+            self.cross_ = CrossScores(scores, later, classes.numpy(), is_scored)
+
+    def _roles(self, groups: np.ndarray, batch: int) -> tuple[np.ndarray, np.ndarray]:
+        """The labelled images that the batch is set beside, and others that hide in it.
+
+        A large batch needs more calibration than the first give, but must not be watered down.
+        """
+        order = np.random.default_rng(self.seed).permutation(len(groups))
+        core, rest = np.sort(order[:MOST_LABELLED]), order[MOST_LABELLED:]
+        spare = rest[~np.isin(groups[rest], groups[core])]
+        return core, spare[: 0 if self._groups is None else int(HIDDEN_SHARE * batch)]
 
     def _parts(self, keys: list[str], groups: np.ndarray, most: int) -> list[np.ndarray]:
         """Ordered by a seeded hash of their content: the order they came in changes nothing."""
@@ -173,33 +203,27 @@ class LaterImages(NamedTuple):
     known: KnownModel
     batch_points: torch.Tensor
     weights: torch.Tensor
+    cells: CellModels | None
 
     def score(self, vectors: torch.Tensor) -> torch.Tensor:
-        queries = self.known.points(vectors)
-        points = torch.cat([self.known.regression.points, self.batch_points])
-        return self.known.novelty_of(queries) + weighted_kernel(queries, points, self.weights)
+        known = self.known
+        points = torch.cat([known.points(known.vectors), self.batch_points])
+        disagreement = weighted_kernel(known.points(vectors), points, self.weights)
+        return (self.cells or known).judge(vectors)[0] + disagreement
 
     def classes(self, vectors: torch.Tensor) -> torch.Tensor:
-        known = self.known
-        return known.best_class(known.regression.mean(known.points(vectors), known.one_hot))
+        return (self.cells or self.known).judge(vectors)[1]
 
     def state(self) -> Arrays:
-        # The constants are stored, so that new defaults leave saved detectors as they were.
-        constants = {name: np.array(v) for name, v in asdict(self.known.constants).items()}
-        learnt = {field.name: getattr(self.known, field.name) for field in fields(self.known)[1:]}
-        return {
-            "batch_points": self.batch_points.numpy(),
-            "weights": self.weights.numpy(),
-            **prefixed("constants", constants),
-            **prefixed("known", {name: value.numpy() for name, value in learnt.items()}),
-        }
+        state = {"batch_points": self.batch_points.numpy(), "weights": self.weights.numpy()}
+        cells = prefixed("cells", self.cells.state()) if self.cells else {}
+        return state | self.known.state() | cells
 
     @classmethod
     def restored(cls, state: Arrays) -> LaterImages:
-        constants = Constants(**{name: v.tolist() for name, v in under("constants", state).items()})
-        learnt = {name: torch.tensor(array) for name, array in under("known", state).items()}
-        tensors = (torch.tensor(state[name]) for name in ("batch_points", "weights"))
-        return cls(KnownModel(constants, **learnt), *tensors)
+        points, weights = (torch.tensor(state[name]) for name in ("batch_points", "weights"))
+        cells = CellModels.restored(stored) if (stored := under("cells", state)) else None
+        return cls(KnownModel.restored(state), points, weights, cells)
 
 
 def _keys(inputs: torch.Tensor) -> list[str]:

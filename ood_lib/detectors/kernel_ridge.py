@@ -51,13 +51,12 @@ class KernelRidge:
         return weighted_kernel(queries, self.points, self.solve(targets))
 
     def variance(self, queries: torch.Tensor) -> torch.Tensor:
-        explained = [
-            torch.linalg.solve_triangular(self.factor, kernel(block, self.points).T, upper=False)
-            .square_()
-            .sum(0)
-            for block in queries.split(ROWS_PER_BLOCK)
-        ]
-        return 1 - torch.cat(explained)
+        blocks = (kernel(block, self.points).T for block in queries.split(ROWS_PER_BLOCK))
+        return 1 - torch.cat([self.whitened(block).square_().sum(0) for block in blocks])
+
+    def whitened(self, between: torch.Tensor) -> torch.Tensor:
+        """Products of its columns are the part of the kernel that the points explain."""
+        return torch.linalg.solve_triangular(self.factor, between, upper=False)
 
 
 def weighted_kernel(
@@ -80,9 +79,9 @@ class LeaveOut:
             self.variance[rows] = covariances.diagonal(dim1=1, dim2=2) - ridges[rows]
             self.blocks.append((rows, covariances))
 
-    def mean(self, targets: torch.Tensor) -> torch.Tensor:
-        """``targets`` is (points, outputs)."""
-        weights = self.precision @ targets
+    def mean(self, targets: torch.Tensor, weights: torch.Tensor | None = None) -> torch.Tensor:
+        """``targets`` is (points, outputs), and ``weights`` the precision times them."""
+        weights = self.precision @ targets if weights is None else weights
         errors = weights / self.precision.diagonal()[:, None]
         for rows, covariances in self.blocks:
             errors[rows] = covariances @ weights[rows]

@@ -6,6 +6,7 @@ import copy
 import functools
 import os
 import re
+import threading
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -16,9 +17,10 @@ import numpy as np
 import torch
 from torch import nn
 
-from ood_lib.device import can_use_bfloat16, laid_out, precision_name
+from ood_lib.device import can_use_bfloat16, chosen_precision, laid_out, precision_name
 from ood_lib.errors import InputError, check_count, unknown_name
 from ood_lib.features.encoders import Encoder, vision_part
+from ood_lib.features.tuned import TunedEncoder, can_tune
 from ood_lib.models.networks import is_network
 from ood_lib.models.pretrained import PREPROCESSOR, Weights, cause_of, find_weights
 from ood_lib.storage import digest
@@ -28,6 +30,8 @@ IMAGENET = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 CENTRED = ((0.5, 0.5, 0.5), (0.5, 0.5, 0.5))
 UNCHANGED = ((0.0, 0.0, 0.0), (1.0, 1.0, 1.0))
 USUAL_SIZE, LARGEST_SIZE = 224, 1024
+_HOOKS = threading.Lock()  # reading a network hooks into it, and a Dask worker has several threads
+UNTUNED = "untuned"  # as a precision: PyTorch's, whichever that is on the device
 
 
 @dataclass(frozen=True)
@@ -81,6 +85,8 @@ class Backbone:
 
     def encode(self, images: np.ndarray, device: torch.device) -> np.ndarray:
         """Features of uint8 images of shape (N, size, size, 3)."""
+        if self._precision_on(device) == "int8":
+            return self._tuned()(images)
         batch = self._normalised(images, device)
         if self._is_pixels:
             return batch.flatten(1).cpu().numpy()
@@ -90,6 +96,8 @@ class Backbone:
         self, images: np.ndarray, device: torch.device, block: int | None = None
     ) -> np.ndarray:
         """(N, rows, columns, features) after a block or stage: by default three quarters deep."""
+        if self._precision_on(device) == "int8":
+            return self._tuned(True, block)(images)
         batch = self._normalised(images, device)
         if self._is_pixels:
             side = min(self.size, max(2, self.size // 8))
@@ -119,7 +127,14 @@ class Backbone:
                 stacklevel=2,
             )
             return "float32"
-        return self.precision or precision_name(device)
+        if self.precision not in (None, UNTUNED):
+            return str(self.precision)
+        is_free = self.precision is None and device.type == "cpu" and chosen_precision() == "auto"
+        return "int8" if is_free and can_tune(self._weights()) else precision_name(device)
+
+    def _tuned(self, *reading: Any) -> TunedEncoder:
+        weights = self._weights()
+        return _load_tuned(weights.digest(), weights, self.size, self.normalisation, *reading)
 
     def _normalised(self, images: np.ndarray, device: torch.device) -> torch.Tensor:
         mean, std = (torch.tensor(part, device=device) for part in self.normalisation)
@@ -135,9 +150,10 @@ class Backbone:
         else:
             encoder = _load(self._weights(), self._weights_digest(), self.size, device)
         try:
-            with torch.inference_mode(), _computing_in(self._precision_on(device), device):
-                # Copied: a view of the class token would keep all other tokens in memory.
-                features = reader(encoder, batch).float().cpu().numpy().copy()
+            with _HOOKS, torch.inference_mode(), _computing_in(self._precision_on(device), device):
+                # Small batches stay in a CPU's cache, and measure faster than large ones.
+                parts = batch.split(8 if device.type == "cpu" else len(batch))
+                features = np.concatenate([reader(encoder, p).float().cpu().numpy() for p in parts])
         except InputError:
             raise
         except (RuntimeError, ValueError, TypeError, AttributeError, AssertionError) as error:
@@ -207,10 +223,10 @@ frozen = find_backbone
 def backbone_from_record(record: Mapping[str, Any] | str, model: Any = None) -> Backbone:
     """The backbone of a saved file. ``model`` is the user's module, or the weights' new place.
 
-    Files of version 1 hold a name only, so their weights cannot be checked.
+    Files of version 1 hold a name only, so their weights cannot be checked. They were never tuned.
     """
     if isinstance(record, str):
-        return find_backbone(record)
+        return replace(find_backbone(record), precision=UNTUNED)
     if model is None and record["own_module"]:
         raise InputError(
             "This detector's backbone was your own nn.Module, and the file holds neither its code "
@@ -334,3 +350,8 @@ def _computing_in(precision: str, device: torch.device) -> torch.autocast:
 def _load(weights: Weights, content: str, size: int, device: torch.device) -> Encoder:
     """``content`` is for the key alone: a folder's files may have been replaced."""
     return Encoder.load(weights, size, device)
+
+
+@functools.lru_cache(maxsize=2)
+def _load_tuned(content: str, *arguments: Any) -> TunedEncoder:
+    return TunedEncoder(*arguments)

@@ -13,6 +13,7 @@ from torch import nn
 
 from ood_lib.device import layout_on
 from ood_lib.errors import InputError
+from ood_lib.features.tuned import block_to_read
 from ood_lib.models.pretrained import Weights, loading
 
 
@@ -55,9 +56,7 @@ class Encoder:
     def patches(self, batch: torch.Tensor, block: int | None) -> torch.Tensor:
         """(N, rows, columns, features) after ``block``, counted from 1. Later ones do not run."""
         blocks, seen = self._blocks(), []
-        depth = math.ceil(len(blocks) * 3 / 4) if block is None else block
-        if not 1 <= depth <= len(blocks):
-            raise InputError(f"block must be from 1 to {len(blocks)}, not {block}.")
+        depth = block_to_read(block, len(blocks))
 
         def stop(_: nn.Module, given: Any, output: Any) -> None:
             seen.append(output[0] if isinstance(output, tuple | list) else output)

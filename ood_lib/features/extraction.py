@@ -5,9 +5,13 @@ from __future__ import annotations
 import functools
 import hashlib
 import warnings
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import torch
@@ -19,8 +23,10 @@ from ood_lib.images.files import ImageFile, UnreadableImageError
 from ood_lib.progress import progress_bar
 from ood_lib.storage import digest
 
-IMAGES_PER_COMMIT = 128
-MOST_DECODING_THREADS = 4
+MOST_IN_A_CHUNK, PIXELS_IN_A_CHUNK = 128, 2**21
+MOST_DECODING_THREADS = 4  # each holds one full image at a time
+Chunk = tuple[dict[str, str], np.ndarray]  # each key's fingerprint, and a row for each key
+_cluster: ContextVar[Any] = ContextVar("cluster", default=None)
 
 
 @dataclass(frozen=True)
@@ -34,6 +40,22 @@ class Features:
     keys: list[str]  # of each readable image's content, as a cache knows it
 
 
+@contextmanager
+def extracting_on(scheduler: str | None) -> Iterator[None]:
+    """In this block, backbones run on the Dask cluster at that address, if there is one."""
+    if scheduler is None:
+        yield
+        return
+    from ood_lib.cluster import connect
+
+    with connect(scheduler) as client:
+        token = _cluster.set(client)
+        try:
+            yield
+        finally:
+            _cluster.reset(token)
+
+
 def extract_features(pictures: Pictures, backbone: Backbone, device: torch.device) -> Features:
     keys: dict[int, str] = {}
     problems: dict[int, str] = {}
@@ -44,20 +66,22 @@ def extract_features(pictures: Pictures, backbone: Backbone, device: torch.devic
         except UnreadableImageError as error:
             problems[position] = str(error)
 
-    cache = FeatureCache(backbone.cache_name(device))
+    cache = FeatureCache(name := backbone.cache_name(device))
     entries = cache.get(keys.values())
-    missing = list({key: at for at, key in keys.items() if key not in entries}.items())
+    missing = list({key: pictures[at] for at, key in keys.items() if key not in entries}.items())
     reasons: dict[str, str] = {}
-    with progress_bar(backbone.full_name, len(missing), "image") as bar:
-        for start in range(0, len(missing), IMAGES_PER_COMMIT):
-            chunk = dict(missing[start : start + IMAGES_PER_COMMIT])
-            decoded = _decode({key: pictures[at] for key, at in chunk.items()}, backbone.size)
-            reasons |= {key: item for key, item in decoded.items() if isinstance(item, str)}
-            readable = {key: item for key, item in decoded.items() if not isinstance(item, str)}
-            fresh = _encode(readable, backbone, device)
+    # The threads change the warning filters in no fixed order; this puts them back.
+    with (
+        warnings.catch_warnings(action="ignore"),
+        ThreadPoolExecutor(min(MOST_DECODING_THREADS, torch.get_num_threads())) as pool,
+        progress_bar(backbone.full_name, len(missing), "image") as bar,
+    ):
+        chunks = _decoded(missing, backbone.size, pool, reasons)
+        for prints, vectors in _encoded(chunks, backbone, name, device):
+            fresh = dict(zip(prints, map(Entry, prints.values(), vectors), strict=True))
             cache.put(fresh)
             entries |= fresh
-            bar.update(len(chunk))
+            bar.update(len(fresh))
 
     problems |= {position: reasons[key] for position, key in keys.items() if key in reasons}
     found = {position: entries[key] for position, key in keys.items() if key in entries}
@@ -70,36 +94,37 @@ def extract_features(pictures: Pictures, backbone: Backbone, device: torch.devic
     )
 
 
-def _decode(pictures: dict[str, Picture], size: int) -> dict[str, np.ndarray | str]:
-    """Pixels, or the reason why there are none. Each thread holds one full image at a time."""
+def _decoded(
+    pictures: list[tuple[str, Picture]], size: int, pool: Executor, reasons: dict[str, str]
+) -> Iterator[Chunk]:
+    """The pool decodes the next chunk meanwhile. What it cannot read goes to ``reasons``."""
 
-    def pixels_or_reason(picture: Picture) -> np.ndarray | str:
+    def read(key: str, picture: Picture) -> tuple[str, np.ndarray] | None:
         try:
-            return pixels(picture, size, size)
+            return key, pixels(picture, size, size)
         except UnreadableImageError as error:
-            return str(error)
+            reasons[key] = str(error)
+            return None
 
-    # The threads change the warning filters in no fixed order; this puts them back.
-    threads = min(MOST_DECODING_THREADS, torch.get_num_threads())
-    with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(threads) as pool:
-        return dict(zip(pictures, pool.map(pixels_or_reason, pictures.values()), strict=True))
+    step = min(max(PIXELS_IN_A_CHUNK // size**2, 8), MOST_IN_A_CHUNK)
+    starts = range(0, len(pictures) + step, step)  # the last is empty
+    started = ([pool.submit(read, *each) for each in pictures[at : at + step]] for at in starts)
+    for chunk, _ in pairwise(started):
+        if images := dict(filter(None, (future.result() for future in chunk))):
+            yield (
+                {key: digest(image) for key, image in images.items()},
+                np.stack([*images.values()]),
+            )
 
 
-def _encode(
-    decoded: dict[str, np.ndarray], backbone: Backbone, device: torch.device
-) -> dict[str, Entry]:
-    images = list(decoded.values())
-    # Small batches stay in a CPU's cache, and measure faster than large ones.
-    step = 8 if device.type == "cpu" else IMAGES_PER_COMMIT
-    vectors = [
-        vector
-        for start in range(0, len(images), step)
-        for vector in backbone.encode(np.stack(images[start : start + step]), device)
-    ]
-    return {
-        key: Entry(digest(image), vector)
-        for key, image, vector in zip(decoded, images, vectors, strict=True)
-    }
+def _encoded(
+    chunks: Iterator[Chunk], backbone: Backbone, name: str, device: torch.device
+) -> Iterator[Chunk]:
+    if (client := _cluster.get()) is None:
+        return ((prints, backbone.encode(images, device)) for prints, images in chunks)
+    from ood_lib.features.remote import encoded
+
+    return encoded(chunks, backbone, name, client)
 
 
 def _content_key(picture: Picture, file_hash: Callable[[ImageFile], str]) -> str:

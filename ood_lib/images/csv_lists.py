@@ -10,8 +10,6 @@ import unicodedata
 from pathlib import Path
 from typing import NamedTuple
 
-from bs4 import UnicodeDammit
-
 from ood_lib.errors import InputError
 from ood_lib.images.files import ImageFile
 from ood_lib.images.folders import split_named
@@ -81,6 +79,8 @@ def _text(path: Path) -> str:
         content = path.read_bytes()
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check its permissions.") from error
+    from bs4 import UnicodeDammit
+
     text = UnicodeDammit(content, user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
     return text.replace("\0", "").rstrip("\x1a")
 

@@ -2,57 +2,16 @@
 
 from __future__ import annotations
 
-import logging
 import os
-import pkgutil
 import time
 from collections.abc import Generator, Sequence
 from pathlib import Path
 from typing import Any
 
-from ood_lib.errors import InputError
+from ood_lib.cluster import INSTALL, NO_WORKERS, Watch, distributed
 from ood_lib.runner.one_notebook import Execution, execute, share_threads
 from ood_lib.runner.plan import Job
 from ood_lib.runner.receipts import library_digest
-
-try:
-    import distributed
-except ImportError as error:
-    raise InputError(
-        "--scheduler needs Dask. In ood_lib's checkout: pip install -e '.[dask]'."
-    ) from error
-
-SECONDS_TO_CONNECT = 10.0
-SECONDS_WITHOUT_WORKERS = 120.0  # once running; a batch queue may be replacing them
-INSTALL = "Install this version of ood_lib on the scheduler and on every worker."
-
-
-def connect(address: str) -> distributed.Client:
-    """A client of a scheduler whose workers, at least one, have ood_lib."""
-    for name in ("distributed", "distributed.client"):  # they log a lost scheduler as a traceback
-        logging.getLogger(name).setLevel(logging.CRITICAL)
-    try:
-        client = distributed.Client(address, timeout=SECONDS_TO_CONNECT, set_as_default=False)
-    except (OSError, ValueError, TypeError, RuntimeError) as error:
-        raise InputError(
-            f"Cannot reach a Dask scheduler at {address}: {str(error).rstrip('.')}. Check that it "
-            "runs, and give the address that it printed, as in tcp://HOST:8786."
-        ) from error
-    try:
-        client.wait_for_workers(1, timeout=SECONDS_TO_CONNECT)
-    except TimeoutError as error:
-        client.close()
-        raise InputError(
-            f"The Dask scheduler at {address} has no workers. Start one with "
-            f"'dask worker {address}', or wait until the queued ones run."
-        ) from error
-    # A task that a worker cannot import would take the worker down, without a word to us.
-    versions = client.run(pkgutil.resolve_name, "ood_lib:__version__", on_error="return")
-    for worker, answer in versions.items():
-        if isinstance(answer, ImportError):
-            client.close()
-            raise InputError(f"The worker {worker} cannot load ood_lib: {answer}. {INSTALL}")
-    return client
 
 
 def run_on_cluster(
@@ -63,15 +22,12 @@ def run_on_cluster(
     waiting = {
         client.submit(_execute_on_worker, _Sealed(job), library, pure=False): job for job in jobs
     }
-    workers_seen = time.monotonic()
+    watch = Watch(client)
     while waiting:
         for future in [future for future in waiting if future.done()]:
-            yield waiting.pop(future), _outcome(future)
-        if _has_workers(client):
-            workers_seen = time.monotonic()
-        elif time.monotonic() - workers_seen > SECONDS_WITHOUT_WORKERS:
-            gone = Execution(error="The cluster has no workers left. Start some, and run again.")
-            yield from ((job, gone) for job in waiting.values())
+            yield waiting.pop(future), _outcome(future, watch)
+        if watch.is_deserted():
+            yield from ((job, Execution(error=NO_WORKERS)) for job in waiting.values())
             return
         time.sleep(0.2)
 
@@ -83,16 +39,9 @@ class _Sealed:
         self.fields = job.notebook.name, job.source, job.parameters, job.own_code
 
 
-def _has_workers(client: distributed.Client) -> bool:
+def _outcome(future: Any, watch: Watch) -> Execution:
     try:
-        return client.status == "running" and bool(client.nthreads())
-    except OSError:
-        return False
-
-
-def _outcome(future: Any) -> Execution:
-    try:
-        return future.result()
+        return watch.result(future)
     except distributed.KilledWorker:
         return Execution(error="Each worker that took this run died. Give them more memory.")
     except distributed.client.FutureCancelledError:

@@ -53,7 +53,8 @@ def _start(
     if scheduler is None or not jobs:
         return run_locally(jobs, at_once, lambda job: _say(f"Running {job} ..."))
 
-    from ood_lib.runner.dask_pool import connect, run_on_cluster
+    from ood_lib.cluster import connect
+    from ood_lib.runner.dask_pool import run_on_cluster
 
     client = connect(scheduler)
     stack.callback(client.close)

@@ -15,6 +15,7 @@ from ood_lib.detectors.kernel_reto import KernelRETO
 from ood_lib.device import choose_device
 from ood_lib.errors import InputError, check_seed
 from ood_lib.features.backbones import Backbone
+from ood_lib.features.extraction import extracting_on
 from ood_lib.screening.alone import without_suspects
 from ood_lib.screening.batch import Batch, require_readable
 from ood_lib.screening.calibrated import CalibratedDetector
@@ -48,6 +49,7 @@ def detect(
     out: PathLike | None = None,
     seed: int = 0,
     device: str | None = None,
+    scheduler: str | None = None,
 ) -> Detection:
     """Flag the images in ``new`` that are of no kind in ``train``.
 
@@ -66,7 +68,12 @@ def detect(
     group in a path, or ``(groups of train, groups of new)``.
     ``confirmed`` is a review.csv, or a list of them, whose images are added to the known ones.
     With ``out``, scores.csv, report.html, kinds.csv and summary.json are written there.
+    With ``scheduler``, the address of a Dask cluster, the backbone runs there.
     """
+    if scheduler is not None:
+        given_arguments = locals() | {"scheduler": None}
+        with extracting_on(scheduler):
+            return detect(**given_arguments)
     promise, chosen_device = Promise.of(fdr, fpr), choose_device(device)
     check_seed(seed)
     chosen = chosen_detector(detector, model, seed, device)
@@ -109,7 +116,6 @@ def detect(
     distinct = Known(known_sample, known.targets[rows], known.is_confirmed[rows])
 
     fitted: Scorer | PatchScorer = scorer
-    wanted = enough_calibration(len(sample), promise.rate)
     if look == "patches":
         assert backbone is not None
         fitted, trial = by_patches(distinct, None if is_alone else sample, backbone, seed, device)
@@ -117,8 +123,9 @@ def detect(
         if is_alone:
             trial = without_suspects(scorer.detector, distinct)
         else:
-            trial = by_folds(scorer.detector, distinct, sample, wanted)
+            trial = by_folds(scorer.detector, distinct, sample)
     else:
+        wanted = enough_calibration(len(sample), promise.rate)
         trial = by_split(scorer, distinct, sample, wanted, seed)
 
     scored: Scored = trial.batch

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import re
 from collections.abc import Callable
 from typing import Any
@@ -14,10 +15,10 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from ood_lib.errors import InputError
-from ood_lib.geometry import nearest
+from ood_lib.geometry import Cells, nearest
 
 NEIGHBOURS, LINKS = 30, 5
-IMAGES_IN_A_CELL = 3000
+MOST_IN_A_CELL = 5000
 # A pair's distance, as a share of that to the last neighbour: (chance of it, its least, its most).
 SURELY_NEAR, PERHAPS_NEAR = (0.001, 0.0, 0.35), (1.0, 0.3, 0.8)
 SIDE, MOST_SHIFT = 32, 3  # distinct images with fewer pixels often have the same detail
@@ -69,8 +70,8 @@ def near_copies(vectors: np.ndarray, sides: np.ndarray, opened: Opener) -> np.nd
         correlations = np.roll(fft.irfft2(one * other.conj()), MOST_SHIFT, (0, 1))
         return correlations[: 2 * MOST_SHIFT + 1, : 2 * MOST_SHIFT + 1].max()
 
-    pairs = []
-    for cell in _cells(vectors):
+    pairs, (cells, homes) = [], Cells.fit(vectors, math.ceil(len(vectors) / MOST_IN_A_CELL))
+    for cell in (np.flatnonzero(homes == home) for home in range(len(cells))):
         for first, second, share, is_sure in _candidates(vectors[cell]):
             pair = int(cell[first]), int(cell[second])
             if sides[pair[0]] == sides[pair[1]] and (
@@ -78,18 +79,6 @@ def near_copies(vectors: np.ndarray, sides: np.ndarray, opened: Opener) -> np.nd
             ):
                 pairs.append(pair)
     return np.array(pairs, np.int64).reshape(-1, 2)
-
-
-def _cells(vectors: np.ndarray) -> list[np.ndarray]:
-    """Near images nearly always share a cell, and the cost stays linear."""
-    if len(vectors) <= 2 * IMAGES_IN_A_CELL:
-        return [np.arange(len(vectors))]
-    centred = vectors - vectors.mean(axis=0)
-    widest = centred[0]
-    for _ in range(3):
-        widest = centred.T @ (centred @ (widest / max(np.linalg.norm(widest), 1e-30)))
-    halves = np.array_split(np.argsort(centred @ widest), 2)
-    return [half[cell] for half in halves for cell in _cells(vectors[half])]
 
 
 def _candidates(vectors: np.ndarray) -> list[tuple[int, int, float, bool]]:

@@ -26,7 +26,7 @@ from ood_lib.storage import Arrays
 LOOKS = ("whole", "patches")
 # Chosen on the tiles.
 PATCH_SIZE, NEIGHBOURS, WORST_SHARE = 252, 16, 0.02
-MOST_KEPT, IMAGES_AT_ONCE = 2000, 128
+MOST_KEPT, IMAGES_AT_ONCE = 2000, 1024
 # Like parts have a mean cosine above this, and one kind of photo a lower one.
 LIKE_PARTS, SMALLEST_SIDE = 0.6, 96
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ood_lib.calibration import Calibration, Scored, group_weights
-from ood_lib.detectors.kernel_reto import MOST_LABELLED, KernelRETO
+from ood_lib.detectors.kernel_reto import KernelRETO
 from ood_lib.screening.sample import Sample
 from ood_lib.screening.scorer import Scorer
 
@@ -100,19 +100,17 @@ def by_split(scorer: Scorer, known: Known, batch: Sample, wanted: int, seed: int
     return Trial(scored(batch), now, later, roles)
 
 
-def by_folds(detector: KernelRETO, known: Known, batch: Sample, wanted: int) -> Trial:
-    """Every image teaches and calibrates. Those past the detector's limit only calibrate."""
-    teachers, spare, _ = known.dealt([MOST_LABELLED, max(wanted - MOST_LABELLED, 0)], detector.seed)
-    taught, pool = known.sample[teachers], known.sample[spare] + batch
+def by_folds(detector: KernelRETO, known: Known, batch: Sample) -> Trial:
+    """Every image teaches, and thousands calibrate."""
+    sample, count = known.sample, len(known.targets)
     found = detector._fit_in_folds(
-        taught.vectors, known.targets[teachers], taught.groups, pool.vectors, pool.groups
+        sample.vectors, known.targets, sample.groups, batch.vectors, batch.groups
     )
-    rows = np.r_[teachers, spare]
+    rows = np.flatnonzero(found.calibrates[:count])
     now, later = (
-        as_calibration(Scored(scores[: len(rows)], found.classes[: len(rows)]), known, rows)
+        as_calibration(Scored(scores[rows], found.classes[rows]), known, rows)
         for scores in (found.scores, found.as_later_images)
     )
-    roles = f"{len(teachers):,} teach the detector and, each left out in turn, calibrate it"
-    if len(spare):
-        roles += f"; {len(spare):,} more only calibrate it"
-    return Trial(Scored(found.scores[len(rows) :], found.classes[len(rows) :]), now, later, roles)
+    some = f" {len(rows):,} of them" * (len(rows) < count)
+    roles = f"{count:,} teach the detector and{some}, each left out in turn, calibrate it"
+    return Trial(Scored(found.scores[count:], found.classes[count:]), now, later, roles)

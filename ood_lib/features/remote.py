@@ -1,0 +1,58 @@
+"""Run the backbone on a Dask cluster. Workers get pixels, so they need no shared disk."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from ood_lib.cluster import INSTALL, Watch, distributed
+from ood_lib.device import choose_device
+from ood_lib.errors import InputError
+from ood_lib.features.backbones import Backbone
+
+
+def encoded(
+    chunks: Iterator[tuple[Any, np.ndarray]], backbone: Backbone, name: str, client: Any
+) -> Iterator[tuple[Any, np.ndarray]]:
+    """Each chunk's tag and vectors, in order. ``name`` is the backbone's ``cache_name`` here.
+
+    The scheduler holds the pixels, and so can give a lost worker's chunk to another.
+    """
+    waiting: deque[tuple[Any, Any]] = deque()
+    watch, threads = Watch(client), 1
+    for tag, images in chunks:
+        waiting.append((tag, client.submit(_encode, backbone, name, images, pure=False)))
+        threads = max(threads, watch.threads())
+        while waiting and (len(waiting) > 2 * threads or waiting[0][1].done()):
+            yield _finished(*waiting.popleft(), watch)
+    while waiting:
+        yield _finished(*waiting.popleft(), watch)
+
+
+def _finished(tag: Any, future: Any, watch: Watch) -> tuple[Any, np.ndarray]:
+    try:
+        return tag, watch.result(future)
+    except InputError:
+        raise
+    except distributed.KilledWorker as error:
+        raise InputError(
+            "Each worker that took these images died. Give them more memory."
+        ) from error
+    except (Exception, distributed.client.FutureCancelledError) as error:
+        raise InputError(
+            f"The cluster failed ({type(error).__name__}: {error}). Check that it runs and can "
+            "import your model. What is finished is cached."
+        ) from error
+
+
+def _encode(backbone: Backbone, name: str, images: np.ndarray) -> np.ndarray:
+    device = choose_device()
+    if (own := backbone.cache_name(device)) != name:
+        raise InputError(
+            f"A worker would compute the features {own}, not {name}. Give it the same weights and "
+            f"OOD_LIB_PRECISION. {INSTALL}"
+        )
+    return backbone.encode(images, device)

@@ -1,0 +1,194 @@
+"""DINOv2 with 8-bit matrix products, as a graph for ONNX Runtime: the default on a CPU.
+
+Each image runs alone and is rounded by scales of its own, so its features cannot depend on its
+batch. The graph is written straight from the weights, which needs no import of transformers.
+Saved detectors depend on this rounding, so another one needs another name than "int8".
+"""
+
+from __future__ import annotations
+
+import math
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+import torch
+from safetensors.numpy import load_file
+
+from ood_lib.errors import InputError
+from ood_lib.models.pretrained import Weights, loading
+from ood_lib.storage import cache_dir, digest, read_cached, write_bundle
+
+VERSION = 1
+# Without VNNI, sums of products overflow at 127. One limit for all keeps detectors portable.
+LARGEST_WEIGHT = 63
+CONTRIBUTED = ("DynamicQuantizeMatMul", "MultiHeadAttention", "Gelu")  # by ONNX Runtime
+
+
+def can_tune(weights: Weights) -> bool:
+    config = weights.settings()
+    stored = config.get("dtype", config.get("torch_dtype"))
+    kind = config.get("model_type"), config.get("hidden_act"), config.get("qkv_bias"), stored
+    return kind == ("dinov2", "gelu", True, "float32") and not config.get("use_swiglu_ffn")
+
+
+class TunedEncoder:
+    """Gives the class token, or with ``patches`` the other tokens after ``block``."""
+
+    def __init__(
+        self,
+        weights: Weights,
+        size: int,
+        normalisation: tuple[tuple[float, ...], ...],
+        patches: bool = False,
+        block: int | None = None,
+    ) -> None:
+        import onnxruntime
+
+        config, options = weights.settings(), onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1  # an image for each thread scales better
+        depth = blocks = config["num_hidden_layers"]
+        if patches:
+            depth = block_to_read(block, blocks)
+        self.patch, self.side = config["patch_size"], size // config["patch_size"]
+        self.shape = (self.side, self.side, -1) if patches else (-1,)
+        graph = _cached_graph(weights, self.side, normalisation, depth, patches)
+        with loading(weights.folder):
+            self.session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+
+    def __call__(self, images: np.ndarray) -> np.ndarray:
+        """``images`` are uint8, of shape (N, size, size, 3)."""
+        squares = images.reshape(-1, self.side, self.patch, self.side, self.patch, 3)
+        rows = squares.swapaxes(2, 3).reshape(len(images), 1, self.side**2, -1).astype(np.float32)
+        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+            outputs = pool.map(lambda image: self.session.run(None, {"pixels": image})[0], rows)
+            return np.stack([output.reshape(self.shape) for output in outputs])
+
+
+def block_to_read(block: int | None, blocks: int) -> int:
+    depth = math.ceil(blocks * 3 / 4) if block is None else block
+    if not 1 <= depth <= blocks:
+        raise InputError(f"block must be from 1 to {blocks}, not {block}.")
+    return depth
+
+
+def _cached_graph(weights: Weights, *shape: Any) -> bytes:
+    """Writing it, with the imports that that needs, would be a quarter of scoring one image."""
+    path = cache_dir() / "models" / f"{digest(weights.digest(), *shape)}-graph.safetensors"
+    if cached := read_cached(path, "graph", VERSION):
+        return cached[1]["graph"].tobytes()
+    with loading(weights.folder):
+        graph = _Dinov2(weights).written(*shape)
+    write_bundle(path, "graph", VERSION, {}, {"graph": np.frombuffer(graph, np.uint8)})
+    return graph
+
+
+class _Dinov2:
+    """Each method adds its operations to the graph, and returns the name of its result."""
+
+    def __init__(self, weights: Weights) -> None:
+        self.config = weights.settings()
+        self.arrays = {
+            name.removeprefix("dinov2."): array  # as a classifier saves them
+            for file in weights.files()[1:]
+            for name, array in load_file(file).items()
+        }
+        self.nodes: list[tuple[str, list[str], dict[str, Any]]] = []
+        self.constants: dict[str, np.ndarray] = {}
+
+    def written(self, side: int, normalisation: Any, depth: int, patches: bool) -> bytes:
+        tokens = self.embedded(side, *np.array(normalisation, np.float32))
+        for layer in range(depth):
+            tokens = self.block(tokens, layer, is_last=layer == depth - 1 and not patches)
+        if patches:
+            return self.serialised(self.tokens(tokens, 1, 1 + side**2))
+        return self.serialised(self._layer_norm(tokens, *self._layer("layernorm")))
+
+    def embedded(self, side: int, mean: np.ndarray, deviation: np.ndarray) -> str:
+        weight, bias = self._layer("embeddings.patch_embeddings.projection")
+        weight = weight.transpose(0, 2, 3, 1) / deviation  # the pixels' normalisation is folded in
+        bias = bias - (weight * mean).sum((1, 2, 3))
+        positions = self.arrays["embeddings.position_embeddings"][0]
+        grid = torch.from_numpy(positions[1:].T).unflatten(1, (math.isqrt(len(positions) - 1), -1))
+        grid = torch.nn.functional.interpolate(grid[None], (side, side), mode="bicubic")
+        patches = self._add("MatMul", "pixels", weight.reshape(len(weight), -1).T / 255)
+        patches = self._add("Add", patches, bias + grid[0].flatten(1).T.numpy())
+        first = self.arrays["embeddings.cls_token"] + positions[0]
+        return self._add("Concat", first, patches, axis=1)
+
+    def block(self, tokens: str, number: int, is_last: bool) -> str:
+        name, width = f"encoder.layer.{number}", self.config["hidden_size"]
+        parts = [self._layer(f"{name}.attention.attention.{p}") for p in ("query", "key", "value")]
+        three = self._normed(
+            tokens, f"{name}.norm1", *map(np.concatenate, zip(*parts, strict=True))
+        )
+        query, key, value = (
+            self._add("Slice", three, [start], [start + width], [2])
+            for start in range(0, 3 * width, width)
+        )
+        if is_last:  # only the class token is read
+            query, tokens = self.tokens(query, 0, 1), self.tokens(tokens, 0, 1)
+        heads = self.config["num_attention_heads"]
+        mixed = self._add("MultiHeadAttention", query, key, value, num_heads=heads)
+        tokens = self._added(
+            tokens, mixed, f"{name}.attention.output.dense", f"{name}.layer_scale1"
+        )
+        hidden = self._normed(tokens, f"{name}.norm2", *self._layer(f"{name}.mlp.fc1"))
+        hidden = self._add("Gelu", hidden)
+        return self._added(tokens, hidden, f"{name}.mlp.fc2", f"{name}.layer_scale2")
+
+    def tokens(self, tokens: str, start: int, end: int) -> str:
+        return self._add("Slice", tokens, [start], [end], [1])
+
+    def serialised(self, output: str) -> bytes:
+        from onnx import TensorProto, helper, numpy_helper
+
+        nodes = [
+            helper.make_node(
+                kind, inputs, [str(at)], domain="com.microsoft" * (kind in CONTRIBUTED), **settings
+            )
+            for at, (kind, inputs, settings) in enumerate(self.nodes)
+        ]
+        ends = (
+            [helper.make_tensor_value_info(name, TensorProto.FLOAT, [1, None, None])]
+            for name in ("pixels", output)
+        )
+        constants = [numpy_helper.from_array(array, name) for name, array in self.constants.items()]
+        versions = [helper.make_opsetid("", 17), helper.make_opsetid("com.microsoft", 1)]
+        graph = helper.make_graph(nodes, "dinov2", next(ends), next(ends), constants)
+        return helper.make_model(graph, opset_imports=versions, ir_version=8).SerializeToString()
+
+    def _normed(self, tokens: str, norm: str, weight: np.ndarray, bias: np.ndarray) -> str:
+        """A layer norm, then a linear layer. A few large channels would take up all the levels, so
+        the two share each channel's size evenly (Xiao et al. 2023, "SmoothQuant")."""
+        gain, shift = self._layer(norm)
+        weight, bias = weight * gain, bias + weight @ shift
+        share = np.square(weight).mean(0).clip(min=1e-16) ** 0.25
+        normed = self._layer_norm(tokens, share, np.zeros_like(share))
+        return self._linear(normed, weight / share, bias)
+
+    def _added(self, tokens: str, branch: str, layer: str, scale: str) -> str:
+        (weight, bias), gain = self._layer(layer), self.arrays[f"{scale}.lambda1"]
+        return self._add("Add", tokens, self._linear(branch, weight * gain[:, None], bias * gain))
+
+    def _linear(self, tokens: str, weight: np.ndarray, bias: np.ndarray) -> str:
+        step = abs(weight).max(1).clip(min=1e-12) / LARGEST_WEIGHT
+        rounded = np.rint(weight / step[:, None]).astype(np.int8).T
+        return self._add("DynamicQuantizeMatMul", tokens, rounded, step, "", bias)
+
+    def _layer_norm(self, tokens: str, gain: np.ndarray, shift: np.ndarray) -> str:
+        epsilon = self.config["layer_norm_eps"]
+        return self._add("LayerNormalization", tokens, gain, shift, epsilon=epsilon)
+
+    def _layer(self, name: str) -> tuple[np.ndarray, np.ndarray]:
+        return self.arrays[f"{name}.weight"], self.arrays[f"{name}.bias"]
+
+    def _add(self, kind: str, *inputs: str | np.ndarray | list[int], **settings: Any) -> str:
+        names = [each if isinstance(each, str) else self._constant(each) for each in inputs]
+        self.nodes.append((kind, names, settings))
+        return str(len(self.nodes) - 1)
+
+    def _constant(self, values: np.ndarray | list[int]) -> str:
+        name = f"constant {len(self.constants)}"
+        self.constants[name] = np.array(values, np.int64) if isinstance(values, list) else values
+        return name
