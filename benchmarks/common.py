@@ -1,11 +1,16 @@
 """What the benchmarks share."""
 
 import json
+import platform
+import re
 import warnings
 from pathlib import Path
 
 import pandas as pd
+import torch
 
+from ood_lib import frozen
+from ood_lib.device import choose_device
 from ood_lib.storage import write_atomically
 from ood_lib.study.record import RESULTS_VERSION, environment
 
@@ -19,10 +24,20 @@ warnings.filterwarnings("ignore", "The batch has another|The whole batch")
 warnings.filterwarnings("ignore", "The flags may be an artefact")
 
 
+def processor() -> str:
+    """With the widest instructions that PyTorch uses, and VNNI if it is there."""
+    file = Path("/proc/cpuinfo")
+    text = file.read_text() if file.exists() else ""
+    name = re.search(r"model name\s*: (.*)", text)
+    extras = torch.backends.cpu.get_cpu_capability() + ", VNNI" * ("vnni" in text)
+    return f"{name[1] if name else platform.processor()} ({extras})"
+
+
 def save(name: str, rows: list[dict]) -> pd.DataFrame:
     table = pd.DataFrame(rows)
     write_atomically(RESULTS / f"{name}.csv", table.round(5).to_csv(index=False))
-    record = {"format_version": RESULTS_VERSION, **environment()}
+    record = {"format_version": RESULTS_VERSION, **environment(), "processor": processor()}
+    record["backbone_precision"] = frozen(BACKBONE).pinned(choose_device()).precision
     write_atomically(RESULTS / f"{name}.json", json.dumps(record, indent=2) + "\n")
     return table
 

@@ -1,13 +1,11 @@
-"""RETO as one would first write it: a DataLoader, per-image transforms, one member at a time."""
+"""RETO as a careful user would write it: all images in one tensor, one member at a time."""
 
 import copy
 
 import numpy as np
 import torch
-from PIL import Image
 from torch import nn
-from torch.utils.data import DataLoader, Dataset
-from torchvision import transforms
+from torchvision.transforms import v2
 
 from ood_lib.data.settings import Setting
 from ood_lib.data.splits import hold_out
@@ -16,21 +14,9 @@ from ood_lib.models.networks import NETWORKS
 from ood_lib.training.recipes import RECIPES
 
 
-class Pictures(Dataset):
-    def __init__(self, images, labels, transform):
-        self.images, self.labels, self.transform = images, labels, transform
-
-    def __len__(self):
-        return len(self.images)
-
-    def __getitem__(self, index):
-        return self.transform(Image.fromarray(self.images[index].squeeze())), self.labels[index]
-
-
 @torch.no_grad()
-def outputs_of(network: nn.Module, loader: DataLoader) -> torch.Tensor:
-    network.eval()
-    return torch.cat([network(images) for images, _ in loader])
+def outputs_of(network: nn.Module, images: torch.Tensor) -> torch.Tensor:
+    return torch.cat([network.eval()(part) for part in images.split(256)])
 
 
 def plain_reto(setting: Setting, model: str, members: int, epochs: int, seed: int) -> np.ndarray:
@@ -40,20 +26,17 @@ def plain_reto(setting: Setting, model: str, members: int, epochs: int, seed: in
     classes, targets = np.unique(setting.train_labels, return_inverse=True)
     kept, held = hold_out(targets, 0.2, seed)
     sample = setting.train_images[kept[:4096]] / 255
-    as_is = transforms.Compose(
-        [transforms.ToTensor(), transforms.Normalize(sample.mean((0, 1, 2)), sample.std())]
+    known, batch = (
+        torch.tensor((side / 255 - sample.mean((0, 1, 2))) / sample.std()).float().movedim(3, 1)
+        for side in (setting.train_images, setting.test_images)
     )
-    crop = transforms.RandomCrop(height, height // 8, padding_mode="reflect")
-    moved = transforms.Compose([crop, transforms.RandomHorizontalFlip(), as_is])
-    images = np.concatenate([setting.train_images[kept], setting.test_images])
-    validation = DataLoader(Pictures(setting.train_images[held], targets[held], as_is), 256)
-    batch = DataLoader(Pictures(setting.test_images, setting.is_ood * 0, as_is), 256)
+    images, validation = torch.cat([known[kept], batch]), known[held]
+    crop = v2.RandomCrop(height, height // 8, padding_mode="reflect")
+    moved = v2.Compose([crop, v2.RandomHorizontalFlip()]) if recipe.augment else nn.Identity()
 
     outputs = []
     for made_up in np.random.default_rng(seed).permutation(len(classes))[:members]:
-        labels = np.r_[targets[kept], np.full(len(setting.test_images), made_up)]
-        pictures = Pictures(images, labels, moved if recipe.augment else as_is)
-        loader = DataLoader(pictures, recipe.batch_size, shuffle=True)
+        labels = torch.tensor(np.r_[targets[kept], np.full(len(batch), made_up)])
         network = NETWORKS[model]((channels, height, width), len(classes))
         network.standardize = nn.Identity()
         optimizer = (
@@ -64,11 +47,12 @@ def plain_reto(setting: Setting, model: str, members: int, epochs: int, seed: in
         lowest, best = np.inf, network
         for epoch in range(epochs):
             network.train()
-            for step, (inputs, wanted) in enumerate(loader):
-                progress = (epoch + step / len(loader)) / epochs
+            steps = torch.randperm(len(images)).split(recipe.batch_size)
+            for step, rows in enumerate(steps):
+                progress = (epoch + step / len(steps)) / epochs
                 optimizer.param_groups[0]["lr"] = recipe.rate_at(progress)
                 optimizer.zero_grad()
-                nn.functional.cross_entropy(network(inputs), wanted).backward()
+                nn.functional.cross_entropy(network(moved(images[rows])), labels[rows]).backward()
                 optimizer.step()
             predicted = outputs_of(network, validation)
             if (

@@ -1,9 +1,11 @@
 """Wall time and peak memory of whole commands, each from an empty cache. Needs an idle machine.
 
-python benchmarks/speed.py backbones|reto|photos|cifar10|large|variations
+python benchmarks/speed.py photos|backbones|reto|variations
+python benchmarks/speed.py score CHECKOUT     (of the release to compare with)
 """
 
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -13,20 +15,21 @@ from pathlib import Path
 
 import numpy as np
 from backbones import CANDIDATES
-from common import CIFAR10, save, show
-from PIL import Image
+from common import save, show
+from real_sets import Row, draw
 
-from ood_lib import detect
-from ood_lib.data.settings import load_setting
-from ood_lib.data.sources import load_source
 from ood_lib.device import choose_device
 from ood_lib.features.backbones import find_backbone
 
+HERE = Path(__file__).resolve().parent
 
-def timed(case: str, cache: Path, *arguments: object) -> dict:
-    command = [sys.executable, "-m", "ood_lib", *map(str, arguments)]
-    started = time.perf_counter()
-    child = subprocess.Popen(command, env=os.environ | {"OOD_LIB_CACHE": str(cache)})
+
+def timed(case: str, *arguments: object, checkout: Path = HERE.parent, **variables: object) -> dict:
+    variables = {name: str(value) for name, value in (variables | {"PYTHONPATH": checkout}).items()}
+    started, command = time.perf_counter(), [sys.executable, *map(str, arguments)]
+    child = subprocess.Popen(
+        command, cwd=checkout, env=os.environ | variables, stdout=subprocess.DEVNULL
+    )
     _, status, usage = os.wait4(child.pid, 0)
     if status:
         raise SystemExit(f"{case} failed")
@@ -34,36 +37,38 @@ def timed(case: str, cache: Path, *arguments: object) -> dict:
     return {"case": case, "seconds": time.perf_counter() - started, "peak_gb": gigabytes}
 
 
-def write_folder(folder: Path, images: np.ndarray, labels=None, size=None) -> Path:
-    for index, image in enumerate(images):
-        place = folder / ("" if labels is None else str(labels[index]))
-        place.mkdir(parents=True, exist_ok=True)
-        picture = Image.fromarray(image.squeeze())
-        if size:
-            picture.resize(size, Image.Resampling.BICUBIC).save(place / f"{index}.jpg", quality=90)
-        else:
-            picture.save(place / f"{index}.png")
-    return folder
+def ours(case: str, cache: Path, *arguments: object, **options: object) -> dict:
+    return timed(case, "-m", "ood_lib", *arguments, OOD_LIB_CACHE=cache, **options)
 
 
-def detect_twice(
-    case: str, scratch: Path, train, labels, new, size=None, *options
-) -> Iterator[dict]:
-    root = Path(tempfile.mkdtemp(dir=scratch))
-    folders = (
-        write_folder(root / "train", train, labels, size),
-        write_folder(root / "new", new, None, size),
-    )
-    for state in ("cold", "cached"):
-        name = f"{len(train):,} + {len(new):,} {case}, {state}"
-        row = timed(name, root / "cache", "detect", *folders, "--out", root / "out", *options)
-        yield row | {"report_mb": (root / "out/report.html").stat().st_size / 1e6}
+def flower_folders(scratch: Path, row: Row) -> tuple[Path, Path]:
+    files = draw("flowers", row, seed=0)
+    for side, chosen in (("train", files.train), ("new", files.batch)):
+        for file in chosen:
+            (folder := scratch / side / file.parent.name).mkdir(parents=True, exist_ok=True)
+            shutil.copy(file, folder)
+    return scratch / "train", scratch / "new"
 
 
-def detect_cifar(case: str, scratch: Path, known: int, new: int, size=None) -> Iterator[dict]:
-    setting = load_setting(*CIFAR10, train_size=known, test_size=new)
-    data = setting.train_images, setting.train_labels, setting.test_images
-    return detect_twice(case, scratch, *data, size)
+def photos(scratch: Path) -> Iterator[dict]:
+    folders = flower_folders(scratch, Row(1000, 400, 0.05))
+    detect = ("detect", *folders, "--out", scratch / "out")
+    yield timed("pytorch-ood kNN", HERE / "peer_knn.py", *folders)
+    yield ours("detect", scratch / "cache", *detect)
+    yield ours("detect, cached", scratch / "cache", *detect)
+
+
+def score(scratch: Path, release: str) -> Iterator[dict]:
+    """Each side scores five images that it has not seen, in turns, with its own detector."""
+    folders = flower_folders(scratch, Row(200, 20, 0.1))
+    sides = {"today": HERE.parent, "release": Path(release).resolve()}
+    for side, checkout in sides.items():
+        saving = ("--out", scratch / "out", "--save", scratch / f"{side}.safetensors")
+        ours(side, scratch / side, "detect", *folders, *saving, checkout=checkout)
+    for image in draw("flowers", Row(200, 100, 0.1), seed=0).batch[-5:]:
+        for side, checkout in sides.items():
+            detector = scratch / f"{side}.safetensors"
+            yield ours(side, scratch / side, "score", detector, image, checkout=checkout)
 
 
 def backbones(_: Path) -> Iterator[dict]:
@@ -82,39 +87,17 @@ def backbones(_: Path) -> Iterator[dict]:
 def reto(scratch: Path) -> Iterator[dict]:
     split = ("--id", "fashion-mnist:0,2,3,7,8", "--ood", "fashion-mnist:1,4,5,6,9")
     for seed in range(3):
-        yield timed(f"RETO, seed {seed}", scratch, "evaluate", *split, "--seed", seed, "--json")
-
-
-def photos(scratch: Path) -> Iterator[dict]:
-    """Stand-ins for photos: CIFAR-10 images, enlarged and saved as JPEG."""
-    for known, new in ((200, 100), (2000, 1000)):
-        yield from detect_cifar("JPEGs of 1024 x 768", scratch, known, new, (1024, 768))
-
-
-def cifar10(scratch: Path) -> Iterator[dict]:
-    return detect_cifar("CIFAR-10 images", scratch, 2000, 4000)
-
-
-def large(scratch: Path) -> Iterator[dict]:
-    """All but reading the images: Fashion-MNIST's 20 x 20 middle pixels stand in for features."""
-    source = load_source("fashion-mnist")
-    images, labels = (
-        np.r_[train, test] for train, test in zip(source.train, source.test, strict=True)
-    )
-    vectors = images[:, 4:24, 4:24].reshape(len(images), -1).astype(np.float32)
-    for known, new in ((2000, 1000), (20_000, 10_000), (5000, 50_000)):
-        rows, started = np.flatnonzero(labels < 5)[:known], time.perf_counter()
-        detect(vectors[rows], vectors[-new:], labels=labels[rows], out=scratch)
-        yield {"case": f"{known:,} + {new:,} vectors", "seconds": time.perf_counter() - started}
+        yield ours(f"RETO, seed {seed}", scratch, "evaluate", *split, "--seed", seed, "--json")
 
 
 def variations(scratch: Path) -> Iterator[dict]:
     """Hours. The run itself stays in runs/laptop."""
     name = "training-variations"
-    yield timed(name, scratch, "run", name, "--profile", "laptop")
+    yield ours(name, scratch, "run", name, "--profile", "laptop")
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (backbones, reto, photos, cifar10, large, variations)}
+    parts = {part.__name__: part for part in (photos, score, backbones, reto, variations)}
     with tempfile.TemporaryDirectory() as folder:
-        show(save(f"speed_{sys.argv[1]}", list(parts[sys.argv[1]](Path(folder)))))
+        rows = list(parts[sys.argv[1]](Path(folder), *sys.argv[2:]))
+        show(save(f"speed_{sys.argv[1]}", rows))

@@ -3,7 +3,6 @@
 python benchmarks/training_speed.py [PART ...]     (all parts but compiled by default)
 """
 
-import functools
 import multiprocessing
 import os
 import resource
@@ -16,18 +15,14 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import pandas as pd
 import torch
-from common import CIFAR10, RESULTS, save, show
-from plain_pytorch import Pictures, plain_reto
-from pytorch_ood.detector import KNN
-from torch.utils.data import DataLoader
+from common import RESULTS, save, show
+from plain_pytorch import plain_reto
 from torch.utils.flop_counter import FlopCounterMode
-from torchvision import transforms
 
-from ood_lib import RETO, load_setting, make_detector
+from ood_lib import RETO, load_setting
 from ood_lib.data.settings import Setting
 from ood_lib.data.sources import load_source
 from ood_lib.device import choose_device
-from ood_lib.features.backbones import find_backbone
 from ood_lib.metrics import auroc
 from ood_lib.models.networks import NETWORKS
 from ood_lib.study.experiment import fit_on
@@ -98,48 +93,6 @@ def resnet20() -> Iterator[dict]:
     yield against_plain(setting, "resnet20", members=2, epochs=4)
 
 
-@functools.cache
-def peer_network(model: str) -> torch.nn.Module:
-    """The backbone as its own library gives it. Loading it is in neither side's best time."""
-    backbone = find_backbone(model)
-    if model == "resnet18":
-        import timm
-
-        network = timm.create_model(f"hf-hub:{backbone.repository}", True, num_classes=0)
-    else:
-        import transformers
-
-        network = transformers.AutoModel.from_pretrained(backbone.repository)
-        network.register_forward_hook(lambda _, __, output: output.pooler_output)
-    return network.eval()
-
-
-def peer_scores(setting: Setting, model: str) -> np.ndarray:
-    backbone = find_backbone(model)
-    resize = transforms.Resize(backbone.size, transforms.InterpolationMode.BICUBIC)
-    steps = [resize, transforms.ToTensor(), transforms.Normalize(*backbone.normalisation)]
-    train, batch = (
-        DataLoader(Pictures(images, np.zeros(len(images), int), transforms.Compose(steps)), 32)
-        for images in (setting.train_images, setting.test_images)
-    )
-    device = choose_device()
-    peer = KNN(peer_network(model).to(device), k=5).to(device).fit(train)
-    with torch.no_grad():
-        return torch.cat([peer(images.to(device)) for images, _ in batch]).cpu().numpy()
-
-
-def features() -> Iterator[dict]:
-    setting = load_setting(*CIFAR10, train_size=40, test_size=40)
-    for model in ("resnet18", "dinov2-small"):
-        yield race(
-            f"images to kNN scores, {model}, against pytorch-ood",
-            setting,
-            scores_of(make_detector("feature-knn", model=model, k=5), setting),
-            lambda model=model: peer_scores(setting, model),
-            turns=3,
-        )
-
-
 def patience() -> Iterator[dict]:
     setting = load_setting(*FASHION, train_size=6000, test_size=2000)
     patient, full = (scores_of(RETO(epochs=60, patience=p), setting) for p in (10, None))
@@ -190,7 +143,7 @@ def warm_up() -> None:
 
 
 if __name__ == "__main__":
-    parts = {f.__name__: f for f in (scaling, mlp, resnet20, features, patience, start, compiled)}
+    parts = {f.__name__: f for f in (scaling, mlp, resnet20, patience, start, compiled)}
     file = RESULTS / "training_speed.csv"
     rows = pd.read_csv(file).to_dict("records") if file.exists() else []
     warm_up()
