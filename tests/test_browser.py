@@ -296,6 +296,8 @@ def test_every_link_of_the_book_leads_somewhere(bind, reader, tmp_path):
     chain = [(book / path.stem / f"{path.stem}.html").as_uri() for path in notebooks]
     assert [pages[address]["next"] for address in chain] == [*chain[1:], None]
     assert set(chain[1:]) <= set(pages[chain[0]]["links"])
+    solved = {path.stem for path in bundled("notebooks").glob("solutions/*.py")}
+    assert solved <= {Path(page).stem.partition("-")[0] for page in pages if "/linked/" in page}
     # A link to a missing file would be set as plain text, and so go unseen above.
     for path in notebooks:
         texts = (cell.source for cell in nbformat.read(path, 4).cells if cell.cell_type != "code")
@@ -306,6 +308,8 @@ def test_every_link_of_the_book_leads_somewhere(bind, reader, tmp_path):
 
 def test_a_page_sets_its_formulas_and_offers_no_dead_link(bind, reader, tmp_path):
     text = r"$\frac{a}{b}$, $x^$: [a solution](mine.py), [lost](lost.md), [later](later.ipynb)"
+    docs = os.path.relpath(bundled("docs"), tmp_path)
+    text += f", [the docs]({docs}/commands.md#the-book)"
     cells = [nbformat.v4.new_markdown_cell(text)]
     nbformat.write(nbformat.v4.new_notebook(cells=cells), tmp_path / "own.ipynb")
     (tmp_path / "mine.py").write_text('"""\n```\n<img src=x>\n"""')
@@ -315,6 +319,10 @@ def test_a_page_sets_its_formulas_and_offers_no_dead_link(bind, reader, tmp_path
     above, below = (part.bounding_box()["y"] for part in reader.locator("mfrac mi").all())
     assert above < below
     assert reader.locator("code").inner_text() == "x^"
-    assert reader.locator("main a[href]").all_inner_texts() == ["a solution"]
+    assert reader.locator("main a[href]").all_inner_texts() == ["a solution", "the docs"]
+    reader.get_by_role("link", name="the docs").click()
+    expect(reader.locator(":target")).to_have_text("The book")
+    assert reader.evaluate(ON_A_PAGE)["width"] == 390
+    reader.go_back()
     reader.get_by_role("link", name="a solution").click()
     expect(reader.locator("pre")).to_contain_text("<img src=x>")

@@ -38,7 +38,10 @@ class Chapter:
 
 def write_page(notebook: nbformat.NotebookNode, source: Path, page: Path, root: Path) -> None:
     """``source`` is where the notebook lies, which is where its links start."""
-    _write(source.stem, notebook_html(notebook), source.resolve(), page, root, set())
+    body, solutions = notebook_html(notebook), f"solutions/{source.stem}.py"
+    if (source.parent / solutions).is_file():
+        body += f'<p><a href="{_quoted(solutions)}">Solutions to the exercises</a></p>'
+    _write(source.stem, body, source.resolve(), page, root, set())
 
 
 def _write(title: str, body: str, source: Path, page: Path, root: Path, done: set[Path]) -> None:

@@ -42,8 +42,9 @@ class _Renderer(IPythonRenderer):
 
 
 def _mathml(formula: str, display: str) -> str:
-    # The converter knows these two by other names.
+    # The converter knows arg and aligned by other names, and would set log 2 as log2.
     known = re.sub(r"\\arg(?![a-z])", r"\\operatorname{arg}\\,", formula)
+    known = re.sub(r"\\(log|ln|exp) (?=[\w\\])", r"\\\1\\,", known)
     try:
         return convert(known.replace("{aligned}", "{align*}"), display=display)
     except Exception:  # the converter's errors have no common class; a typo must not cost the page
