@@ -98,7 +98,7 @@ def test_every_known_image_counts_however_many_there_are(monkeypatch, tmp_path):
     random, labels = np.random.default_rng(0), np.arange(900) % 300
     centres, is_ood = random.normal(size=(330, 24)), np.arange(330) >= 300
     train, batch, later = (
-        centres[rows] + random.normal(0, 0.03, (len(rows), 24))
+        centres[rows] + random.normal(0, 0.4, (len(rows), 24))
         for rows in (labels, np.arange(330), np.arange(330))
     )
     result = detect(train, batch, labels=labels)

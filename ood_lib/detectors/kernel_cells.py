@@ -14,11 +14,13 @@ import numpy as np
 import torch
 
 from ood_lib.detectors.kernel_novelty import Constants, KnownModel
-from ood_lib.geometry import Cells
+from ood_lib.geometry import Cells, nearest
 from ood_lib.progress import progress_bar
 from ood_lib.storage import Arrays, prefixed, under
 
 MOST_IN_A_CELL, MOST_AT_HOME = 5000, 2500  # images in its regression; of them, the cell's own
+# A plane parts an image from all its classmates too often if classes are smaller than this.
+TINY_CLASS, NEIGHBOURS = 20, 16
 
 
 class Judged(NamedTuple):
@@ -29,6 +31,11 @@ class Judged(NamedTuple):
     def blank(cls, count: int) -> Judged:
         return cls(torch.zeros(count), torch.zeros(count, dtype=torch.int64))
 
+    def put(
+        self, rows: np.ndarray, novelty: torch.Tensor, best: torch.Tensor, classes: torch.Tensor
+    ) -> None:
+        self.novelty[rows], self.classes[rows] = novelty, classes[best]
+
 
 class CellModels(NamedTuple):
     """The models are kept without their square matrices, which together would fill the memory."""
@@ -36,6 +43,7 @@ class CellModels(NamedTuple):
     cells: Cells
     models: list[KnownModel]
     classes: list[torch.Tensor]  # which of all classes each model's are
+    sizes: np.ndarray  # of the cells, if an image goes to that of its nearest neighbour
 
     @classmethod
     def fit(
@@ -49,34 +57,48 @@ class CellModels(NamedTuple):
     ) -> tuple[CellModels, Judged, Judged]:
         """Also judges each labelled image, left out with its group, and the batch."""
         cells, homes = Cells.fit(vectors.numpy(), math.ceil(len(vectors) / MOST_AT_HOME))
-        fitted, batch_homes = cls(cells, [], []), cells.of(batch.numpy())
+        if len(np.unique(targets)) * TINY_CLASS > len(targets):
+            fitted = cls(cells, [], [], np.bincount(homes))
+            routes = _neighbours_homes(vectors.numpy(), groups, homes)
+            batch_routes = homes[nearest(batch.numpy(), vectors.numpy(), 1)[1][:, 0]]
+        else:
+            fitted = cls(cells, [], [], np.empty(0, np.int64))
+            routes, batch_routes = homes, cells.of(batch.numpy())
+
         own, new = Judged.blank(len(vectors)), Judged.blank(len(batch))
         order = np.random.default_rng(seed).permutation(len(vectors))
         with progress_bar("novelty", len(cells), "cell") as bar:
             for cell in range(len(cells)):
-                rows = order[np.argsort(homes[order] != cell, kind="stable")][:MOST_IN_A_CELL]
+                guests = (routes == cell) & (homes != cell)
+                rows = order[~np.isin(groups[order], groups[guests])]
+                rows = rows[np.argsort(homes[rows] != cell, kind="stable")][:MOST_IN_A_CELL]
                 classes, local = map(torch.from_numpy, np.unique(targets[rows], False, True))
                 model = KnownModel(constants, vectors[rows], local, torch.from_numpy(groups[rows]))
-                at_home, visitors = rows[homes[rows] == cell], batch_homes == cell
-                novelty, best = (part[: len(at_home)] for part in model.fit().left_out)
-                own.novelty[at_home], own.classes[at_home] = novelty, classes[best]
-                novelty, best = model.judge(batch[visitors])
-                new.novelty[visitors], new.classes[visitors] = novelty, classes[best]
+                stay, visitors = routes[rows] == cell, batch_routes == cell
+                own.put(rows[stay], *(part[stay] for part in model.fit().left_out), classes)
+                own.put(guests, *model.judge(vectors[guests]), classes)
+                new.put(visitors, *model.judge(batch[visitors]), classes)
                 fitted.models.append(replace(model))
                 fitted.classes.append(classes)
                 bar.update()
         return fitted, own, new
 
     def judge(self, vectors: torch.Tensor) -> Judged:
-        homes, found = self.cells.of(vectors.numpy()), Judged.blank(len(vectors))
-        for cell in np.unique(homes):
-            rows = homes == cell
-            novelty, best = replace(self.models[cell]).judge(vectors[rows])
-            found.novelty[rows], found.classes[rows] = novelty, self.classes[cell][best]
+        routes, found = self._routes(vectors.numpy()), Judged.blank(len(vectors))
+        for cell in np.unique(routes):
+            rows = routes == cell
+            found.put(rows, *replace(self.models[cell]).judge(vectors[rows]), self.classes[cell])
         return found
 
+    def _routes(self, vectors: np.ndarray) -> np.ndarray:
+        if not len(self.sizes):
+            return self.cells.of(vectors)
+        known = [model.vectors[:size] for model, size in zip(self.models, self.sizes, strict=True)]
+        neighbours = nearest(vectors, torch.cat(known).numpy(), 1)[1][:, 0]
+        return np.repeat(np.arange(len(self.sizes)), self.sizes)[neighbours]
+
     def state(self) -> Arrays:
-        state = asdict(self.cells)
+        state = asdict(self.cells) | {"sizes": self.sizes}
         for cell, (model, classes) in enumerate(zip(self.models, self.classes, strict=True)):
             state |= prefixed(str(cell), model.state() | {"classes": classes.numpy()})
         return state
@@ -86,4 +108,12 @@ class CellModels(NamedTuple):
         cells = Cells(state["normals"], state["offsets"])
         each = [under(str(cell), state) for cell in range(len(cells))]
         classes = [torch.tensor(part["classes"]) for part in each]
-        return cls(cells, [KnownModel.restored(part) for part in each], classes)
+        return cls(cells, [KnownModel.restored(part) for part in each], classes, state["sizes"])
+
+
+def _neighbours_homes(vectors: np.ndarray, groups: np.ndarray, homes: np.ndarray) -> np.ndarray:
+    """Where each image would go if it were new. It stays where that would lead it to its group."""
+    neighbours = nearest(vectors, vectors, NEIGHBOURS)[1]
+    first = (groups[neighbours] != groups[:, None]).argmax(axis=1)
+    routes, places = homes[neighbours[np.arange(len(homes)), first]], groups * (homes.max() + 1)
+    return np.where(np.isin(places + routes, places + homes), homes, routes)
