@@ -9,8 +9,6 @@ from pathlib import Path
 import pandas as pd
 import torch
 
-from ood_lib import frozen
-from ood_lib.device import choose_device
 from ood_lib.storage import write_atomically
 from ood_lib.study.record import RESULTS_VERSION, environment
 
@@ -37,7 +35,6 @@ def save(name: str, rows: list[dict]) -> pd.DataFrame:
     table = pd.DataFrame(rows)
     write_atomically(RESULTS / f"{name}.csv", table.round(5).to_csv(index=False))
     record = {"format_version": RESULTS_VERSION, **environment(), "processor": processor()}
-    record["backbone_precision"] = frozen(BACKBONE).pinned(choose_device()).precision
     write_atomically(RESULTS / f"{name}.json", json.dumps(record, indent=2) + "\n")
     return table
 

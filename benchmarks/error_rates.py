@@ -21,12 +21,11 @@ ROWS = [
     (1500, 500, 0.05, False),
     (2000, 500, 0.1, True),
     (1500, 500, 0, False),
-    (1500, 500, 0.5, False),
 ]
 
 
 def measure(bank: FeatureBank, known: int, size: int, share: float, one: bool) -> Iterator[dict]:
-    for seed in range(DRAWS):
+    for seed in range(DRAWS if known < 5000 else DRAWS // 2):
         draw = bank.draw(
             known, size, share, seed, pooled=True, only_class=seed % 5 if one else None
         )

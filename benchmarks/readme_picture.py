@@ -1,13 +1,55 @@
-"""Draw the README's picture from the benchmark's kept table.
+"""Draw the pictures of the README and the results page.
 
-python benchmarks/readme_picture.py
+python benchmarks/readme_picture.py flowers/LICENSE.txt     (which names the photographers)
 """
 
+import sys
+import warnings
+from pathlib import Path
+
+import numpy as np
 import pandas as pd
 from common import RESULTS
+from PIL import Image, ImageOps
+from real_sets import Row, draw
 
+from ood_lib import detect
+from ood_lib.viz.style import KNOWN, NEUTRAL, UNKNOWN, panels
 from ood_lib.viz.table_plots import ranking
 
+DOCS = RESULTS.parents[1] / "docs"
+SHOWN, ROSES_UNKNOWN = 8, 2
+
+
+def flowers(licence: Path) -> None:
+    files = draw("flowers", Row(600, 200, 0.1), ROSES_UNKNOWN)
+    result = detect(files.train, files.batch, labels=files.labels)
+    order, flags = np.argsort(-result.scores), int(result.flagged.sum())
+    top, rest = (np.linspace(*ends, SHOWN).round() for ends in ((0, flags - 1), (flags, 199)))
+    shown = order[np.r_[top, rest].astype(int)]
+    figure, axes = panels(len(shown), SHOWN, (1.25, 1.65))
+    for axis, row in zip(axes, shown, strict=True):
+        axis.imshow(ImageOps.fit(Image.open(files.batch[row]), (160, 160)))
+        colour = UNKNOWN if files.is_ood[row] else KNOWN
+        axis.set_title(files.batch[row].parent.name, color=colour, size=10)
+        axis.set_xlabel(f"p = {result.p_values[row]:.3f}", color=NEUTRAL, size=9)
+        axis.set(xticks=[], yticks=[], frame_on=False)
+    found = int(files.is_ood[result.flagged].sum())
+    axes[0].set_ylabel(f"{flags} flagged\n({found} roses)")
+    axes[SHOWN].set_ylabel(f"{len(order) - flags} passed\n({files.is_ood.sum() - found} roses)")
+    figure.savefig(DOCS / "flowers.jpg", dpi=100, pil_kwargs={"quality": 88})
+
+    lines = dict(
+        line.split(" CC-BY ") for line in licence.read_text().splitlines() if "CC-BY" in line
+    )
+    names = (f"{files.batch[row].parent.name}/{files.batch[row].name}" for row in shown)
+    heading = "The photos in flowers.jpg, row by row. All are cropped and shrunk, and licensed as\n"
+    heading += "CC BY 2.0 (https://creativecommons.org/licenses/by/2.0/).\n\n"
+    (DOCS / "flowers-credits.txt").write_text(heading + "".join(f"{lines[n]}\n" for n in names))
+
+
 if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    flowers(Path(sys.argv[1]))
     summary = pd.read_csv(RESULTS.parent / "laptop/07_benchmark/summary.csv")
-    ranking(summary).savefig(RESULTS.parents[1] / "docs/benchmark.png", dpi=90)
+    ranking(summary).savefig(DOCS / "benchmark.png", dpi=90)

@@ -30,7 +30,7 @@ def choose_device(name: str | None = None) -> torch.device:
     return torch.device(chosen)
 
 
-def chosen_precision() -> str:
+def _chosen_precision() -> str:
     precision = os.environ.get("OOD_LIB_PRECISION") or "auto"
     check_choice("OOD_LIB_PRECISION", precision, ["auto", "float32", "bfloat16"])
     return precision
@@ -38,12 +38,17 @@ def chosen_precision() -> str:
 
 def uses_bfloat16(device: torch.device) -> bool:
     """True where bfloat16 is native. Emulated, it is several times slower than float32."""
-    if (precision := chosen_precision()) != "auto":
+    if (precision := _chosen_precision()) != "auto":
         return precision == "bfloat16"
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     probe = getattr(torch.cpu, "_is_avx512_bf16_supported", None)
     return device.type == "cpu" and probe is not None and bool(probe())
+
+
+def prefers_int8(device: torch.device) -> bool:
+    """For the backbones that have such a path."""
+    return device.type == "cpu" and _chosen_precision() == "auto"
 
 
 def can_use_bfloat16(device: torch.device) -> bool:

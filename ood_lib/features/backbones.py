@@ -17,7 +17,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from ood_lib.device import can_use_bfloat16, chosen_precision, laid_out, precision_name
+from ood_lib.device import can_use_bfloat16, laid_out, precision_name, prefers_int8
 from ood_lib.errors import InputError, check_count, unknown_name
 from ood_lib.features.encoders import Encoder, vision_part
 from ood_lib.features.tuned import TunedEncoder, can_tune
@@ -129,7 +129,7 @@ class Backbone:
             return "float32"
         if self.precision not in (None, UNTUNED):
             return str(self.precision)
-        is_free = self.precision is None and device.type == "cpu" and chosen_precision() == "auto"
+        is_free = self.precision is None and prefers_int8(device)
         return "int8" if is_free and can_tune(self._weights()) else precision_name(device)
 
     def _tuned(self, *reading: Any) -> TunedEncoder:

@@ -25,7 +25,7 @@ from IPython import get_ipython
 from IPython.display import HTML
 
 from ood_lib import __version__
-from ood_lib.device import choose_device, precision_name
+from ood_lib.device import choose_device, precision_name, prefers_int8
 from ood_lib.errors import InputError, one_line_warning, unknown_name
 from ood_lib.runner.params import GRID, assigned_values, check_version, read_params
 from ood_lib.runner.plan import bundled, bundled_notebooks, declared_parameters
@@ -46,7 +46,7 @@ def environment(device: str | None = None) -> dict[str, Any]:
     return {
         "versions": versions | {package: version(package) for package in PACKAGES},
         "device": torch.cuda.get_device_name(chosen) if chosen.type == "cuda" else chosen.type,
-        "precision": precision_name(chosen),
+        "precision": precision_name(chosen) + ", DINOv2 in int8" * prefers_int8(chosen),
         "machine": f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores",
         "threads": torch.get_num_threads(),
     }
