@@ -61,7 +61,7 @@ class Cells:
 
         def cut(rows: np.ndarray, plane: int, share: float) -> list[np.ndarray]:
             cells.normals[plane] = _widest_spread(vectors[rows[:: len(rows) // 4096 + 1]])
-            heights = vectors[rows] @ cells.normals[plane]
+            heights = cells._heights(vectors, rows, plane)
             order, below = np.argsort(heights, kind="stable"), round(share * len(rows))
             cells.offsets[plane] = heights[order[below - 1 : below + 1]].mean()
             return np.split(rows[order], [below])
@@ -73,10 +73,14 @@ class Cells:
 
     def of(self, vectors: np.ndarray) -> np.ndarray:
         def cut(rows: np.ndarray, plane: int, _: float) -> list[np.ndarray]:
-            is_above = vectors[rows] @ self.normals[plane] > self.offsets[plane]
+            is_above = self._heights(vectors, rows, plane) > self.offsets[plane]
             return [rows[~is_above], rows[is_above]]
 
         return self._sorted(len(vectors), cut)
+
+    def _heights(self, vectors: np.ndarray, rows: np.ndarray, plane: int) -> np.ndarray:
+        blocks = np.array_split(rows, len(rows) // ROWS_PER_BLOCK + 1)
+        return np.concatenate([vectors[block] @ self.normals[plane] for block in blocks])
 
     def _sorted(
         self, count: int, cut: Callable[[np.ndarray, int, float], list[np.ndarray]]

@@ -54,8 +54,8 @@ class CellModels(NamedTuple):
         groups: np.ndarray,
         batch: torch.Tensor,
         seed: int,
-    ) -> tuple[CellModels, Judged, Judged]:
-        """Also judges each labelled image, left out with its group, and the batch."""
+    ) -> tuple[CellModels, Judged]:
+        """Also judges each labelled image, left out with its group, and then the batch."""
         cells, homes = Cells.fit(vectors.numpy(), math.ceil(len(vectors) / MOST_AT_HOME))
         if len(np.unique(targets)) * TINY_CLASS > len(targets):
             fitted = cls(cells, [], [], np.bincount(homes))
@@ -75,13 +75,14 @@ class CellModels(NamedTuple):
                 classes, local = map(torch.from_numpy, np.unique(targets[rows], False, True))
                 model = KnownModel(constants, vectors[rows], local, torch.from_numpy(groups[rows]))
                 stay, visitors = routes[rows] == cell, batch_routes == cell
-                own.put(rows[stay], *(part[stay] for part in model.fit().left_out), classes)
+                novelty, best = model.fit().left_out
+                own.put(rows[stay], novelty[stay], best[stay], classes)
                 own.put(guests, *model.judge(vectors[guests]), classes)
                 new.put(visitors, *model.judge(batch[visitors]), classes)
                 fitted.models.append(replace(model))
                 fitted.classes.append(classes)
                 bar.update()
-        return fitted, own, new
+        return fitted, Judged(*map(torch.cat, zip(own, new, strict=True)))
 
     def judge(self, vectors: torch.Tensor) -> Judged:
         routes, found = self._routes(vectors.numpy()), Judged.blank(len(vectors))

@@ -10,7 +10,7 @@ import torch
 
 from ood_lib.detectors.base import Detector
 from ood_lib.detectors.kernel_batch import BatchModel
-from ood_lib.detectors.kernel_cells import CellModels
+from ood_lib.detectors.kernel_cells import CellModels, Judged
 from ood_lib.detectors.kernel_novelty import Constants, KnownModel
 from ood_lib.detectors.kernel_ridge import weighted_kernel
 from ood_lib.detectors.kernel_v1 import FirstVersion
@@ -32,6 +32,15 @@ class CrossScores(NamedTuple):
     as_later_images: np.ndarray
     classes: np.ndarray
     calibrates: np.ndarray  # the others of many labelled images have their novelty for a score
+
+
+class Pool(NamedTuple):
+    """The batch, after any labelled images that hide in it for good. All are scored alike."""
+
+    vectors: list[np.ndarray]
+    keys: list[str]
+    groups: np.ndarray
+    rows: np.ndarray  # among all labelled images and then the batch
 
 
 class KernelRETO(Detector):
@@ -104,51 +113,66 @@ class KernelRETO(Detector):
         known = KnownModel(
             self.constants, vectors[core], *map(torch.tensor, (targets[core], groups[core]))
         )
-        # Rows count the labelled images and then the batch. Those in the pool are scored alike.
-        rows, pool = np.r_[spare, count : count + len(batch)], torch.cat([vectors[spare], batch])
-        pool_groups = np.r_[groups[spare], batch_groups + groups.max() + 1]
-        cells, novelty = None, None
+        cells, judged = None, None
         if len(core) == count:
             known.fit()
         else:
-            cells, *both = CellModels.fit(
+            cells, judged = CellModels.fit(
                 self.constants, vectors, targets, groups, batch, self.seed
             )
-            novelty, classes = map(torch.cat, zip(*both, strict=True))
 
-        keys = _keys(pool)
-        most = np.clip(MOST_WITH_A_PART - len(core), 100, MOST_IN_A_PART)
-        parts = self._parts(keys, pool_groups, most)
-        folds = self._folds(targets[core], groups[core], [len(part) for part in parts])
-        totals = torch.zeros(count + len(batch), 3 + (0 if cells else known.one_hot.shape[1]))
-        with progress_bar("comparing", len(pool), "image") as bar:
-            for index, part in enumerate(parts):
-                model = BatchModel(known, pool[part], pool_groups[part])
-                turns = folds[index :: len(parts)]
-                for fold in turns:
-                    given = None if novelty is None else novelty[np.r_[core[fold], rows[part]]]
-                    found = model.with_fold(torch.from_numpy(fold), given)
-                    values = torch.column_stack([*found[:2], found.labels, found.class_scores])
-                    totals[core[fold]] = values[: len(fold)]
-                    totals[rows[part]] += values[len(fold) :] / len(turns)
-                bar.update(len(part))
+        members = [*vectors[spare].numpy(), *batch.numpy()]
+        pool = Pool(
+            members,
+            [digest(vector) for vector in members],
+            np.r_[groups[spare], batch_groups + groups.max() + 1],
+            np.r_[spare, count : count + len(batch)],
+        )
+        totals = torch.zeros(count + len(batch), 3 + (0 if judged else known.one_hot.shape[1]))
+        last = self._compare(known, core, pool, judged, totals)
+        self.later_: LaterImages | FirstVersion = LaterImages(known, *last, cells)
 
-        # Images that were not in the batch are scored against its last part.
-        weights = model.label_weights(totals[rows[part], 2])
-        self.later_: LaterImages | FirstVersion = LaterImages(known, model.points, weights, cells)
-        places = {keys[row]: rows[row] for part in parts for row in part}
+        places = dict(zip(pool.keys, pool.rows, strict=True))
         # After folds, it is calibrated for later images, and all its scores need their scale.
         own = totals[list(places.values()), 0 if self._groups is None else 1]
         self.batch_scores_ = dict(zip(places, own.tolist(), strict=True))
         if self._groups is not None:
-            totals[rows] = totals[[places[key] for key in keys]]
-            is_scored = np.isin(np.arange(len(totals)), np.r_[core, rows])
-            if novelty is None:
-                classes = known.best_class(totals[:, 3:])
-            else:
-                totals[~is_scored] = novelty[~is_scored, None]
+            totals[pool.rows] = totals[[places[key] for key in pool.keys]]
+            is_scored = np.isin(np.arange(len(totals)), np.r_[core, pool.rows])
+            classes = judged.classes if judged else known.best_class(totals[:, 3:])
+            if judged:
+                totals = totals.where(torch.from_numpy(is_scored)[:, None], judged.novelty[:, None])
             scores, later = totals[:, :2].T.double().numpy()
             self.cross_ = CrossScores(scores, later, classes.numpy(), is_scored)
+
+    def _compare(
+        self,
+        known: KnownModel,
+        core: np.ndarray,
+        pool: Pool,
+        judged: Judged | None,
+        totals: torch.Tensor,
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """Fills ``totals`` with both scores, the label and the class scores of each image.
+
+        Returns the last part's points and weights, against which later images are scored.
+        """
+        most = np.clip(MOST_WITH_A_PART - len(core), 100, MOST_IN_A_PART)
+        parts = self._parts(pool.keys, pool.groups, most)
+        folds = self._folds(known.targets.numpy(), known.groups.numpy(), list(map(len, parts)))
+        with progress_bar("comparing", len(pool.rows), "image") as bar:
+            for index, part in enumerate(parts):
+                vectors = torch.from_numpy(np.stack([pool.vectors[at] for at in part]))
+                model, rows = BatchModel(known, vectors, pool.groups[part]), pool.rows[part]
+                turns = folds[index :: len(parts)]
+                for fold in turns:
+                    novelty = judged.novelty[np.r_[core[fold], rows]] if judged else None
+                    found = model.with_fold(torch.from_numpy(fold), novelty)
+                    values = torch.column_stack([*found[:2], found.labels, found.class_scores])
+                    totals[core[fold]] = values[: len(fold)]
+                    totals[rows] += values[len(fold) :] / len(turns)
+                bar.update(len(part))
+        return model.points, model.label_weights(totals[rows, 2])
 
     def _roles(self, groups: np.ndarray, batch: int) -> tuple[np.ndarray, np.ndarray]:
         """The labelled images that the batch is set beside, and others that hide in it.
@@ -180,7 +204,7 @@ class KernelRETO(Detector):
         return [np.flatnonzero(hands == hand) for hand in range(count)]
 
     def _score(self, inputs: torch.Tensor) -> np.ndarray:
-        scores = np.array([self.batch_scores_.get(key, np.nan) for key in _keys(inputs)])
+        scores = np.array([self.batch_scores_.get(digest(row), np.nan) for row in inputs.numpy()])
         if (later := np.isnan(scores)).any():
             scores[later] = self.later_.score(inputs.flatten(1)[later]).numpy()
         return scores
@@ -224,7 +248,3 @@ class LaterImages(NamedTuple):
         points, weights = (torch.tensor(state[name]) for name in ("batch_points", "weights"))
         cells = CellModels.restored(stored) if (stored := under("cells", state)) else None
         return cls(KnownModel.restored(state), points, weights, cells)
-
-
-def _keys(inputs: torch.Tensor) -> list[str]:
-    return [digest(row) for row in inputs.numpy()]

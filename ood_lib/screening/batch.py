@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -64,9 +64,12 @@ class Batch:
         return np.flatnonzero(self.originals < 0)
 
     def sample(self, indices: np.ndarray, as_given: np.ndarray | None = None) -> Sample:
-        images = self.images.subset(self.features.readable[indices])
+        images = replace(self.images, own_vectors=None).subset(self.features.readable[indices])
         given = None if as_given is None else as_given[indices]
-        return Sample.of(images, self.features.vectors[indices], given)
+        vectors = self.features.vectors  # gigabytes, perhaps, and so not copied without need
+        return Sample.of(
+            images, vectors if len(indices) == len(vectors) else vectors[indices], given
+        )
 
     def by_row(self, values: np.ndarray, otherwise: Any) -> np.ndarray:
         """From a value for each tested image to one for each row of the table."""

@@ -207,6 +207,6 @@ def _from_memory(
     )
     if arrays[0].ndim == 1:
         vectors = stack(arrays, name) if isinstance(arrays, list) else arrays
-        return replace(collection, own_vectors=vectors.astype(np.float32))
+        return replace(collection, own_vectors=vectors.astype(np.float32, copy=known is None))
     pictures, scale, cautions = as_pictures(arrays, name, known)
     return replace(collection, pictures=pictures, scale=scale, cautions=doubts + cautions)

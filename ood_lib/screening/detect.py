@@ -71,7 +71,7 @@ def detect(
     With ``scheduler``, the address of a Dask cluster, the backbone runs there.
     """
     if scheduler is not None:
-        given_arguments = locals() | {"scheduler": None}
+        given_arguments: dict[str, Any] = locals() | {"scheduler": None}
         with extracting_on(scheduler):
             return detect(**given_arguments)
     promise, chosen_device = Promise.of(fdr, fpr), choose_device(device)

@@ -68,7 +68,7 @@ class Run:
             _check_injected(name, self.parameters)
         check_version(self.parameters["params_version"])
         # The second time, the variables also hold all that the later cells have made.
-        self._names = set(earlier._names if earlier else self.parameters)
+        self._names: set[str] = set(earlier._names if earlier else self.parameters)
         self._started_with = copy.deepcopy(self._plain(self._names))
         self._is_edited = False
         self.parameters["profile"] = _true_profile(name, self.parameters)
