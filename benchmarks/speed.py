@@ -1,6 +1,6 @@
 """Wall time and peak memory of whole commands, each from an empty cache. Needs an idle machine.
 
-python benchmarks/speed.py photos|backbones|reto|variations
+python benchmarks/speed.py photos|report|backbones|reto|variations
 python benchmarks/speed.py score CHECKOUT     (of the release to compare with)
 """
 
@@ -10,14 +10,17 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
 from backbones import CANDIDATES
 from common import save, show
+from PIL import Image
 from real_sets import Row, draw
 
+from ood_lib import detect, widgets
+from ood_lib.data.sources import load_source
 from ood_lib.device import choose_device
 from ood_lib.features.backbones import find_backbone
 
@@ -52,10 +55,10 @@ def flower_folders(scratch: Path, row: Row) -> tuple[Path, Path]:
 
 def photos(scratch: Path) -> Iterator[dict]:
     folders = flower_folders(scratch, Row(1000, 400, 0.05))
-    detect = ("detect", *folders, "--out", scratch / "out")
+    command = ("detect", *folders, "--out", scratch / "out")
     yield timed("pytorch-ood kNN", HERE / "peer_knn.py", *folders)
-    yield ours("detect", scratch / "cache", *detect)
-    yield ours("detect, cached", scratch / "cache", *detect)
+    yield ours("detect", scratch / "cache", *command)
+    yield ours("detect, cached", scratch / "cache", *command)
 
 
 def score(scratch: Path, release: str) -> Iterator[dict]:
@@ -69,6 +72,37 @@ def score(scratch: Path, release: str) -> Iterator[dict]:
         for side, checkout in sides.items():
             detector = scratch / f"{side}.safetensors"
             yield ours(side, scratch / side, "score", detector, image, checkout=checkout)
+
+
+def report(scratch: Path) -> Iterator[dict]:
+    """50,000 Fashion-MNIST files, scored by their pixels: the page in chromium, and the widget."""
+    from playwright.sync_api import sync_playwright
+
+    (images, labels), new = load_source("fashion-mnist").train, scratch / "new"
+    new.mkdir()
+    for number, image in enumerate(images[:50_000]):
+        Image.fromarray(image.squeeze()).save(new / f"{number}.png")
+    known = 50_000 + np.flatnonzero(np.isin(labels[50_000:], [0, 1, 2]))
+    options = {"model": "pixels", "detector": "feature-knn", "out": scratch}
+    result = detect((images[known], labels[known]), new, **options)
+
+    def step(case: str, action: Callable) -> dict:
+        started = time.perf_counter()
+        action()
+        return {
+            "case": case,
+            "seconds": time.perf_counter() - started,
+            "flags": result.flagged.sum(),
+        }
+
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        yield step("open the report", lambda: page.goto((scratch / "report.html").as_uri()))
+    review = widgets.review(result, scratch / "review.csv")
+    review.name.value = "new"
+    yield step("turn a page", review.next.click)
+    yield step("mark the largest kind", review.mark_all.click)
+    yield step("mark one more image", review.mark_one.click)
 
 
 def backbones(_: Path) -> Iterator[dict]:
@@ -97,7 +131,7 @@ def variations(scratch: Path) -> Iterator[dict]:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (photos, score, backbones, reto, variations)}
+    parts = {part.__name__: part for part in (photos, score, report, backbones, reto, variations)}
     with tempfile.TemporaryDirectory() as folder:
         rows = list(parts[sys.argv[1]](Path(folder), *sys.argv[2:]))
         show(save(f"speed_{sys.argv[1]}", rows))
