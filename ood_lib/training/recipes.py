@@ -47,18 +47,18 @@ class Recipe:
     decay: float = 0.2  # what the rate is multiplied by at each milestone
     augment: bool = False  # shift and mirror
     shift: float = 0.125  # the largest one, as a share of the side
-    padding: str = "reflect"  # what a shift brings into view; or "zeros"
-    mirror: bool = True  # false for colour images of digits or text
     augmentation: str | None = None  # a further one, from AUGMENTATIONS
     mixup: float = 0.0  # the a of Beta(a, a)
     gradient_penalty: float = 0.0  # its weight
-    penalty_on: str = "loss"  # |d loss / d image|^2; "logits": (|d sum(logits) / d image| - 1)^2
     penalty_every: int = 1  # penalise every nth step only, n times as much
     largest_gradient: float = 0.0  # a longer one is shortened to this; 0: none is
     fine_tune_rate: float = 0.001
-    fine_tune_weight_decay: float | None = None  # None: the model's own
     patience: int | None = None
     max_steps: int | None = None
+    padding: str = "reflect"  # what a shift brings into view; or "zeros"
+    mirror: bool = True  # false for colour images of digits or text
+    penalty_on: str = "loss"  # |d loss / d image|^2; "logits": (|d sum(logits) / d image| - 1)^2
+    fine_tune_weight_decay: float | None = None  # None: the model's own
 
     def with_enough_steps(self, images: int) -> Recipe:
         needed = math.ceil(FEWEST_STEPS / math.ceil(images / self.batch_size))
