@@ -27,12 +27,14 @@ class Single(Group):
     def __init__(self, network: nn.Module) -> None:
         super().__init__()
         self.network = network
+        # A user's module may rely on float32 and on the default memory layout.
+        self.is_ours = isinstance(network, Network)
+        # Chosen once: asked inside compiled code, it would have every step compiled anew.
+        self.precision = autocast(next(network.parameters()).device, enabled=self.is_ours)
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
-        # A user's module may rely on float32 and on the default memory layout.
-        is_ours = isinstance(self.network, Network)
-        with autocast(inputs.device, enabled=is_ours):
-            return self.network(laid_out(inputs[0], plain=not is_ours)).float()[None]
+        with self.precision:
+            return self.network(laid_out(inputs[0], plain=not self.is_ours)).float()[None]
 
 
 class StackedMLPs(Group):
