@@ -1,6 +1,6 @@
 """Random draws from the four real collections, which lie in OOD_LIB_DATA as NAME/CLASS/FILE.jpg.
 
-docs/results.md names their sources.
+docs/data.md names their sources.
 """
 
 import functools
@@ -50,7 +50,7 @@ def collection(name: str) -> tuple[np.ndarray, np.ndarray]:
     """The files and their classes. A file that is there twice counts once."""
     found = sorted((data_dir() / name).glob("*/*.jpg"))
     if not found:
-        raise SystemExit(f"There is no {data_dir() / name}. docs/results.md says where to get it.")
+        raise SystemExit(f"There is no {data_dir() / name}. docs/data.md says where to get it.")
     files = sorted({file.read_bytes(): file for file in reversed(found)}.values())
     return np.array(files), np.array([file.parent.name for file in files])
 

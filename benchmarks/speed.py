@@ -2,6 +2,8 @@
 
 python benchmarks/speed.py photos|report|backbones|reto|variations
 python benchmarks/speed.py score CHECKOUT     (of the release to compare with)
+
+The rows of other processors stay in the table.
 """
 
 import os
@@ -15,7 +17,7 @@ from pathlib import Path
 
 import numpy as np
 from backbones import CANDIDATES
-from common import save, show
+from common import kept, processor, save, show
 from PIL import Image
 from real_sets import Row, draw
 
@@ -134,4 +136,6 @@ if __name__ == "__main__":
     parts = {part.__name__: part for part in (photos, score, report, backbones, reto, variations)}
     with tempfile.TemporaryDirectory() as folder:
         rows = list(parts[sys.argv[1]](Path(folder), *sys.argv[2:]))
-        show(save(f"speed_{sys.argv[1]}", rows))
+    name, here = f"speed_{sys.argv[1]}", processor()
+    elsewhere = [row for row in kept(name) if row.get("processor", here) != here]
+    show(save(name, elsewhere + [row | {"processor": here} for row in rows]))
