@@ -78,7 +78,7 @@ class CellModels(NamedTuple):
                 novelty, best = model.fit().left_out
                 own.put(rows[stay], novelty[stay], best[stay], classes)
                 own.put(guests, *model.judge(vectors[guests]), classes)
-                new.put(visitors, *model.judge(batch[visitors]), classes)
+                new.put(visitors, *_judged_in_order(model, batch[visitors]), classes)
                 fitted.models.append(replace(model))
                 fitted.classes.append(classes)
                 bar.update()
@@ -110,6 +110,12 @@ class CellModels(NamedTuple):
         each = [under(str(cell), state) for cell in range(len(cells))]
         classes = [torch.tensor(part["classes"]) for part in each]
         return cls(cells, [KnownModel.restored(part) for part in each], classes, state["sizes"])
+
+
+def _judged_in_order(model: KnownModel, vectors: torch.Tensor) -> Judged:
+    """Sorted and without repeats: a matrix product rounds a row differently by its position."""
+    distinct, back = np.unique(vectors.numpy(), axis=0, return_inverse=True)
+    return Judged(*(part[back.ravel()] for part in model.judge(torch.from_numpy(distinct))))
 
 
 def _neighbours_homes(vectors: np.ndarray, groups: np.ndarray, homes: np.ndarray) -> np.ndarray:
