@@ -1,6 +1,6 @@
 """Wall time and peak memory of whole commands, each from an empty cache. Needs an idle machine.
 
-python benchmarks/speed.py photos|report|backbones|reto|variations
+python benchmarks/speed.py photos|report|backbones|variations
 python benchmarks/speed.py score CHECKOUT     (of the release to compare with)
 
 The rows of other processors stay in the table.
@@ -120,12 +120,6 @@ def backbones(_: Path) -> Iterator[dict]:
         yield {"case": model, "images_per_second": len(images) / np.median(seconds[1:])}
 
 
-def reto(scratch: Path) -> Iterator[dict]:
-    split = ("--id", "fashion-mnist:0,2,3,7,8", "--ood", "fashion-mnist:1,4,5,6,9")
-    for seed in range(3):
-        yield ours(f"RETO, seed {seed}", scratch, "evaluate", *split, "--seed", seed, "--json")
-
-
 def variations(scratch: Path) -> Iterator[dict]:
     """Hours. The run itself stays in runs/laptop."""
     name = "training-variations"
@@ -133,7 +127,7 @@ def variations(scratch: Path) -> Iterator[dict]:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (photos, score, report, backbones, reto, variations)}
+    parts = {part.__name__: part for part in (photos, score, report, backbones, variations)}
     with tempfile.TemporaryDirectory() as folder:
         rows = list(parts[sys.argv[1]](Path(folder), *sys.argv[2:]))
     name, here = f"speed_{sys.argv[1]}", processor()
