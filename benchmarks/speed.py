@@ -1,6 +1,6 @@
 """Wall time and peak memory of whole commands, each from an empty cache. Needs an idle machine.
 
-python benchmarks/speed.py photos|report|backbones|variations
+python benchmarks/speed.py photos|report|backbones
 python benchmarks/speed.py score CHECKOUT     (of the release to compare with)
 
 The rows of other processors stay in the table.
@@ -120,14 +120,8 @@ def backbones(_: Path) -> Iterator[dict]:
         yield {"case": model, "images_per_second": len(images) / np.median(seconds[1:])}
 
 
-def variations(scratch: Path) -> Iterator[dict]:
-    """Hours. The run itself stays in runs/laptop."""
-    name = "training-variations"
-    yield ours(name, scratch, "run", name, "--profile", "laptop")
-
-
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (photos, score, report, backbones, variations)}
+    parts = {part.__name__: part for part in (photos, score, report, backbones)}
     with tempfile.TemporaryDirectory() as folder:
         rows = list(parts[sys.argv[1]](Path(folder), *sys.argv[2:]))
     name, here = f"speed_{sys.argv[1]}", processor()

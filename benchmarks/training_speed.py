@@ -1,12 +1,9 @@
 """Our speed as a ratio to a rival's, each from an empty cache. Needs an idle machine.
 
-python benchmarks/training_speed.py [PART ...]     (all parts but compiled by default)
+python benchmarks/training_speed.py [mlp|resnet20|patience ...]
 """
 
-import multiprocessing
 import os
-import resource
-import subprocess
 import sys
 import tempfile
 import time
@@ -21,7 +18,6 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from ood_lib import RETO, load_setting
 from ood_lib.data.settings import Setting
-from ood_lib.data.sources import load_source
 from ood_lib.device import choose_device
 from ood_lib.metrics import auroc
 from ood_lib.models.networks import NETWORKS
@@ -99,55 +95,17 @@ def patience() -> Iterator[dict]:
     yield race("RETO, mlp, a patience of 10, against all 60 epochs", setting, patient, full)
 
 
-def compiled() -> Iterator[dict]:
-    setting = load_setting("cifar10:0-4", "photos-skimage", train_size=640, test_size=128)
-    work = scores_of(RETO("resnet20", 2, epochs=2), setting)
-
-    def with_compiler() -> np.ndarray:
-        os.environ["OOD_LIB_COMPILE"] = "1"
-        try:
-            return work()
-        finally:
-            del os.environ["OOD_LIB_COMPILE"]
-
-    for state in ("the first time", "again"):
-        yield race(f"RETO, resnet20, compiled {state}, against not", setting, with_compiler, work)
-
-
-def _one_batch_size(size: int) -> dict:
-    source = load_source("fashion-mnist")
-    known, batch = [part[:1000] for part in source.test], source.train[0][:size]
-    warm_up()
-    seconds, _ = cold(lambda: RETO(epochs=3).fit(*known, unlabeled=batch).ood_score(batch))
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    case = f"RETO, mlp, 3 epochs, 1,000 known images and a batch of {size:,}"
-    gigabytes = peak / (1e9 if sys.platform == "darwin" else 1e9 / 1024)
-    return {"case": case, "data": "fashion-mnist", "seconds": seconds, "peak_gb": gigabytes}
-
-
-def scaling() -> Iterator[dict]:
-    # A fresh server's children, because a process inherits its parent's peak memory.
-    with multiprocessing.get_context("forkserver").Pool(1, maxtasksperchild=1) as pool:
-        yield from pool.map(_one_batch_size, (6000, 60_000), chunksize=1)
-
-
-def start() -> Iterator[dict]:
-    command = [sys.executable, "-m", "ood_lib", "--help"]
-    seconds = [cold(lambda: subprocess.check_output(command))[0] for _ in range(5)]
-    yield {"case": "ood-lib --help, the median of 5", "seconds": np.median(seconds)}
-
-
 def warm_up() -> None:
     """torch imports much at its first optimiser step, which would fall on whoever ran first."""
     cold(scores_of(RETO(epochs=1), load_setting("digits:0-4", "digits:5-9")))
 
 
 if __name__ == "__main__":
-    parts = {f.__name__: f for f in (scaling, mlp, resnet20, patience, start, compiled)}
+    parts = {f.__name__: f for f in (mlp, resnet20, patience)}
     file = RESULTS / "training_speed.csv"
     rows = pd.read_csv(file).to_dict("records") if file.exists() else []
     warm_up()
-    for name in sys.argv[1:] or list(parts)[:-1]:
+    for name in sys.argv[1:] or parts:
         fresh = [{"part": name} | row for row in parts[name]()]
         rows = [row for row in rows if row["part"] != name] + fresh
         save("training_speed", rows)
