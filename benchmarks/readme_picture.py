@@ -1,6 +1,8 @@
 """Draw the pictures of the README and the results page.
 
-python benchmarks/readme_picture.py flowers/LICENSE.txt     (which names the photographers)
+python benchmarks/readme_picture.py [flowers/LICENSE.txt]
+
+The photos are drawn anew only with that file, which names the photographers.
 """
 
 import sys
@@ -9,11 +11,14 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from common import RESULTS
+from common import CIFAR10, RESULTS
 from PIL import Image, ImageOps
 from real_sets import Row, draw
 
 from ood_lib import detect
+from ood_lib.study.kept import training_budget
+from ood_lib.study.published import published_auroc
+from ood_lib.viz.budget import budget_plot
 from ood_lib.viz.style import KNOWN, NEUTRAL, UNKNOWN, panels
 from ood_lib.viz.table_plots import ranking
 
@@ -50,6 +55,9 @@ def flowers(licence: Path) -> None:
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    flowers(Path(sys.argv[1]))
+    if sys.argv[1:]:
+        flowers(Path(sys.argv[1]))
     summary = pd.read_csv(RESULTS.parent / "laptop/07_benchmark/summary.csv")
     ranking(summary).savefig(DOCS / "benchmark.png", dpi=90)
+    published = published_auroc(*CIFAR10, "resnet20")["reto"]
+    budget_plot(training_budget(), published).savefig(DOCS / "training-budget.png", dpi=90)

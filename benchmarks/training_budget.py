@@ -14,6 +14,7 @@ from common import CIFAR10, kept, save, show
 
 from ood_lib import RETO, load_setting
 from ood_lib.detectors.reto import disagreement
+from ood_lib.device import choose_device, precision_name
 from ood_lib.metrics import auroc
 from ood_lib.study.dynamics import member_probabilities
 from ood_lib.study.experiment import fit_on
@@ -31,6 +32,7 @@ def measure(epochs: int) -> dict:
         "epochs": epochs,
         "members": MEMBERS,
         "seed": SEED,
+        "precision": precision_name(choose_device()),
         "labelled": len(setting.train_images),
         "batch": len(is_ood),
         "auroc": auroc(is_ood, disagreement(outputs)),

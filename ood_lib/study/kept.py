@@ -116,6 +116,12 @@ def across_runs(runs: Sequence[KeptRun]) -> pd.DataFrame:
     return table.assign(detector=names)[[*SPLIT, "detector", "seed", "auroc"]]
 
 
+def training_budget() -> pd.DataFrame:
+    """The paper's headline row by the number of epochs, from benchmarks/training_budget.py."""
+    table = pd.read_csv(bundled("results") / "benchmarks/training_budget.csv")
+    return table.set_index("epochs").sort_index()
+
+
 def kept_runs(folder: PathLike | None = None) -> list[KeptRun]:
     """The runs in ``folder``; by default, those that come with ood_lib."""
     root = bundled("results") if folder is None else user_path(folder)
