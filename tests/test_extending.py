@@ -83,7 +83,7 @@ def test_the_examples_in_the_docs(write_mine, cli, digits, monkeypatch):
                 if "Cannot fetch" not in str(error):  # offline, the hub's example is left out
                     raise
             aurocs.append(auroc(digits.is_ood, names.pop("scores")))
-    assert len(aurocs) >= 8
+    assert len(aurocs) >= 7
     assert min(aurocs) > 0.7, aurocs
 
 

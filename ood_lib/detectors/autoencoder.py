@@ -27,6 +27,9 @@ class Autoencoder(NetworkDetector):
 
     ``model`` is "mlp", "cnn", or a frozen backbone, whose features are then rebuilt. It needs
     no labels.
+
+    It and its relatives are small networks of our own, and give a plain score, where Cao et al. fit
+    a threshold or a kNN to known outliers.
     """
 
     name = "autoencoder"

@@ -58,6 +58,10 @@ class Detector(BaseEstimator, ABC):
     A subclass writes ``_fit`` and ``_score``. They get checked float32 tensors on the CPU, as
     (N, channels, height, width), or as (N, features) where ``model`` is a frozen backbone. The
     constructor's arguments and the attributes whose names do not start with ``_`` are saved.
+
+    These may be arrays, tensors, numbers, text and containers of them; for other things, write
+    ``_state`` and ``_restore``. The class sets ``needs_labels``, ``needs_batch`` and
+    ``needs_outliers`` where it differs from the defaults.
     """
 
     name: ClassVar[str]  # the class's own name, unless it gives one

@@ -44,6 +44,8 @@ class DPN(TwoStageDetector):
     It learns, by KL divergence, a sharp one on known images (``concentration`` more on the true
     class) and a flat one on known outliers (Malinin and Gales, 2018). ``outliers`` defaults to
     crops of two embedded photos.
+
+    Unlike theirs, our logits are squashed and our gradients clipped, which keeps float32 stable.
     """
 
     name = "dpn"

@@ -32,6 +32,8 @@ class Gram(ClassifierDetector):
 
     From Sastry and Oore (2020). The ranges are those of the training images, and each layer's
     relative deviation is divided by its mean on the validation images.
+
+    Unlike theirs, our ranges go by the true class, and the orders end at 5.
     """
 
     name = "gram"

@@ -2,6 +2,9 @@
 
 A cell's own images are joined by a sample of all others, as in Liu et al. (2018), "Generalized
 robust Bayesian committee machine for large-scale Gaussian process regression".
+
+Leaving images out of a cell can only raise the variance and the nearest distance, by no known
+bound.
 """
 
 from __future__ import annotations

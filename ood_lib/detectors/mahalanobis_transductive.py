@@ -16,6 +16,8 @@ class MahalanobisTransductive(TunedMahalanobis):
 
     It is stopped where it takes the fewest held-out known images for the batch's, as in
     Appendix A.1 of Tifrea et al. (2020).
+
+    They fit it on training images. We take held-out ones, whose distances are unbiased.
     """
 
     name = "mahalanobis-transductive"

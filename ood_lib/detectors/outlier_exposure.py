@@ -29,6 +29,9 @@ class OutlierExposure(TwoStageDetector):
 
     The loss adds ``weight`` times their cross-entropy to the uniform distribution (Hendrycks et
     al., 2019). ``outliers`` defaults to crops of two embedded photos.
+
+    Unlike theirs, it fine-tunes at a constant rate, as RETO does, on as many outliers as labelled
+    images a step.
     """
 
     name = "outlier-exposure"

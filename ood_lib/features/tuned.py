@@ -3,6 +3,9 @@
 Each image runs alone and is rounded by scales of its own, so its features cannot depend on its
 batch. The graph is written straight from the weights, which needs no import of transformers.
 Saved detectors depend on this rounding, so another one needs another name than "int8".
+
+Without VNNI, OpenVINO and torchao are no faster than PyTorch. Dropping tokens in late layers gains
+a sixth, but moves the features three times as far as this rounding does.
 """
 
 from __future__ import annotations

@@ -1,4 +1,9 @@
-"""Which stored values are black and white: found once for the known images, kept for new ones."""
+"""Which stored values are black and white: found once for the known images, kept for new ones.
+
+8-bit images are taken as they are. Other types get 0-1, 0-255, 0-65,535 or a sensor's range if that
+keeps their detail, and are otherwise stretched. Stray pixels do not move a range, and are clipped.
+Two normalisations that give nearly the same range cannot be told apart.
+"""
 
 from __future__ import annotations
 

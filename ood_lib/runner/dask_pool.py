@@ -1,4 +1,7 @@
-"""Run jobs on a Dask cluster, whose workers need not share a disk with this machine."""
+"""Run jobs on a Dask cluster, whose workers need not share a disk with this machine.
+
+A run's kernel is a process of its own, which Dask's memory limit does not see.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""The user's Python files that a run needs. They are found without being imported."""
+"""The user's Python files that a run needs. They are found without being imported.
+
+Modules that are reached through importlib or an edit of sys.path are missed, and so are files other
+than .py.
+"""
 
 from __future__ import annotations
 

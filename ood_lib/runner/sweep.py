@@ -1,4 +1,8 @@
-"""What a sweep leaves beside its runs' folders: sweep.json, and the combined tables."""
+"""What a sweep leaves beside its runs' folders: sweep.json, and the combined tables.
+
+sweep.json has notebook, question, profile and runs: each with folder, point, error and a status of
+finished, failed or pending. The tables have a column for each axis, or grid_NAME if NAME is taken.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Copies, bursts and other views of one thing, which together are one piece of evidence."""
+"""Copies, bursts and other views of one thing, which together are one piece of evidence.
+
+A group weighs as one image in the rate, and its images neither teach nor lift each other. Other
+exposures, neighbouring slices, flips and crops are found only in part, so the user names those.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Several runs' output folders, read as one table."""
+"""Several runs' output folders, read as one table.
+
+A kind is known again by its mean features, so only among runs that share a backbone.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""Group the flagged images into new kinds, and estimate how many there are."""
+"""Group the flagged images into new kinds, and estimate how many there are.
+
+Ward's clustering gives one candidate for each number of kinds, and modularity picks among them. A
+kind with two distinct looks may come out as two. Kinds go by the whole image, also when the look
+was at patches.
+"""
 
 from __future__ import annotations
 

@@ -1,6 +1,10 @@
 """Do the new images have another resolution or resizing method than the training images?
 
 A detector flags such a difference as readily as an unknown class (Mariani et al.).
+
+The check changes no flag. Feature vectors, and saved detectors without the training images'
+measures, get none. Another resolution is reported even if both sets are far larger than the
+backbone's input, where it matters least.
 """
 
 from __future__ import annotations

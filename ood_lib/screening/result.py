@@ -33,7 +33,11 @@ FILES = {
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Detection:
-    """``table`` has one row for each new file, in the order of the paths or of the array."""
+    """``table`` has one row for each new file, in the order of the paths or of the array.
+
+    ``warnings`` say what could undermine the flags, and ``detector`` decides for later images.
+    ``unknown_share`` is noisy for a small batch, and low when unknown images resemble known ones.
+    """
 
     table: pd.DataFrame
     unknown_share: float

@@ -4,6 +4,7 @@ Chance enters twice. The batch is a sample of images: the bootstrap draws its kn
 images again, the same ones for every detector. The trainings are a sample of seeds: too few to
 resample, so their mean follows Student's t. Seeds alone would make any gap between two
 deterministic detectors certain, and images alone would take a lucky seed for a better method.
+With one seed, the training's noise is left out.
 """
 
 from __future__ import annotations

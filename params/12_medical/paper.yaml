@@ -1,5 +1,5 @@
 # The RETO paper's Appendix K, on three of Cao et al.'s training sets. Their images need your own
-# download. List each set in a CSV of paths and labels, as docs/data.md describes. For a GPU.
+# download. List each set in a CSV of paths and labels, as docs/images.md describes. For a GPU.
 params_version: 1
 profile: paper
 stand_in: null
