@@ -1,6 +1,8 @@
 """The teaching notebooks, and the record of a run."""
 
 import json
+import sys
+import warnings
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -117,6 +119,7 @@ def session(tmp_path, monkeypatch, capsys):
     """Runs cells as JupyterLab's kernel announces them. Each returns its warnings."""
     shell = SimpleNamespace(events=EventManager(None, available_events))
     monkeypatch.setattr("ood_lib.study.record.get_ipython", lambda: shell)
+    monkeypatch.setattr(warnings, "formatwarning", warnings.formatwarning)  # put back afterwards
     monkeypatch.chdir(tmp_path)
     variables = {"__session__": "mine.ipynb", "Run": Run, "np": np, "pd": pd}
 
@@ -144,6 +147,17 @@ def test_a_changed_parameter_is_never_passed_over_in_silence(session):
     # A program may change its own variables on the way: it is warned, and still saves.
     session("seeds.append(2)")
     assert session(save).count("seeds changed") == 1
+
+
+def test_a_cell_gives_each_warning_once(session, monkeypatch):
+    def show(*warning):  # as Python does, where pytest would record it
+        sys.stderr.write(warnings.formatwarning(*warning[:4]))
+
+    session("params_version = 1\nprofile = 'smoke'\nout_dir = 'out'\nrun = Run('mine', globals())")
+    warnings.simplefilter("always")
+    monkeypatch.setattr(warnings, "showwarning", show)
+    loop = "import warnings\nfor text in 'abab': warnings.warn(text)"
+    assert [session(loop), session(loop)] == ["warning: a\nwarning: b\n"] * 2
 
 
 def test_a_profile_that_is_only_named_does_not_label_the_run(tmp_path, monkeypatch):

@@ -61,6 +61,7 @@ class Run:
     def __init__(self, name: str, namespace: Mapping[str, Any]) -> None:
         warnings.formatwarning = one_line_warning
         self.name, self._namespace, self._note = name, namespace, ""
+        self._warned: set[str] = set()
         self.parameters = _parameters_in(namespace)
         earlier = next((each for each in self.parameters.values() if isinstance(each, Run)), None)
         # A session is JupyterLab's, which injects nothing, or ood-lib run's, which has checked.
@@ -79,6 +80,13 @@ class Run:
                 if isinstance(getattr(callback, "__self__", None), Run):
                     shell.events.unregister("pre_run_cell", callback)
             shell.events.register("pre_run_cell", self._before_a_cell)
+            warnings.formatwarning = self._once_in_a_cell
+
+    def _once_in_a_cell(self, message: Warning | str, *_: object, **__: object) -> str:
+        """Python forgets what it has warned of whenever a filter changes, as in each setting."""
+        is_new = str(message) not in self._warned
+        self._warned.add(str(message))
+        return one_line_warning(message) if is_new else ""
 
     def _plain(self, names: Collection[str]) -> dict[str, Any]:
         return {k: v for k, v in self.parameters.items() if k in names and _is_plain(v)}
@@ -94,6 +102,7 @@ class Run:
         return f"{', '.join(changed)} changed after this run was set up" if changed else ""
 
     def _before_a_cell(self, cell: Any) -> None:
+        self._warned.clear()
         source = cell.raw_cell or ""
         if "params_version" in (assigned := assigned_values(source)):
             self._names |= set(assigned)
