@@ -100,10 +100,12 @@ def run_cells(tmp_path):
                     variables |= job.parameters
                 if "check" in tags:
                     assert not shown.passed, f"This passes unsolved: {cell.source}"
+                    assert not re.search("NoneType|ellipsis", shown.message), shown
                     _execute(solutions.pop(0), solved := dict(variables))
                     assert (verdict := _execute(cell.source, solved)).passed, verdict
         assert not solutions, "A solution has no exercise."
         assert not variables["run"]._changes(), "A cell overwrites a parameter."
+        assert "KNOWN" not in variables["run"].parameters, "A colour is recorded as a parameter."
         assert any(drawn), "The notebook shows nothing."
         return variables
 

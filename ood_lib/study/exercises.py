@@ -21,5 +21,7 @@ def check(is_right: Callable[[], object], hint: str) -> Check:
     except Exception as error:  # a student's unfinished code may raise anything
         if "ellipsis" in str(error):  # the stub's own
             return Check(False, f"Not yet: replace the ... above. Hint: {hint}")
+        if "NoneType" in str(error):
+            return Check(False, f"Not yet: the code above returns nothing. Hint: {hint}")
         return Check(False, f"Not yet ({type(error).__name__}: {error}). Hint: {hint}")
     return Check(passed, "Right." if passed else f"Not yet. Hint: {hint}")
