@@ -194,7 +194,8 @@ def verdict(results: pd.DataFrame) -> str:
         named = ", ".join(f"{each.variation} ({each.effect:+.3f})" for each in moved.itertuples())
         beyond = f"Beyond the noise: {named or 'none'}."
         lines.append(
-            f"{detector} on {data}: from {row['lowest']:.3f} to {row['highest']:.3f}. "
+            f"{detector} on {data}: from {row['lowest']:.3f} to {row['highest']:.3f} "
+            "with the base's kind of network. "
             + (beyond if own["noise"].notna().any() else "The noise is unknown: add seeds.")
         )
     return "\n".join(lines)
