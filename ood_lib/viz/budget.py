@@ -19,7 +19,8 @@ def budget_plot(budget: pd.DataFrame, published: float) -> Figure:
     by_accuracy.set(xlabel="accuracy on known images", xlim=(0.5, 1))
     for epochs, row in budget.iterrows():
         point = row["known_accuracy"], row["auroc"]
-        by_accuracy.annotate(f"{epochs} epochs", point, (6, -11), textcoords="offset points")
+        offset = (6, 1 if epochs == budget.index[-1] else -11)  # the longest runs lie close
+        by_accuracy.annotate(f"{epochs} epochs", point, offset, textcoords="offset points")
     for side, style, colour in (("unknown", "s-", UNKNOWN), ("known", "o-", KNOWN)):
         cause.plot(budget[f"{side}_take_label"], style, color=colour, label=f"{side} images")
     cause.set(ylabel="share with the made-up label", ylim=(0, 1))
