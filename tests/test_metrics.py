@@ -55,3 +55,20 @@ def test_infinite_scores_rank_like_any_other():
 def test_bad_input(metric, is_ood, scores, message):
     with pytest.raises(InputError, match=message):
         metric(is_ood, scores)
+
+
+@given(st.lists(st.tuples(st.booleans(), st.integers(0, 5)), min_size=1, max_size=45))
+def test_risk_and_its_area_equal_their_definitions_with_ties(rows):
+    is_wrong, scores = map(np.array, zip(*rows, strict=True))
+    coverage, risk = metrics.risk_coverage(is_wrong, scores)
+    answered = [scores <= threshold for threshold in np.unique(scores)]
+    assert coverage == pytest.approx([rows.mean() for rows in answered])
+    assert risk == pytest.approx([is_wrong[rows].mean() for rows in answered])
+    each = [is_wrong[scores <= threshold].mean() for threshold in scores]
+    assert metrics.aurc(is_wrong, scores) == pytest.approx(np.mean(each))
+
+
+@pytest.mark.parametrize("is_wrong", [[], [0, 2]])
+def test_risk_names_its_own_argument(is_wrong):
+    with pytest.raises(InputError, match="is_wrong"):
+        metrics.aurc(is_wrong, is_wrong)
