@@ -13,6 +13,10 @@ from typing import Any
 class InputError(ValueError):
     """Something the caller can fix. The message names the cause and the fix."""
 
+    def _render_traceback_(self) -> list[str]:
+        """IPython shows this in place of a traceback through the library."""
+        return [f"{type(self).__name__}: {self}"]
+
 
 def unknown_name(kind: str, name: object, known: Iterable[str]) -> InputError:
     choices = sorted(known)

@@ -37,10 +37,14 @@ class ClassifierDetector(NetworkDetector):
 
     def predict_proba(self, images: Any) -> np.ndarray:
         """The members' mean softmax output, with columns in the order of ``classes_``."""
+        return self.member_probabilities(images).mean(axis=0)
+
+    def member_probabilities(self, images: Any) -> np.ndarray:
+        """Each member's softmax output, as (members, images, classes)."""
         inputs = self._inputs(images)
         if not self.networks_:
             raise InputError(f"{self.name} with this model trains no classifier. Use reto or msp.")
-        return probabilities(self.networks_, inputs).mean(axis=0)
+        return probabilities(self.networks_, inputs)
 
     def predict(self, images: Any) -> np.ndarray:
         """The most likely known class of each image."""

@@ -53,9 +53,11 @@ def _read(notebook: Path) -> tuple[str, dict[str, Any]]:
         source = notebook.read_text("utf-8-sig")
         cells = [(c["metadata"], "".join(c["source"]), c["cell_type"]) for c in _cells(source)]
         tagged = [code for about, code, _ in cells if "parameters" in about.get("tags", ())]
+        # Those that a lesson takes from a params file, but does not show in its cell.
+        more = dict(json.loads(source).get("metadata", {}).get("more_parameters", {}))
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise InputError(f"{notebook} is not a notebook. Save it again from JupyterLab.") from error
-    return source, {k: v for code in tagged for k, v in assigned_values(code).items()}
+    return source, more | {k: v for code in tagged for k, v in assigned_values(code).items()}
 
 
 def _cells(source: str) -> list[dict[str, Any]]:

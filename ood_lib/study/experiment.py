@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 import time
+import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 import numpy as np
+from torch import nn
 
 from ood_lib.data.outliers import load_outliers
 from ood_lib.data.settings import Setting, load_setting
 from ood_lib.detectors.base import Detector, check_model
+from ood_lib.detectors.classifiers import ClassifierDetector
+from ood_lib.detectors.ensemble import Ensemble
 from ood_lib.detectors.registry import DETECTORS, detector_class, make_detector, settings_of
 from ood_lib.errors import InputError, as_number, check_choice, check_seed
 from ood_lib.metrics import all_metrics
-from ood_lib.study.outcomes import fit_on, outcome_of
-
-__all__ = ["Experiment", "as_list", "fit_on"]
+from ood_lib.study.outcomes import fit_on as fit_on
+from ood_lib.study.outcomes import outcome_of
 
 VARIANTS: dict[str, tuple[str, dict[str, str]]] = {
     "reto-pretrained": ("reto", {"init": "pretrained"}),
@@ -49,10 +52,47 @@ def as_mapping(name: str, value: Any) -> dict[str, Any]:
 
 @dataclass
 class Experiment:
-    """``epochs``, ``learning_rate`` and ``recipe`` apply to every training from scratch.
+    """One setting and the detectors to run on it. The arguments are those of a params file.
 
-    ``per_detector`` maps a detector's name to fields, or to settings of its own, for it alone.
-    ``data_seed`` draws the images of every run, which then differ by their training alone.
+    An argument left at None takes all images, or the model's own recipe.
+
+    Parameters
+    ----------
+    id_data, ood_data : str
+        The known and the unknown images: a data name such as ``"cifar10:0-4"``, or a path.
+    model : str, optional
+        The network or frozen backbone that the detectors share.
+    seeds : list of int
+        Each draws the images and starts the trainings of one repetition.
+    data_seed : int, optional
+        Draws the images for all seeds, which then differ by their training alone.
+    train_size, test_size, ood_ratio, resize, image_size : optional
+        As in ``load_setting``.
+    detectors : list or dict
+        Names, or unfitted detectors, which keep all their own settings but the seed. A dict
+        gives each a name of your choice.
+    trained : nn.Module, optional
+        A classifier that every named detector which works from one classifier uses as it is.
+    members, stop_on, patience : optional
+        As in ``RETO``.
+    epochs, learning_rate, recipe, checkpoint : optional
+        Of every training from scratch.
+    fine_tune_epochs, fine_tune_rate, fine_tune_size : optional
+        Of every fine-tuning.
+    batch_size, validation_share, max_steps, device : optional
+        Of both kinds of training.
+    outliers : str, optional
+        The data for detectors that train on known outliers. By default, crops of photographs.
+    per_detector : dict, optional
+        From a detector's name to any of the above, or to settings of its own, for it alone.
+    labels : dict
+        Further columns for each row of results.
+
+    Examples
+    --------
+    >>> experiment = Experiment("digits:0-4", "digits:5-9", "mlp", epochs=3)
+    >>> experiment.detector("reto", seed=0).epochs
+    3
     """
 
     id_data: str
@@ -81,6 +121,9 @@ class Experiment:
     image_size: int | None = None
     per_detector: Mapping[str, Mapping[str, Any]] | None = None
     data_seed: int | None = None
+    detectors: Any = ()
+    trained: nn.Module | None = None
+    labels: Mapping[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.seeds = as_list(self.seeds)
@@ -92,54 +135,73 @@ class Experiment:
             check_seed(self.data_seed)
         for name in ("learning_rate", "fine_tune_rate", "ood_ratio"):
             setattr(self, name, as_number(getattr(self, name)))
+        self.detectors = _by_name(self.detectors)
         for method in as_mapping("per_detector", self.per_detector):
             check_method(method)
 
     @classmethod
     def from_parameters(cls, parameters: Mapping[str, Any]) -> Experiment:
-        """A notebook that runs several settings names its data in each of them."""
-        given = {f.name: parameters[f.name] for f in fields(cls) if f.name in parameters}
+        """Of ``parameters``, those that are an experiment's. Its settings may name the data."""
+        given = {name: parameters[name] for name in PARAMETERS if name in parameters}
         return cls(given.pop("id_data", ""), given.pop("ood_data", ""), **given)
 
-    def changed(self, changes: Mapping[str, Any]) -> Experiment:
-        """Entries of ``recipe`` are added to those that are there; all else is replaced."""
+    def changed(self, changes: Mapping[str, Any], **labels: Any) -> Experiment:
+        """A copy with other parameters and further labels. ``recipe`` is merged, not replaced."""
         for name in changes:
-            check_choice("parameter", name, [field.name for field in fields(self)])
+            check_choice("parameter", name, [*PARAMETERS, "trained"])
         if changes.get("recipe"):
             recipe = as_mapping("recipe", self.recipe) | as_mapping("recipe", changes["recipe"])
             changes = {**changes, "recipe": recipe}
-        return replace(self, **changes)
+        return replace(self, **changes, labels={**self.labels, **labels})
 
     def setting(self, seed: int | None = None) -> Setting:
+        """The images of one seed; by default, of the first."""
         options = {name: getattr(self, name) for name in DATA_FIELDS}
-        return load_setting(self.id_data, self.ood_data, seed=self.drawing_seed(seed), **options)
+        with warnings.catch_warnings():  # the setting's note says it
+            warnings.filterwarnings("ignore", ".* is a partial copy")
+            seed = self.drawing_seed(seed)
+            return load_setting(self.id_data, self.ood_data, seed=seed, **options)
 
     def drawing_seed(self, seed: int | None = None) -> int:
         return next(each for each in (self.data_seed, seed, *self.seeds) if each is not None)
 
     def detector(self, method: str, seed: int, **extra: Any) -> Detector:
-        """Unfitted, with its settings checked."""
-        check_method(method)
-        experiment, own = self._for(method)
-        name, variant = VARIANTS.get(method, (method, {}))
-        own = variant | own | extra
-        settings = experiment._shared_settings(name, own.get("init")) | {"seed": seed}
-        known = settings_of(name)
-        chosen: dict[str, Any] = {k: v for k, v in settings.items() if k in known and v is not None}
-        detector = make_detector(name, **chosen | own)
-        detector.seed = own.get("seed", seed)  # also where the constructor takes none
+        """The detector of this name, unfitted and with its settings checked."""
+        given = self.detectors.get(method, method)
+        if isinstance(given, Detector):
+            detector = type(given)(**given.get_params(deep=False) | extra)
+            detector.seed = seed
+        else:
+            detector = self._from_name(given, seed, extra)
         detector._check_settings()
         return detector
 
+    def _from_name(self, method: str, seed: int, extra: Mapping[str, Any]) -> Detector:
+        check_method(method)
+        experiment, own = self._for(method)
+        name, variant = VARIANTS.get(method, (method, {}))
+        kind, own = detector_class(name), {**variant, **own, **extra}
+        fixed: dict[str, Any] = {}  # by the trained classifier
+        reads_one = issubclass(kind, ClassifierDetector) and not issubclass(kind, Ensemble)
+        if self.trained is not None and reads_one:
+            fixed = {"model": self.trained, **kind.without_training}  # type: ignore[attr-defined]
+        shared = experiment._shared_settings(name, (own | fixed).get("init")) | {"seed": seed}
+        known = settings_of(name)
+        chosen = {k: v for k, v in shared.items() if k in known and v is not None}
+        detector = make_detector(name, **chosen | own | fixed)
+        detector.seed = own.get("seed", seed)  # also where the constructor takes none
+        return detector
+
     def _for(self, method: str) -> tuple[Experiment, dict[str, Any]]:
+        """The experiment as ``per_detector`` changes it, and the detector's own settings."""
         own = as_mapping(f"per_detector: {method}", (self.per_detector or {}).get(method))
         if unfair := set(own) & {"id_data", "ood_data", "seeds", "data_seed", *DATA_FIELDS}:
             raise InputError(f"All detectors get the same data. Take {min(unfair)} from {method}.")
-        shared = {field.name: own.pop(field.name) for field in fields(self) if field.name in own}
+        shared = {name: own.pop(name) for name in PARAMETERS if name in own}
         return self.changed(shared), {name: as_number(value) for name, value in own.items()}
 
     def _shared_settings(self, name: str, init: str | None) -> dict[str, Any]:
-        settings = {field.name: getattr(self, field.name) for field in fields(self)}
+        settings = {parameter: getattr(self, parameter) for parameter in PARAMETERS}
         settings["outliers"] = None  # a name here, and images there
         if self.model is not None:
             check_model(self.model)  # also for a detector that ignores it
@@ -170,24 +232,29 @@ class Experiment:
 
     def describe(self, method: str, detector: Detector, setting: Setting) -> dict[str, Any]:
         """The columns that say where a figure came from."""
+        model = detector.model
         return {
+            **self.labels,
             "id_data": self.id_data,
             "ood_data": self.ood_data,
             "train_size": len(setting.train_images),
             "test_size": len(setting.test_images),
             "ood_ratio": round(float(setting.is_ood.mean()), 4),
             "detector": method,
-            "model": str(detector.model or "none"),
+            "model": type(model).__name__ if isinstance(model, nn.Module) else str(model or "none"),
             "seed": detector.seed,
         }
 
     def evaluate(
-        self, method: str, detector: Detector, setting: Setting
+        self, method: str, detector: Detector, setting: Setting, cached: bool = True
     ) -> tuple[dict[str, Any], np.ndarray]:
-        """A result row and the scores. ``seconds`` is short when the cache had them."""
+        """One detector's row of results, and its scores. ``measure`` calls this for each.
+
+        Cached scores leave ``detector`` unfitted, and make the column ``seconds`` short.
+        """
         started = time.perf_counter()
         self.give_outliers(method, detector, setting)
-        outcome = outcome_of(detector, setting)
+        outcome = outcome_of(detector, setting, cached)
         seconds = round(time.perf_counter() - started, 2)
         accuracy = None
         if outcome.predicted is not None:
@@ -196,3 +263,17 @@ class Experiment:
         measured = all_metrics(setting.is_ood, outcome.scores)
         measured_too = {"id_accuracy": accuracy, "seconds": seconds}
         return self.describe(method, detector, setting) | measured | measured_too, outcome.scores
+
+
+PARAMETERS = [each.name for each in fields(Experiment) if each.name not in ("trained", "labels")]
+
+
+def _by_name(detectors: Any) -> dict[str, str | Detector]:
+    if isinstance(detectors, Mapping):
+        return dict(detectors)
+    named: dict[str, str | Detector] = {}
+    for detector in as_list(detectors):
+        name = detector.name if isinstance(detector, Detector) else str(detector)
+        if named.setdefault(name, detector) != detector:
+            raise InputError(f"Two detectors are named {name}. Give a dict with a name for each.")
+    return named

@@ -41,17 +41,18 @@ def fit_on(detector: Any, setting: Setting) -> Any:
     return detector.fit(setting.train_images, setting.train_labels, unlabeled=setting.test_images)
 
 
-def outcome_of(detector: Detector, setting: Setting) -> Outcome:
-    """``detector`` may be left unfitted."""
+def outcome_of(detector: Detector, setting: Setting, cached: bool = True) -> Outcome:
+    """The batch's scores and classes. Unless ``cached``, ``detector`` itself ends up fitted."""
 
     def compute() -> Arrays:
-        fitted = fit_on(detector, setting) if detector.needs_batch else _fit_once(detector, setting)
+        is_shared = cached and not detector.needs_batch
+        fitted = _fit_once(detector, setting) if is_shared else fit_on(detector, setting)
         arrays = {"scores": fitted.ood_score(setting.test_images)}
         if isinstance(fitted, ClassifierDetector) and fitted.networks_:
             arrays["predicted"] = fitted.predict_proba(setting.test_images).argmax(axis=1)
         return arrays
 
-    arrays = remembered(detector, setting, "scores", compute)
+    arrays = remembered(detector, setting, "scores", compute) if cached else compute()
     classes = np.unique(setting.train_labels)
     return Outcome(arrays["scores"], classes[arrays["predicted"]] if len(arrays) > 1 else None)
 

@@ -92,7 +92,7 @@ def _told_apart(cases: list[Case]) -> list[Case]:
     Those on the same data get a condition, and those under one name get longer names.
     """
     differing: dict[str, set[str]] = {case.experiment.id_data: set() for case in cases}
-    names = [each.name for each in fields(Experiment) if each.name != "seeds"]
+    names = [each.name for each in fields(Experiment) if each.name not in ("seeds", "labels")]
     for one, other in combinations((vars(case.experiment) for case in cases), 2):
         if (one["id_data"], one["ood_data"]) == (other["id_data"], other["ood_data"]):
             differing[one["id_data"]] |= {name for name in names if one[name] != other[name]}

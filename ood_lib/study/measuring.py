@@ -1,0 +1,190 @@
+"""The loop under every experiment: ``measure`` for each of ``each_seed(experiments_of(...))``."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from ood_lib.data.corruptions import CORRUPTIONS
+from ood_lib.data.names import parse_name
+from ood_lib.data.settings import Setting
+from ood_lib.detectors.base import Detector
+from ood_lib.detectors.classifiers import ClassifierDetector
+from ood_lib.detectors.reto import RETO
+from ood_lib.errors import InputError
+from ood_lib.metrics import all_metrics
+from ood_lib.progress import progress_bar
+from ood_lib.study.experiment import DATA_FIELDS, PARAMETERS, Experiment, as_list, as_mapping
+from ood_lib.training.outside import checkpoint_path
+
+EVERY_CORRUPTION = "+all@"
+
+
+@dataclass
+class Measurement:
+    """What ``measure`` returns. ``scores`` and ``fitted`` are by the detector's name."""
+
+    setting: Setting
+    rows: list[dict[str, Any]] = field(default_factory=list)
+    scores: dict[str, np.ndarray] = field(default_factory=dict)
+    fitted: dict[str, Any] = field(default_factory=dict)
+
+
+def measure(
+    experiment: Experiment, seed: int, setting: Setting | None = None, keep_fitted: bool = False
+) -> Measurement:
+    """Fit each of the experiment's detectors with one seed, and score the batch.
+
+    Parameters
+    ----------
+    experiment : Experiment
+        The data, the detectors and how they train.
+    seed : int
+        Draws the images and starts the trainings.
+    setting : Setting, optional
+        Images to use in place of those that the seed draws.
+    keep_fitted : bool
+        Whether to return the fitted detectors too. Their networks may still come from the cache,
+        but their scores then do not.
+
+    Returns
+    -------
+    Measurement
+        The ``setting``, the ``scores`` by detector, and ``rows`` for a table: one for each
+        detector, with the experiment's labels, all metrics and the setting's ``data_note``.
+
+    Examples
+    --------
+    >>> found = measure(Experiment("digits:0-4", "digits:5-9", detectors=["knn"]), seed=0)
+    >>> found.rows[0]["auroc"] > 0.9
+    True
+    """
+    found = Measurement(setting or experiment.setting(seed))
+    for name in experiment.detectors:
+        detector = experiment.detector(name, seed)
+        row, found.scores[name] = experiment.evaluate(
+            name, detector, found.setting, cached=not keep_fitted
+        )
+        if row["id_accuracy"] is None:
+            row["id_accuracy"] = np.nan
+        if detector.needs_outliers:
+            row["outliers"] = experiment.outlier_name(name, detector) or "photos"
+        found.rows.append(row | {"data_note": found.setting.note})
+        if keep_fitted:
+            found.fitted[name] = detector
+    return found
+
+
+def rescored(
+    row: Mapping[str, Any], is_ood: np.ndarray, scores: np.ndarray, **columns: Any
+) -> dict[str, Any]:
+    """A copy of a row of ``measure``, with the metrics of other scores and further columns."""
+    origin = {name: row[name] for name in row if name not in ("id_accuracy", "seconds")}
+    batch = {"test_size": len(is_ood), "ood_ratio": round(float(is_ood.mean()), 4)}
+    return origin | batch | all_metrics(is_ood, scores) | columns
+
+
+def part_of(setting: Setting, rows: np.ndarray) -> Setting:
+    """The same training set, with these rows of the batch."""
+    names = ("test_images", "test_labels", "is_ood")
+    return replace(setting, **{name: getattr(setting, name)[rows] for name in names})
+
+
+def each_seed(experiments: Sequence[Experiment]) -> Iterator[tuple[Experiment, int]]:
+    """Each experiment with each of its seeds, under a progress bar and after ``check_ahead``."""
+    check_ahead(experiments)
+    total = sum(len(experiment.seeds) for experiment in experiments)
+    with progress_bar("settings", total, "setting") as bar:
+        for experiment in experiments:
+            for seed in experiment.seeds:
+                yield experiment, seed
+                bar.update()
+
+
+def check_ahead(experiments: Sequence[Experiment], data: bool = True) -> None:
+    """Refuse a wrong setting or missing data in any experiment, before the first one trains."""
+    if not all(experiment.detectors for experiment in experiments):
+        raise InputError("detectors is empty. Name at least one, as in [reto, knn].")
+    # All names first: they are quick to check.
+    made = [{name: each.detector(name, 0) for name in each.detectors} for each in experiments]
+    loaded = set()
+    for experiment, detectors in zip(experiments, made, strict=True) if data else ():
+        outliers = {experiment.outlier_name(*pair) or "" for pair in detectors.items()}
+        names = [experiment.id_data, experiment.ood_data, *sorted(outliers)]
+        sizes = [getattr(experiment, name) for name in ("members", "checkpoint", *DATA_FIELDS)]
+        # One corruption stands for the others, whose names alone are checked.
+        kind = str([[replace(parse_name(n), text="", corruption=None) for n in names], sizes])
+        if kind not in loaded:
+            loaded.add(kind)
+            _check_data(experiment, detectors)
+
+
+def _check_data(experiment: Experiment, detectors: Mapping[str, Detector]) -> None:
+    setting = experiment.setting()
+    for name, detector in detectors.items():
+        experiment.give_outliers(name, detector, setting)
+        if isinstance(detector, ClassifierDetector) and detector.checkpoint is not None:
+            checkpoint_path(detector.checkpoint)
+        if isinstance(detector, RETO):
+            detector._member_count(len(np.unique(setting.train_labels)))
+
+
+def experiments_of(parameters: Mapping[str, Any], settings: Any = None) -> list[Experiment]:
+    """One experiment for each entry of ``settings``, which changes parameters for itself alone.
+
+    ``settings`` is by default the parameter of that name. An entry may have a ``name``. Its
+    ``ood_data`` may be a list, and ``+all@5`` in it stands for each corruption in turn.
+    """
+    shared = Experiment.from_parameters(parameters).changed({"trained": parameters.get("trained")})
+    settings = parameters["settings"] if settings is None else settings
+    entries = [settings] if isinstance(settings, Mapping) else as_list(settings)
+    if not entries:
+        raise InputError("settings is empty. Give one, as in [{id_data: A, ood_data: B}].")
+    experiments = []
+    for entry in (as_mapping("Each of settings", entry) for entry in entries):
+        name = entry.pop("name", None)
+        for ood_data in _each_name(entry.pop("ood_data", shared.ood_data)):
+            id_data = str(entry.get("id_data") or shared.id_data)
+            if not id_data or not ood_data:
+                raise InputError("A setting lacks id_data or ood_data. Give both in each.")
+            data = {"id_data": id_data, "ood_data": ood_data}
+            label = str(name or f"{id_data} against {ood_data}")
+            experiments.append(shared.changed(entry | data, setting=label))
+    return _told_apart(experiments)
+
+
+def _each_name(names: Any) -> Iterator[str]:
+    for name in map(str, names if isinstance(names, list) else [names]):
+        kinds = CORRUPTIONS if EVERY_CORRUPTION in name else [""]
+        yield from (name.replace(EVERY_CORRUPTION, f"+{kind}@") for kind in kinds)
+
+
+def _told_apart(experiments: list[Experiment]) -> list[Experiment]:
+    """Label the experiments so that no table averages two of them as if they were seeds.
+
+    Those on the same data get a ``condition``, such as "epochs=5". Those that share a name get
+    a longer one, with the data or the condition in which they differ.
+    """
+    differing: dict[str, set[str]] = {experiment.id_data: set() for experiment in experiments}
+    compared = set(PARAMETERS) - {"seeds", "detectors"}
+    for one, other in combinations(experiments, 2):
+        if (one.id_data, one.ood_data) == (other.id_data, other.ood_data):
+            differing[one.id_data] |= {n for n in compared if getattr(one, n) != getattr(other, n)}
+
+    def marks(experiment: Experiment) -> list[str]:
+        names = sorted(differing[experiment.id_data])
+        condition = ", ".join(f"{name}={getattr(experiment, name)}" for name in names)
+        return [experiment.id_data, experiment.ood_data, condition]
+
+    told = []
+    for experiment in experiments:
+        name, own = experiment.labels["setting"], marks(experiment)
+        namesakes = [marks(other) for other in experiments if other.labels["setting"] == name]
+        telling = [mark for mark in own if mark and any(mark not in other for other in namesakes)]
+        condition = {"condition": own[-1]} if any(differing.values()) else {}
+        told.append(experiment.changed({}, setting=", ".join([name, *telling]), **condition))
+    return told
