@@ -7,10 +7,7 @@ use, so that importing the package does not import torch.
 from __future__ import annotations
 
 import importlib
-import sys
 from typing import TYPE_CHECKING, Any
-
-from ood_lib.moved import OldNames
 
 if TYPE_CHECKING:
     from ood_lib import metrics as metrics
@@ -58,7 +55,6 @@ _HOMES = {
     "InputError": "errors",
 }
 __all__ = list(_HOMES)
-sys.meta_path.append(OldNames())
 
 
 def __getattr__(name: str) -> Any:

@@ -2,8 +2,6 @@ import ast
 import io
 import os
 import re
-import zipfile
-from pathlib import Path
 
 import nbformat
 import numpy as np
@@ -70,15 +68,6 @@ def save_image():
         return path
 
     return save
-
-
-@pytest.fixture(scope="session")
-def released(tmp_path_factory):
-    """A folder with the notebooks, the params and some result tables of the last release."""
-    folder = tmp_path_factory.mktemp("released")
-    with zipfile.ZipFile(Path(__file__).with_name("stored") / "release-0.1.0.zip") as archive:
-        archive.extractall(folder)
-    return folder
 
 
 @pytest.fixture

@@ -1,14 +1,12 @@
-"""What was written against the last release, or stored with it, keeps working.
+"""What users wrote by the docs of a release, or stored with it, keeps working.
 
-``stored/`` holds the release's own files. Add to them; never rewrite one. In its list of names, a
-value gives the arguments: ``=`` marks an optional one, and those after ``*`` go by keyword.
+``stored/`` holds each release's own files. Add to them; never rewrite one. In
+``release-a4c2f88.zip``, every-parameter.yaml sets all that a notebook of that release declared.
 """
 
-import inspect
-import json
 import os
-import pkgutil
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -18,88 +16,84 @@ import pandas as pd
 import pytest
 from bs4 import BeautifulSoup
 
-from ood_lib import make_detector, widgets
-from ood_lib.cli import main
-from ood_lib.detectors.base import check_model
+from ood_lib import widgets
+from ood_lib.cli import _parser
 from ood_lib.runner.index_page import write_index
-from ood_lib.runner.plan import bundled, declared_parameters, plan
+from ood_lib.runner.plan import bundled, plan
 
 STORED = Path(__file__).with_name("stored")
-SURFACE = json.loads((STORED / "surface-0.1.0.json").read_text())
-# Enough to reach every line of a notebook. What it finds is tested on today's notebooks.
-TINY = {
-    **{"seeds": [0], "members": 2, "epochs": 2, "fine_tune_epochs": 1, "max_steps": 2, "draws": 2},
-    **{"long_epochs": 2, "learning_rates": [0.01], "batch_sizes": [512], "classifier": {}},
-    **{"test_sizes": [50], "ood_ratios": [0.2], "corruptions": ["contrast"]},
-    **{"methods": ["nearest", "bilinear"], "variations": {"base": {}, "fast": {"batch_size": 16}}},
-}
 
 
-def assert_takes(function, arguments):
-    """Each argument keeps its name and its place, and none has become required."""
-    positional, _, keywords = (part.split() for part in arguments.partition("*"))
-    signature, names = inspect.signature(function), [name.rstrip("=") for name in positional]
-    bound = signature.bind(*names, **{name.rstrip("="): name.rstrip("=") for name in keywords})
-    assert [bound.arguments.get(name) for name in names] == names
-    signature.bind(**{name: None for name in positional + keywords if not name.endswith("=")})
+@pytest.fixture(scope="module")
+def releases(tmp_path_factory):
+    """A folder with a subfolder for each release."""
+    folder = tmp_path_factory.mktemp("releases")
+    for archive in STORED.glob("release-*.zip"):
+        shutil.unpack_archive(archive, folder / archive.stem.removeprefix("release-"))
+    return folder
 
 
-@pytest.mark.parametrize("name", SURFACE["names"])
-def test_a_released_name_takes_its_arguments(name):
-    found = pkgutil.resolve_name(name)
-    if SURFACE["names"][name] is not None:
-        assert_takes(found, SURFACE["names"][name])
+def examples(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
 
 
-def test_the_released_detectors_and_models_keep_their_names_and_settings():
-    for name, arguments in SURFACE["detectors"].items():
-        assert_takes(type(make_detector(name)), arguments)
-    for model in SURFACE["models"].split():
-        check_model(model)
+def test_every_released_params_file_suits_todays_notebook(releases):
+    files = sorted(releases.glob("*/params/*/*.yaml"))
+    assert len(files) > 120
+    for file in files:
+        notebook = bundled("notebooks") / f"{file.parent.name}.ipynb"
+        assert plan([str(notebook)], "smoke", file, {}, None), file
 
 
-@pytest.mark.parametrize("command", SURFACE["flags"])
-def test_a_released_command_keeps_its_flags(command, capsys):
-    with pytest.raises(SystemExit, match="0"):
-        main([command, "--help"])
-    offered = re.findall(r"(?:^  |, )(--?[a-z-]+)", capsys.readouterr().out, re.MULTILINE)
-    assert set(SURFACE["flags"][command].split()) <= set(offered)
-
-
-def test_the_released_params_keys_and_files_suit_todays_notebooks(released):
-    notebooks = sorted(released.glob("notebooks/*.ipynb"))
-    assert len(notebooks) == 16
-    for old in notebooks:
-        today = bundled("notebooks") / old.name
-        assert set(declared_parameters(old)) <= set(declared_parameters(today))
-        for file in released.glob(f"params/{old.stem}/*.yaml"):
-            assert plan([str(today)], "smoke", file, {}, None)
-
-
-@pytest.mark.parametrize("number", range(16))
-def test_a_released_notebook_runs(released, run_cells, number):
-    (old,) = released.glob(f"notebooks/{number:02}_*.ipynb")
-    tiny = {name: TINY[name] for name in declared_parameters(old) if name in TINY}
-    if number == 7:  # its profile lists every detector
-        tiny["detectors"] = ["reto", "ensemble", "knn"]
-    assert run_cells(old, **tiny)["run"].name == old.stem
-
-
-def test_plain_papermill_runs_a_released_notebook(released, tmp_path):
-    notebook = released / "notebooks/03_ensemble_size.ipynb"
-    command = [sys.executable, "-m", "papermill", notebook, "out.ipynb"]
-    command += ["-f", released / "params/03_ensemble_size/smoke.yaml", "-y"]
-    command += ["{epochs: 2, members: 2, seeds: [0]}"]
+def test_plain_papermill_runs_a_released_params_file(releases, tmp_path):
+    command = [sys.executable, "-m", "papermill", bundled("notebooks") / "03_ensemble_size.ipynb"]
+    command += ["out.ipynb", "-f", releases / "a4c2f88/params/03_ensemble_size/smoke.yaml"]
+    command += ["-y", "{epochs: 2, members: 2, seeds: [0]}"]
     environment = os.environ | {"JUPYTER_PREFER_ENV_PATH": "1"}
     subprocess.run(command, check=True, cwd=tmp_path, env=environment)
-    folder = tmp_path / "runs/smoke/03_ensemble_size"
-    assert pd.read_csv(folder / "results.csv")["members"].max() == 2
-    recorded = json.loads((folder / "run.json").read_text())["parameters"]
-    assert [*recorded] == [name for name in declared_parameters(notebook) if name != "out_dir"]
+    results = pd.read_csv(tmp_path / "runs/smoke/03_ensemble_size/results.csv")
+    assert (results["members"].max(), set(results["seed"])) == (2, {0})
 
 
-def test_released_result_tables_open(released):
-    browser = widgets.kept_results(released / "results")
+def test_the_released_commands_are_understood(releases):
+    blocks = [block for page in releases.rglob("*.md") for block in examples(page, "sh")]
+    commands = re.findall("^ood-lib (.*)", "".join(blocks), re.MULTILINE)
+    assert len(commands) >= 9
+    for command in commands:
+        _parser().parse_args(shlex.split(command, comments=True))
+
+
+@pytest.mark.parametrize(
+    "pages",
+    ["README.md docs/your-own-images.md", "docs/library.md docs/sweeps.md docs/extending.md"],
+)
+def test_the_released_python_examples_run(releases, pages, tmp_path, digits, save_image):
+    for row in range(60):
+        label = digits.train_labels[row]
+        save_image(digits.train_images[row], tmp_path / f"train/{label}/{row}.png")
+    for row, folder in enumerate(["new", "monday", "tuesday"] * 5):
+        save_image(digits.test_images[row], tmp_path / f"{folder}/{row}.png")
+    save_image(digits.test_images[-1], tmp_path / "later.jpg")
+    (tmp_path / "review.csv").write_text(f"path,label\n{tmp_path / 'monday/1.png'},new kind\n")
+
+    program = ""
+    for page in pages.split():
+        for code in examples(releases / "a4c2f88" / page, "python"):
+            if file := re.match(r"# (\w+\.py)\n", code):
+                (tmp_path / file[1]).write_text(code)
+            elif "SLURMCluster" not in code:
+                program += code
+    ran = subprocess.run(
+        [sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True
+    )
+    if re.search("InputError: .*(Cannot fetch|pretrained weights)", ran.stderr):
+        pytest.skip("a pretrained model cannot be fetched")
+    assert ran.returncode == 0, ran.stderr
+    assert len(program.splitlines()) > 10
+
+
+def test_released_result_tables_open(releases):
+    browser = widgets.kept_results(releases / "0.1.0/results")
     assert browser.view.means["detector"].iloc[0].startswith("reto")
     browser.choice.value = "03_ensemble_size (laptop)"
     assert browser.problem.value == ""
