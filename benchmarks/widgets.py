@@ -39,9 +39,7 @@ def all_widgets() -> dict:
     playground.train()
     three, methods = ["msp", "mahalanobis", "reto-pretrained"], [f"method {k}" for k in range(9)]
     resized = random_results(detector=three, resize=methods)
-    resized["high_frequency_energy"] = resized["resize"].map(methods.index)
     pictures = {name: RANDOM.integers(256, size=(8, 32, 32, 3), dtype=np.uint8) for name in methods}
-    mix = {"test_size": [100, 300, 1000, 3000, 10000], "ood_ratio": [0.01, 0.05, 0.1, 0.2, 0.5]}
     return {
         "playground": playground,
         "epoch_slider": widgets.epoch_slider(tracked),
@@ -49,12 +47,7 @@ def all_widgets() -> dict:
             scores, setting.is_ood, setting.test_images
         ),
         "image_inspector": widgets.image_inspector(reto, setting, scores),
-        "ensemble_size": widgets.ensemble_size(random_results(detector=three, members=range(1, 6))),
-        "composition": widgets.composition(random_results(detector=[*three, "detect"], **mix)),
-        "resize_methods": widgets.resize_methods(resized, pictures),
-        "training_variations": widgets.training_variations(
-            random_results(detector=three, variation=["base", *map(str, range(12))])
-        ),
+        "table_explorer": widgets.table_explorer(resized, "resize", pictures=pictures),
     }
 
 

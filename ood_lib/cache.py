@@ -1,17 +1,19 @@
-"""Show and clear the cache. OOD_LIB_CACHE may hold other files too, which are never touched."""
+"""Use, show and clear the cache. OOD_LIB_CACHE may hold other files, which are never touched."""
 
 from __future__ import annotations
 
 import os
 import re
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 import safetensors
 
 from ood_lib.errors import check_choice
-from ood_lib.storage import cache_dir, is_abandoned, is_partial
+from ood_lib.storage import cache_dir, digest, is_abandoned, is_partial, read_cached, write_bundle
 
 DIGEST = "[0-9a-f]{32}"
 BUNDLE = rf"{DIGEST}[^/]*\.(safetensors|unfinished)"
@@ -37,6 +39,22 @@ KINDS = {
         rf"{DIGEST}(/new|/train(/class-[^/]*)?)?",
     ),
 }
+
+
+def cached(kind: str, key: Iterable[Any], build: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+    """What ``build()`` returns, a dict of arrays and JSON values, from the disk if it is there.
+
+    ``kind`` is one of KINDS. ``key`` lists all that determines the result.
+    """
+    path = cache_dir() / kind / f"{digest(*key)}-v1.safetensors"
+    if entry := read_cached(path, "cache entry", 1):
+        plain, arrays = entry
+        return plain | arrays
+    values = build()
+    arrays = {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
+    plain = {name: value for name, value in values.items() if name not in arrays}
+    write_bundle(path, "cache entry", 1, plain, arrays)
+    return values
 
 
 class Usage(NamedTuple):

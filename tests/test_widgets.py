@@ -94,7 +94,9 @@ def test_the_playground_trains_only_by_its_button(monkeypatch):
     assert playground.film is None
     playground.button.click()
     film = playground.film
+    playground.button.click()
     assert playground.progress.value == 1
+    assert playground.film is film
     assert playground["epoch"] == film.stopping_epoch(3)
     assert film.frames[playground["epoch"]].measures()["auroc"] > 0.95
     playground["x"] += 1e-15  # as the browser echoes it
@@ -102,11 +104,15 @@ def test_the_playground_trains_only_by_its_button(monkeypatch):
     for epoch in (1, 60):
         caption, frame = move(playground, "epoch", epoch), film.frames[epoch]
         assert f"they dispute {frame.disputed[frame.scene.is_ood].sum()} of 30 unknown" in caption
+    assert plane.TOO_EARLY in move(playground, "epoch", 1)
     assert "escapes" in plane._verdict(film.vanilla)
     move(playground, "members", 2)
     assert "Press Train" in move(playground, "x", -2.0)
     assert "Press Train" in move(playground, "data", "ring of five")
     assert (playground["members"], playground["x"], playground.film) == (5, 0, film)
+    assert not playground.controls["members"].disabled
+    move(playground, "data", "two blobs")
+    assert playground.controls["members"].disabled
 
     monkeypatch.setitem(toy.MODELS, "network", (toy.WavyNetwork, -1))
     playground.button.click()
@@ -156,95 +162,94 @@ def test_the_inspector_says_when_it_offers_a_part(digits, monkeypatch):
     assert "offers 50 of them" in widgets.image_inspector(knn, digits).caption.value
 
 
-def test_ensemble_size():
+def visible(explorer):
+    shown = explorer.box.children[0].children
+    pairs = zip(explorer.controls, shown, strict=True)
+    return [name for name, control in pairs if control.layout.display != "none"]
+
+
+def test_the_explorer_names_the_winner_at_the_highlighted_value():
     table = results(
-        lambda r: 0.5 + r.members / 10, detector=["ensemble", "reto"], members=[1, 2, 3]
+        lambda r: 0.5 + r.members / 10 + 0.05 * (r.detector == "reto"),
+        detector=["ensemble", "reto"],
+        members=[3, 1, 2],
     )
-    widget = widgets.ensemble_size(table.query("detector == 'ensemble' or members > 1"))
-    assert widget["size"] == 2
-    assert "ensemble 0.800 ± 0.010, reto 0.800 ± 0.010" in move(widget, "size", 3)
-    assert "reto" not in move(widget, "size", 1)
-    slider, readout = widget.box.children[0].children[-1].children
-    assert (slider.readout, readout.value) == (False, "1")  # nothing to type a wrong value into
-    assert "0.400" in move(widget, "metric", "fpr_at_95_tpr")
-    assert "id_accuracy" not in dict(widget.controls["metric"].options).values()
-
-
-def test_composition_leaves_absent_cells_empty():
-    table = results(
-        lambda r: r.test_size / 2000 + r.ood_ratio - 0.1 * (r.detector == "detect"),
-        detector=["reto", "detect"],
-        test_size=[1000, 200],
-        ood_ratio=[0.4, 0.05],
+    widget = widgets.table_explorer(table.query("detector == 'ensemble' or members > 1"), "members")
+    assert widget.values == [1, 2, 3]
+    assert visible(widget) == ["compare", "metric", "detector", "highlight"]
+    assert widget.winner() == (
+        "Best AUROC with members = 3: reto (0.850 ± 0.010), ahead by 0.050. "
+        "Next: ensemble (0.800 ± 0.010)."
     )
-    widget = widgets.composition(table.query("test_size > 200 or ood_ratio > 0.05"))
-    np.testing.assert_allclose(widget.cells(), [[np.nan, 0.5], [0.55, 0.9]])
-    move(widget, "detector", "detect")
-    assert widget.cells().loc[1000, 0.4] == pytest.approx(0.8)
-    assert "80 unknown images among 200: reto 0.500 ± 0.010" in move(widget, "size", 200)
+    assert "reto" not in move(widget, "highlight", 1)
+    assert "ensemble (0.400" in move(widget, "metric", "fpr_at_95_tpr")
+    assert "by members: 3 (0.150 ± 0.010), ahead by 0.100" in move(widget, "detector", "reto")
+    assert "id_accuracy" not in widget.metrics
 
 
-def test_resize_methods_are_ordered_by_sharpness():
-    energy = {"nearest": 0.3, "area": 0.1, "cubic": 0.2}
-    table = results(
-        lambda r: energy[r["resize"]] + 0.5 * (r.ood_data == "c"),
-        detector=["msp"],
-        ood_data=["b", "c"],
-        resize=list(energy),
-    )
-    table["high_frequency_energy"] = table["resize"].map(energy) + table["seed"] / 1000
-    pictures = np.random.default_rng(0).integers(256, size=(2, 8, 8, 3), dtype=np.uint8)
-    widget = widgets.resize_methods(table, {"area": pictures, "cubic": pictures})
-    assert widget.methods == ["area", "cubic", "nearest"]
-    assert "msp 0.300 ± 0.010" in move(widget, "method", "nearest")
-    assert "msp 0.800" in move(widget, "setting", "a against c")
-    move(widget, "picture", 2)
-    assert widgets.resize_methods(table).png()
-    with pytest.raises(InputError, match="Did you mean 'cubic'"):
-        widgets.resize_methods(table, {"bicubic": pictures})
-
-
-def test_a_variation_is_compared_with_the_base_of_its_own_setting():
-    gain = {"mixup": 0.1, "base": 0, "dropout": -0.2}
-    table = results(
-        lambda r: 0.6 + gain[r.variation] * (1 + (r.ood_data == "c")) * (r.id_data == "a"),
-        id_data=["a", "z"],
-        ood_data=["b", "c"],
-        detector=["msp"],
-        variation=list(gain),
-    ).query("variation == 'base' or seed == 1")
-    widget = widgets.training_variations(table)
-    changes = widget.changes().query("variation == 'dropout'")
-    np.testing.assert_allclose(changes[["mean", "sd"]], [[-0.2, 0.01], [-0.4, 0.01]])
-    assert "msp 0.400. " in move(widget, "variation", "dropout")
-    move(widget, "setting", "z against b")
-    np.testing.assert_allclose(widget.changes()["mean"], 0, atol=1e-12)
-    with pytest.raises(InputError, match="named 'base'"):
-        widgets.training_variations(table.query("variation != 'base'"))
-
-
-def test_a_ranking_averages_over_seeds_and_nothing_else():
+def test_the_explorer_averages_over_seeds_and_nothing_else():
     table = results(
         lambda r: r.severity / 10 + 0.2 * (r.detector == "reto"),
         detector=["$\\knn$<b>", "reto"],
         severity=[1, 5],
     )
-    widget = widgets.detector_ranking(table.assign(loss=np.arange(len(table)) / 7))
-    options = {f"severity {s}": f"a against b, severity {s}" for s in "15"}
-    assert dict(widget.controls["setting"].options) == options
+    widget = widgets.table_explorer(table.assign(loss=np.arange(len(table)) / 7))
+    assert visible(widget) == ["compare", "metric", "severity"]
     np.testing.assert_allclose(widget.means[["mean", "sd"]], [[0.3, 0.01], [0.1, 0.01]])
-    move(widget, "metric", "fpr_at_95_tpr")
-    assert widget.means["detector"].iloc[0] == "reto"
-    move(widget, "compared", "severity")
-    assert widget.means["severity"].tolist() == [5, 1]
+    assert "&lt;b&gt;" in move(widget, "severity", 5)
+    np.testing.assert_allclose(widget.means["mean"], [0.7, 0.5])
+
+
+def test_a_choice_outlasts_another_comparison_and_no_value_stands_alone():
+    table = results(lambda r: len(r.id_data) / 10, detector=["knn", "msp"], id_data=["a", "bb"])
+    widget = widgets.table_explorer(table.assign(ood_data="not " + table["id_data"]))
+    move(widget, "setting", "bb against not bb")
+    move(widget, "compare", "setting")
+    assert widget.values == ["a against not a", "bb against not bb"]
+    move(widget, "compare", "detector")
+    assert widget["setting"] == "bb against not bb"
+
+
+def test_a_menu_offers_only_what_was_run():
+    table = results(lambda r: r.ratio, detector=["a", "b"], size=[200, 1000], ratio=[0.05, 0.4])
+    widget = widgets.table_explorer(table.query("size > 200 or ratio > 0.05"))
+    assert widget.controls["ratio"].options == (0.4,)
+    move(widget, "size", 1000)
+    assert widget.controls["ratio"].options == (0.05, 0.4)
+
+
+def test_the_explorer_shows_each_values_pictures():
+    table = results(lambda r: len(r["resize"]) / 10, detector=["msp"], resize=["area", "cubic"])
+    pictures = np.random.default_rng(0).integers(256, size=(2, 8, 8, 3), dtype=np.uint8)
+    move(widgets.table_explorer(table, "resize", pictures={"area": pictures}), "picture", 2)
+    with pytest.raises(InputError, match="Did you mean 'cubic'"):
+        widgets.table_explorer(table, "resize", pictures={"bicubic": pictures})
+
+
+def test_a_variation_is_compared_with_the_base_of_its_own_setting():
+    gain = {"mixup": 0.1, "base": 0, "dropout": -0.2}
+    table = results(
+        lambda r: 0.6 + gain[r.variation] * (1 + (r.ood_data == "c")),
+        ood_data=["b", "c"],
+        detector=["msp"],
+        variation=list(gain),
+    ).query("variation == 'base' or seed == 1")
+    widget = widgets.table_explorer(table, "variation", baseline="base")
+    move(widget, "metric", "auroc change")
+    np.testing.assert_allclose(widget.means["mean"], [0.1, 0, -0.2], atol=1e-12)
+    move(widget, "compare", "setting")
+    move(widget, "variation", "dropout")
+    np.testing.assert_allclose(widget.means["mean"], [-0.2, -0.4])
+    with pytest.raises(InputError, match="named 'base'"):
+        widgets.table_explorer(table.query("variation != 'base'"), "variation", "base")
 
 
 @pytest.mark.parametrize(
     ("show", "message"),
     [
-        (lambda: widgets.composition("results.csv"), "read_csv"),
-        (lambda: widgets.composition(results(len, detector=["reto"])), "test_size, ood_ratio"),
-        (lambda: widgets.detector_ranking(results(len, detector=["reto"])[:0]), "no measurement"),
+        (lambda: widgets.table_explorer("results.csv"), "read_csv"),
+        (lambda: widgets.table_explorer(results(len, detector=["a"]), "sead"), "mean 'seed'"),
+        (lambda: widgets.table_explorer(results(len, detector=["reto"])[:0]), "no measurement"),
         (lambda: widgets.threshold_explorer([1, 2], [0, 1], np.zeros((3, 4, 4))), "3 images"),
         (lambda: widgets.kept_results("nowhere"), "no results in nowhere"),
     ],
@@ -261,13 +266,13 @@ def test_every_kept_run_opens_and_says_where_it_came_from(empty_cache):
         browser.choice.value = name
         assert browser.problem.value == "", name
         assert run.record()["machine"] in browser.words()
-        assert run.data()[0] in browser.title.value
-        controls = browser.view.controls if browser.view else {}
-        if "setting" in controls:
-            labels = [label[:60] for label, _ in controls["setting"].options]
-            assert len(set(labels)) == len(labels), name
-            assert len(browser.view.means) > 1, name
-            assert "seconds" not in dict(controls["metric"].options).values()
+        assert "{" not in browser.words().replace("{}", "")  # parameters are YAML
+        if isinstance(view := browser.view, widgets.table_explorer):
+            assert "ahead by" in view.caption.value, name
+            assert "seconds" not in view.metrics
+            for _, compared in view.controls["compare"].options:
+                view["compare"] = compared
+                assert (view.problem.value, len(view.values) > 1) == ("", True), (name, compared)
     assert not cache.exists()
 
 

@@ -18,9 +18,9 @@ import numpy as np
 import torch
 from safetensors.numpy import load_file
 
+from ood_lib.cache import cached
 from ood_lib.errors import InputError
 from ood_lib.models.pretrained import Weights, loading
-from ood_lib.storage import cache_dir, digest, read_cached, write_bundle
 
 VERSION = 1
 # Without VNNI, sums of products overflow at 127. One limit for all keeps detectors portable.
@@ -77,13 +77,12 @@ def block_to_read(block: int | None, blocks: int) -> int:
 
 def _cached_graph(weights: Weights, *shape: Any) -> bytes:
     """Writing it, with the imports that that needs, would be a quarter of scoring one image."""
-    path = cache_dir() / "models" / f"{digest(weights.digest(), *shape)}-graph.safetensors"
-    if cached := read_cached(path, "graph", VERSION):
-        return cached[1]["graph"].tobytes()
-    with loading(weights.folder):
-        graph = _Dinov2(weights).written(*shape)
-    write_bundle(path, "graph", VERSION, {}, {"graph": np.frombuffer(graph, np.uint8)})
-    return graph
+
+    def build() -> dict[str, np.ndarray]:
+        with loading(weights.folder):
+            return {"graph": np.frombuffer(_Dinov2(weights).written(*shape), np.uint8)}
+
+    return cached("models", ["graph", VERSION, weights.digest(), *shape], build)["graph"].tobytes()
 
 
 class _Dinov2:

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from ood_lib.cache import cached
 from ood_lib.data.caching import stamp
 from ood_lib.data.settings import Setting
 from ood_lib.detectors.base import Detector
@@ -18,7 +19,7 @@ from ood_lib.device import arithmetic_of
 from ood_lib.features.backbones import find_backbone, is_backbone
 from ood_lib.models.networks import NETWORKS
 from ood_lib.plugins import PACKAGE, is_ours, our_source
-from ood_lib.storage import Arrays, cache_dir, digest, read_cached, write_bundle
+from ood_lib.storage import Arrays, cache_dir, digest
 from ood_lib.training.augment import AUGMENTATIONS
 from ood_lib.training.outside import checkpoint_path
 
@@ -74,12 +75,7 @@ def remembered(
     """``compute()``, which must depend only on the other arguments and the scoring code."""
     if (fit := _fit_key(detector, setting)) is None:
         return compute()
-    path = cache_dir() / "scores" / f"{digest(fit, _content(setting)[1], what)}.safetensors"
-    if entry := read_cached(path, "scores", VERSION):
-        return entry[1]
-    arrays = compute()
-    write_bundle(path, "scores", VERSION, {}, arrays)
-    return arrays
+    return cached("scores", [VERSION, fit, _content(setting)[1], what], compute)
 
 
 def _fit_once(detector: Detector, setting: Setting) -> Any:

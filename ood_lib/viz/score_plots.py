@@ -11,7 +11,7 @@ import seaborn as sns
 from matplotlib.figure import Figure
 
 from ood_lib.metrics import auroc, roc
-from ood_lib.viz.style import KNOWN, NEUTRAL, PALETTE, UNKNOWN, colour_of, panels
+from ood_lib.viz.style import KNOWN, NEUTRAL, PALETTE, UNKNOWN, colour_of, legend_below, panels
 
 GALLERY_COLUMNS = 12
 ACCURACY_LINES = {
@@ -94,11 +94,6 @@ def _band(axes: Any, table: pd.DataFrame, x: str, y: str, **style: Any) -> None:
     sns.lineplot(table, x=x, y=y, errorbar="sd", ax=axes, **style)
 
 
-def _legend_below(figure: Figure, axes: Any, columns: int) -> None:
-    entries = axes.get_legend_handles_labels()
-    figure.legend(*entries, frameon=False, loc="outside lower center", ncols=columns)
-
-
 def learning_curves(curves: pd.DataFrame) -> Figure:
     """Bands are one standard deviation over members and seeds."""
     figure, (accuracy, loss, detection) = panels(3, 3, (3.9, 4))
@@ -111,7 +106,7 @@ def learning_curves(curves: pd.DataFrame) -> Figure:
         axes.axvspan(stops.min(), stops.max(), color="black", alpha=0.07, linewidth=0)
         axes.axvline(stops.median(), color="black", ls="--", label="stopping point (median, range)")
         axes.set(ylabel=name)
-    _legend_below(figure, accuracy, columns=3)
+    legend_below(figure, accuracy, columns=3)
     return figure
 
 
@@ -123,18 +118,16 @@ def promised_and_observed(rates: pd.DataFrame) -> Figure:
         ("fdr", "false_discoveries", "false discovery rate", "share of flags that are false"),
         ("fdr", "found", "false discovery rate", "share of unknown images found"),
     ]
-    colours = (colour_of("reto-pretrained"), colour_of("reto"), colour_of("kernel-reto"))
+    colours = [PALETTE[1], PALETTE[3], "black", PALETTE[0], PALETTE[2], *PALETTE[4:]]
     style = {"errorbar": "se", "err_style": "bars", "marker": "o", "legend": False}
     for axes, (promise, column, promised, observed) in zip(all_axes, shown, strict=True):
         methods = rates[rates["promise"] == promise].groupby("method", sort=False)
-        for (method, rows), colour, line in zip(methods, colours, ("--", "-", "-"), strict=True):
-            sns.lineplot(
-                rows, x="rate", y=column, ax=axes, label=method, color=colour, ls=line, **style
-            )
+        for (method, rows), colour in zip(methods, colours, strict=False):
+            sns.lineplot(rows, x="rate", y=column, ax=axes, label=method, color=colour, **style)
         if column != "found":
             axes.axline((0, 0), slope=1, color=NEUTRAL, ls=":", label="the promise")
         axes.set(xlabel=f"promised {promised}", ylabel=observed)
-    _legend_below(figure, all_axes[0], columns=4)
+    legend_below(figure, all_axes[0], columns=4)
     return figure
 
 
@@ -150,5 +143,5 @@ def disputed_shares(results: pd.DataFrame) -> Figure:
     sns.barplot(shares, x="share", y="case", hue="points", ax=axes, err_kws={"lw": 1}, **style)
     axes.set(xlabel="share of the batch's points on which the members disagree", ylabel="")
     axes.get_legend().remove()
-    _legend_below(figure, axes, columns=2)
+    legend_below(figure, axes, columns=2)
     return figure

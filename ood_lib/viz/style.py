@@ -28,9 +28,32 @@ _FAMILIES = {
     PALETTE[8]: ("autoencoder", "vae", "gan"),
 }
 _COLOURS = {name: colour for colour, names in _FAMILIES.items() for name in names}
+MARKERS = "osD^vP*X"
+# How an axis names a column of a result table.
+NAMES = {
+    "auroc": "AUROC",
+    "aupr": "AUPR",
+    "fpr_at_95_tpr": "FPR at 95% TPR",
+    "id_accuracy": "accuracy on known images",
+    "unknown_disputed": "share of unknown disputed",
+    "known_disputed": "share of known disputed",
+    "seconds": "seconds, without cached work",
+    "train_size": "labelled images",
+    "accuracy": "accuracy on known images",
+    "tnr_at_95_tpr_id_positive": "TNR at 95% TPR, ID positive",
+    "detection_accuracy": "detection accuracy",
+    "high_frequency_energy": "high-frequency energy",
+    "test_size": "images in the batch",
+    "ood_ratio": "share of unknown images",
+    "learning_rate": "learning rate",
+    "batch_size": "training batch size",
+    "joint": "AUROC, classes shared or related",
+    "disjoint": "AUROC, other classes",
+}
 
 
 def colour_of(detector: str) -> str:
+    detector = detector.partition(" (")[0]  # a model may follow in brackets
     return _COLOURS.get(detector) or PALETTE[zlib.crc32(detector.encode()) % len(PALETTE)]
 
 
@@ -50,6 +73,11 @@ def panels(count: int, columns: int, size: tuple[float, float]) -> tuple[Figure,
     for spare in axes.flat[count:]:
         spare.remove()
     return figure, list(axes.flat[:count])
+
+
+def legend_below(figure: Figure, axes: Any, columns: int = 5) -> None:
+    entries = axes.get_legend_handles_labels()
+    figure.legend(*entries, frameon=False, loc="outside lower center", ncols=columns)
 
 
 def as_pdf(figure: Figure) -> bytes:

@@ -12,32 +12,23 @@ import seaborn as sns
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from ood_lib.viz.style import KNOWN, NEUTRAL, PALETTE, UNKNOWN, colour_of, panels
+from ood_lib.viz.style import (
+    KNOWN,
+    MARKERS,
+    NAMES,
+    NEUTRAL,
+    PALETTE,
+    UNKNOWN,
+    colour_of,
+    legend_below,
+    panels,
+)
 
-MARKERS = "osD^vP*X"
 PUBLISHED: dict[str, Any] = {"marker": "|", "color": "black", "markersize": 13, "ls": ""}
-NAMES = {
-    "auroc": "AUROC",
-    "accuracy": "accuracy on known images",
-    "tnr_at_95_tpr_id_positive": "TNR at 95% TPR",
-    "detection_accuracy": "detection accuracy",
-    "high_frequency_energy": "high-frequency energy",
-    "test_size": "images in the batch",
-    "ood_ratio": "share of unknown images",
-    "learning_rate": "learning rate",
-    "batch_size": "training batch size",
-    "joint": "AUROC, classes shared or related",
-    "disjoint": "AUROC, other classes",
-}
 
 
 def _title(axes: Any, text: object) -> None:
     axes.set_title(str(text).replace(" against ", "\nagainst "), fontsize=10, parse_math=False)
-
-
-def _legend(figure: Figure, axes: Any) -> None:
-    handles, labels = axes.get_legend_handles_labels()
-    figure.legend(handles, labels, frameon=False, loc="outside lower center", ncols=5)
 
 
 def _within_0_and_1(limits: tuple[float, float]) -> tuple[float, float]:
@@ -112,7 +103,7 @@ def dots(results: pd.DataFrame, rows: str, by: str, metric: str = "auroc") -> Fi
             axes.axvline(0.5, color=NEUTRAL, linewidth=0.8)
         axes.set(xlabel=NAMES.get(metric, metric), ylim=(len(order) - 0.5, -0.5))
         _title(axes, name)
-    _legend(figure, all_axes[0])
+    legend_below(figure, all_axes[0])
     return figure
 
 
@@ -139,7 +130,7 @@ def lines(results: pd.DataFrame, x: str, by: str | None = None, log: bool = Fals
         axes.set(xlabel=NAMES.get(x, x), ylabel="AUROC", xscale="log" if log else "linear")
         axes.set_ylim(_within_0_and_1(axes.get_ylim()))
         _title(axes, f"{name} {NAMES[by]}" if by in NAMES else name)
-    _legend(figure, all_axes[0])
+    legend_below(figure, all_axes[0])
     return figure
 
 
@@ -194,7 +185,7 @@ def confidence(table: pd.DataFrame) -> Figure:
             values = rows.loc[rows["is_ood"] == is_ood, "confidence"]
             axes.hist(values, np.linspace(0, 1, 31), color=colour, alpha=0.6, label=label)
         axes.set(xlabel="a member's largest softmax output", ylabel="predictions", title=name)
-    _legend(figure, all_axes[0])
+    legend_below(figure, all_axes[0])
     return figure
 
 

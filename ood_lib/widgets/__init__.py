@@ -8,46 +8,38 @@ Where widgets cannot run (an exported page, a notebook without its kernel), each
 - epoch_slider(tracked_run(experiment)): curves, scores and AUROC at one epoch
 - threshold_explorer(scores, is_ood, images): the counts and images at one threshold
 - image_inspector(detector, setting): each member's prediction, and the nearest training images
-- detector_ranking(results): one metric in one setting, with error bars
-- ensemble_size, composition, resize_methods, training_variations(results): their notebooks' tables
+- table_explorer(results, compare): any metric against any column, with error bars
 - review(result, path): mark the flagged images of ``detect``
 - kept_results(folder): the tables that come with ood_lib, or your own runs
 """
 
-from ood_lib.widgets.batch_mix import Composition
 from ood_lib.widgets.browser import KeptResults
 from ood_lib.widgets.epochs import EpochSlider
 from ood_lib.widgets.inspector import ImageInspector
-from ood_lib.widgets.members import EnsembleSize
 from ood_lib.widgets.plane import Playground
-from ood_lib.widgets.ranking import Ranking
-from ood_lib.widgets.resizing import ResizeMethods
 from ood_lib.widgets.review import Review
+from ood_lib.widgets.table import TableExplorer
 from ood_lib.widgets.threshold import ThresholdExplorer
-from ood_lib.widgets.variations import TrainingVariations
 
 playground = Playground
 epoch_slider = EpochSlider
 threshold_explorer = ThresholdExplorer
 image_inspector = ImageInspector
-ensemble_size = EnsembleSize
-composition = Composition
-resize_methods = ResizeMethods
-training_variations = TrainingVariations
-detector_ranking = Ranking
+table_explorer = TableExplorer
 kept_results = KeptResults
 review = Review
 
 __all__ = [
-    "composition",
-    "detector_ranking",
-    "ensemble_size",
     "epoch_slider",
     "image_inspector",
     "kept_results",
     "playground",
-    "resize_methods",
     "review",
+    "table_explorer",
     "threshold_explorer",
-    "training_variations",
 ]
+
+ensemble_size = lambda results: TableExplorer(results, "members")  # noqa: E731
+composition = lambda results: TableExplorer(results, "ood_ratio")  # noqa: E731
+resize_methods = lambda results, pictures: TableExplorer(results, "resize", None, pictures)  # noqa: E731
+training_variations = lambda results: TableExplorer(results, "variation", "base")  # noqa: E731

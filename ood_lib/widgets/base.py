@@ -27,12 +27,13 @@ _SLIDERS = (ipywidgets.IntSlider, ipywidgets.FloatSlider, ipywidgets.SelectionSl
 STILL = "A still picture. Its controls work where this cell runs in JupyterLab."
 
 
-def _look(label: str, width: int) -> dict[str, Any]:
-    layout = {"width": f"{width}px", "max_width": "100%", "margin": "2px 18px 2px 0"}
+def _look(label: str, width: int | str) -> dict[str, Any]:
+    css_width = f"{width}px" if isinstance(width, int) else width
+    layout = {"width": css_width, "max_width": "100%", "margin": "2px 18px 2px 0"}
     return {"description": label, "style": _STYLE, "layout": layout}
 
 
-def menu(label: str, options: Iterable[Any], width: int = 250, **settings: Any) -> Any:
+def menu(label: str, options: Iterable[Any], width: int | str = 250, **settings: Any) -> Any:
     return ipywidgets.Dropdown(options=list(options), **_look(label, width), **settings)
 
 
@@ -42,12 +43,20 @@ def steps(label: str, options: Iterable[Any], width: int = 420, **settings: Any)
     return ipywidgets.SelectionSlider(options=list(options), readout=False, **look, **settings)
 
 
-def _with_readout(control: Any) -> Any:
-    if not isinstance(control, ipywidgets.SelectionSlider):
-        return control
-    readout = ipywidgets.Label(layout={"min_width": "70px"}).add_class("ood-readout")
-    ipywidgets.dlink((control, "label"), (readout, "value"))
-    return ipywidgets.HBox([control, readout], layout={"max_width": "100%"})
+def _as_shown(control: Any) -> Any:
+    """With a readout if it needs one, and hidden while it has nothing to choose from."""
+    shown = control
+    if isinstance(control, ipywidgets.SelectionSlider):
+        readout = ipywidgets.Label(layout={"min_width": "70px"}).add_class("ood-readout")
+        ipywidgets.dlink((control, "label"), (readout, "value"))
+        shown = ipywidgets.HBox([control, readout], layout={"max_width": "100%"})
+    if isinstance(control, ipywidgets.SelectionSlider | ipywidgets.Dropdown):
+        ipywidgets.dlink(
+            (control, "options"),
+            (shown.layout, "display"),
+            lambda options: None if len(options) > 1 else "none",
+        )
+    return shown
 
 
 def slider(label: str, low: float, high: float, width: int = 420, **settings: Any) -> Any:
@@ -56,7 +65,7 @@ def slider(label: str, low: float, high: float, width: int = 420, **settings: An
 
 
 def row(children: Iterable[Any]) -> Any:
-    return ipywidgets.HBox(list(map(_with_readout, children)), layout={"flex_flow": "row wrap"})
+    return ipywidgets.HBox(list(map(_as_shown, children)), layout={"flex_flow": "row wrap"})
 
 
 def paragraph(text: str) -> str:
@@ -136,8 +145,7 @@ class Explorer(Widget):
         self.controls[control].value = value
 
     def toolbars(self) -> list[Any]:
-        """A control with nothing to choose is left out."""
-        return [row(c for c in self.controls.values() if len(getattr(c, "options", "..")) > 1)]
+        return [row(self.controls.values())]
 
     @abstractmethod
     def backdrop(self) -> Figure: ...

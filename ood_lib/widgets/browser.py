@@ -2,25 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import html
 from contextlib import suppress
 from typing import Any
 
 import ipywidgets
-import pandas as pd
+import yaml
 from matplotlib.figure import Figure
 
-from ood_lib.errors import InputError
+from ood_lib.runner.plan import bundled_notebooks, question_of
 from ood_lib.storage import PathLike
 from ood_lib.study.kept import KeptRun, across_runs, kept_runs
 from ood_lib.viz import score_plots
 from ood_lib.widgets.base import Explorer, Widget, menu, paragraph
-from ood_lib.widgets.batch_mix import Composition
-from ood_lib.widgets.members import EnsembleSize
-from ood_lib.widgets.ranking import Ranking
-from ood_lib.widgets.resizing import ResizeMethods
-from ood_lib.widgets.tables import measured_on, metrics_in
-from ood_lib.widgets.variations import TrainingVariations
+from ood_lib.widgets.table import TableExplorer, metrics_in
 
 MOST_SUMMARY_ROWS = 60
 ACROSS = "all runs: which figure is which"
@@ -29,6 +24,18 @@ WHY_THEY_DIFFER = (
     "budget. Those with a backbone start from pretrained features. Choose a run to see its "
     "parameters."
 )
+# The column that a notebook's question turns on, where that is not the detector.
+COMPARED = {
+    "03_ensemble_size": "members",
+    "08_test_set_composition": "ood_ratio",
+    "11_ablations": "variant",
+    "13_resize_effects": "resize",
+    "14_training_variations": "variation",
+}
+OWN_FIGURES = {
+    "02_learning_curves": (score_plots.learning_curves, "Bands are one standard deviation."),
+    "05_calibration": (score_plots.promised_and_observed, "Bars are one standard error."),
+}
 
 
 class Plot(Explorer):
@@ -45,87 +52,93 @@ class Plot(Explorer):
         return self.text
 
 
-def _ablations(results: pd.DataFrame) -> Explorer:
-    """One figure for each ablation, with a bar for each of its variants."""
-    variants = (" (" + results["variant"].astype(str) + ")").where(results["variant"].notna(), "")
-    table = results.assign(detector=results["detector"] + variants)
-    return Ranking(table.drop(columns=["variant", "learning_rate", "batch_size"], errors="ignore"))
-
-
-VIEWS: dict[str, Callable[[pd.DataFrame], Explorer]] = {
-    "02_learning_curves": lambda curves: Plot(
-        score_plots.learning_curves(curves),
-        "Bands are one standard deviation over members and seeds.",
-    ),
-    "03_ensemble_size": EnsembleSize,
-    "05_calibration": lambda rates: Plot(
-        score_plots.promised_and_observed(rates), "Bars are one standard error over the draws."
-    ),
-    "08_test_set_composition": Composition,
-    "11_ablations": _ablations,
-    "13_resize_effects": ResizeMethods,
-    "14_training_variations": TrainingVariations,
-}
-
-
-def view_of(run: KeptRun) -> Explorer | None:
+def _view_of(run: KeptRun) -> Explorer | None:
     """None for a table that does not measure detectors."""
     # The seconds leave out whatever came from the cache, so they rank nothing.
     results = run.table("results").drop(columns="seconds", errors="ignore")
-    if run.folder.name in VIEWS:
-        return VIEWS[run.folder.name](results)
-    measures_detectors = {"detector", "seed"} <= set(results) and metrics_in(results)
-    return Ranking(results) if measures_detectors else None
+    if run.folder.name in OWN_FIGURES:
+        plot, caption = OWN_FIGURES[run.folder.name]
+        return Plot(plot(results), caption)
+    if not {"detector", "seed"} <= set(results) or not metrics_in(results):
+        return None
+    compared = COMPARED.get(run.folder.name, "detector")
+    has_base = compared == "variation" and "base" in set(results[compared])
+    return TableExplorer(results, compared, "base" if has_base else None)
 
 
-def _label(run: KeptRun) -> str:
-    with suppress(InputError):  # said when the run is opened
-        if sources := dict.fromkeys(name.partition(":")[0] for name in run.data()):
-            return f"{run.name}: {', '.join(sources)}"
-    return run.name
+def _folded(title: str, content: str) -> str:
+    box = f'<div class="jp-RenderedHTMLCommon" style="overflow-x: auto">{content}</div>'
+    return f"<details><summary>{title}</summary>{box}</details>"
+
+
+def _notes_on(run: KeptRun) -> str:
+    record = run.record()
+    versions = " and ".join(f"{name} {record['versions'][name]}" for name in ("ood_lib", "torch"))
+    origin = (
+        f"Measured on {record['machine']} ({record['device']}, {record['precision']}), with "
+        f"{versions}. {record['data_note']}"
+    )
+    given = {name: value for name, value in record["parameters"].items() if value is not None}
+    parameters = yaml.safe_dump(given, sort_keys=False, allow_unicode=True)
+    summary = run.table("summary")
+    table = summary.to_html(index=False, na_rep="", border=0, max_rows=MOST_SUMMARY_ROWS)
+    return (
+        paragraph(origin)
+        + _folded("Summary table", table)
+        + _folded("Parameters, as a params file", f"<pre>{html.escape(parameters)}</pre>")
+    )
 
 
 class KeptResults(Widget):
-    """``folder`` holds PROFILE/NOTEBOOK folders. By default, the results that come with ood_lib."""
+    """Browse the results of earlier runs, each with its winner, its table and its parameters.
+
+    Parameters
+    ----------
+    folder : path, optional
+        Holds PROFILE/NOTEBOOK folders, as ``runs`` does. By default, the results that come with
+        ood_lib.
+
+    Examples
+    --------
+    >>> from ood_lib import widgets
+    >>> browser = widgets.kept_results()
+    >>> browser.choice.value
+    '01_tour (laptop)'
+    """
 
     def __init__(self, folder: PathLike | None = None) -> None:
         super().__init__()
         self.runs = {run.name: run for run in kept_runs(folder)}
-        options = [(_label(run), name) for name, run in self.runs.items()]
+        questions = {
+            path.stem: question_of(path.read_text("utf-8")) for path in bundled_notebooks()
+        }
+        options = [
+            (f"{name}: {questions.get(run.folder.name, 'a notebook of your own')}", name)
+            for name, run in self.runs.items()
+        ]
         with suppress(ValueError, KeyError, TypeError):  # an odd table must not hide the others
             self.across = across_runs(list(self.runs.values()))
-            options += [(ACROSS, ACROSS)] * bool(len(self.across))
-        self.choice = menu("results of", options, 560)
-        self.title, self.notes = ipywidgets.HTML(), ipywidgets.HTML()
-        self.holder = ipywidgets.VBox()
-        self.box.children = [self.choice, self.problem, self.title, self.holder, self.notes]
+            if len(self.across):
+                options.append((ACROSS, ACROSS))
+        self.choice = menu("results of", options, "auto")
+        self.holder, self.notes = ipywidgets.VBox(), ipywidgets.HTML()
+        self.box.children = [self.choice, self.problem, self.holder, self.notes]
         self.view: Explorer | None = None
         self.choice.observe(self.guarded(self._open), "value")
         self.guarded(self._open)(None)  # one damaged run must not hide the others
 
     def _open(self) -> None:
-        self.view, self.holder.children, self.title.value, self.notes.value = None, [], "", ""
+        self.view, self.holder.children, self.notes.value = None, [], ""
         if self.choice.value == ACROSS:
-            self.view, self.title.value = Ranking(self.across), paragraph(WHY_THEY_DIFFER)
+            self.view, self.notes.value = TableExplorer(self.across), paragraph(WHY_THEY_DIFFER)
         else:
-            self._describe(run := self.runs[self.choice.value])
-            self.view = view_of(run)
+            run = self.runs[self.choice.value]
+            self.notes.value, self.view = _notes_on(run), _view_of(run)
         self.holder.children = [self.view.box] if self.view else []
-
-    def _describe(self, run: KeptRun) -> None:
-        origin, summary = run.origin(), run.table("summary")
-        data = f"Known data: {' | '.join(run.data()) or 'not recorded'}"
-        facts = "; ".join(filter(None, [data, measured_on(run.table("results"))]))
-        self.title.value = f"<b>{paragraph(f'{run.name}. {facts}.')}</b>"
-        table = summary.to_html(index=False, na_rep="", border=0, max_rows=MOST_SUMMARY_ROWS)
-        self.notes.value = (
-            f"<small>{paragraph(origin)}</small><details><summary>Summary table</summary>"
-            f'<div class="jp-RenderedHTMLCommon" style="overflow-x: auto">{table}</div></details>'
-        )
 
     def png(self) -> bytes | None:
         return self.view.png() if self.view else None
 
     def words(self) -> str:
         caption = self.view.words() if self.view else ""
-        return self.problem.value + self.title.value + caption + self.notes.value
+        return paragraph(self.choice.label) + self.problem.value + caption + self.notes.value

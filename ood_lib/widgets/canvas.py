@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -12,7 +12,10 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from PIL import Image
 
+from ood_lib.images.arrays import as_array, as_bytes
+
 DPI = 110
+SIDE, GAP = 96, 8  # of an image in a strip, in pixels
 
 
 class Canvas:
@@ -54,3 +57,30 @@ class Canvas:
 def heading(axes: Any, text: str, **style: Any) -> None:
     """A title for an overlay. The backdrop leaves room for it with a blank title."""
     axes.text(0.5, 1.02, text, transform=axes.transAxes, ha="center", va="bottom", **style)
+
+
+def as_pictures(images: Any, name: str) -> np.ndarray:
+    return as_bytes(as_array(images, name), name)
+
+
+def reserve_strip(axes: Any, places: int, labels: Iterable[str] = ()) -> None:
+    """A row of images in one axes is far quicker than an axes for each. Image k is at x = k."""
+    axes.set(xlim=(-0.5, places - 0.5), ylim=(0, 1), aspect="equal")
+    axes.set_axis_off()
+    for place, label in enumerate(labels):
+        axes.text(place, -0.03, label, ha="center", va="top", size=8)
+
+
+def fill_strip(axes: Any, images: Iterable[np.ndarray | None]) -> None:
+    tiles = []
+    for image in images:
+        tile = Image.new("RGB", (SIDE + GAP,) * 2, "white")
+        if image is not None:
+            picture = Image.fromarray(image[..., :3] if image.shape[2] > 2 else image[..., 0])
+            small = max(picture.size) <= SIDE
+            how = Image.Resampling.NEAREST if small else Image.Resampling.BOX
+            tile.paste(picture.resize((SIDE, SIDE), how), (GAP // 2,) * 2)
+        tiles.append(np.asarray(tile))
+    if tiles:
+        extent = (-0.5, len(tiles) - 0.5, 0, 1)
+        axes.imshow(np.hstack(tiles), extent=extent, interpolation="nearest")

@@ -12,9 +12,8 @@ from ood_lib.errors import InputError
 from ood_lib.geometry import nearest
 from ood_lib.study.dynamics import member_probabilities
 from ood_lib.viz.style import KNOWN, UNKNOWN, panels
-from ood_lib.widgets import strips
 from ood_lib.widgets.base import Explorer, menu, slider
-from ood_lib.widgets.canvas import heading
+from ood_lib.widgets.canvas import fill_strip, heading, reserve_strip
 
 MOST_IMAGES = 1000  # of a larger batch, evenly spaced from the highest score to the lowest
 MOST_CLASSES = 10
@@ -70,9 +69,9 @@ class ImageInspector(Explorer):
         unused.remove()
         grid = figure.add_gridspec(2, 2, height_ratios=(2.6, 1), width_ratios=(1, 2.2))
         image, votes, similar = map(figure.add_subplot, (grid[0, 0], grid[0, 1], grid[1, :]))
-        strips.reserve(image, 1)
+        reserve_strip(image, 1)
         image.set_title(" ")
-        strips.reserve(similar, NEIGHBOURS)
+        reserve_strip(similar, NEIGHBOURS)
         similar.set_ylim(-0.25, 1)
         similar.set_title("Nearest training images in pixels, and their classes", size=11)
         if self.outputs is None:
@@ -107,9 +106,9 @@ class ImageInspector(Explorer):
         position, setting = self.position(), self.setting
         index, neighbours = self.offered[position], self.neighbours[position]
         kind, colour = ("unknown", UNKNOWN) if setting.is_ood[index] else ("known", KNOWN)
-        strips.fill(image, [setting.test_images[index]])
+        fill_strip(image, [setting.test_images[index]])
         heading(image, f"{kind}: class {setting.test_labels[index]}", color=colour, size=12)
-        strips.fill(similar, setting.train_images[neighbours])
+        fill_strip(similar, setting.train_images[neighbours])
         for place, label in enumerate(setting.train_labels[neighbours]):
             similar.text(place, -0.02, str(label)[:10], ha="center", va="top")
         caption = (

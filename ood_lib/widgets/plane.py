@@ -16,10 +16,29 @@ from ood_lib.widgets.base import Explorer, menu, row, slider, steps
 from ood_lib.widgets.canvas import heading
 
 REACH = toy.EDGE - 0.6  # keeps the unknown cluster in the picture
+TOO_EARLY = "they have not learned the known classes yet, so this says little"
 
 
 class Playground(Explorer):
-    """The first row of controls needs a new training. Epoch and members read the stored one."""
+    """Train RETO on points in the plane, and move through its epochs.
+
+    The first row of controls needs a new training. Epoch and members read the stored one.
+
+    Parameters
+    ----------
+    data : {"two blobs", "three blobs", "moons", "ring of five"}
+        How the known points lie.
+    model : {"network", "linear"}
+        What each member is.
+    seed : int
+        Draws the points and the first weights.
+
+    Examples
+    --------
+    >>> from ood_lib import widgets
+    >>> widgets.playground("two blobs", "linear")["members"]
+    2
+    """
 
     def __init__(self, data: str = "three blobs", model: str = "network", seed: int = 0) -> None:
         check_choice("data", data, toy.ARRANGEMENTS)
@@ -54,10 +73,11 @@ class Playground(Explorer):
         return toy.make_scene(self["data"], self._setup()[2], self.seed)
 
     def start(self) -> None:
-        if self.film is None:
-            self.train()
+        self.train()
 
     def train(self) -> None:
+        if self.filmed == self._setup():  # as for the second half of a double click
+            return
         self.button.disabled, self.progress.value = True, 0
         try:
             setup = self._setup()
@@ -78,6 +98,7 @@ class Playground(Explorer):
             self["x"], self["y"] = arranged.unknown_at
             self.controls["members"].max = arranged.classes
             self["members"] = arranged.classes
+        self.controls["members"].disabled = self.controls["members"].max == 2
         super().draw()
 
     def backdrop(self) -> Figure:
@@ -90,7 +111,9 @@ class Playground(Explorer):
         curves.set(xlabel="epoch", ylabel="share of the points that RETO disputes")
         for name, colour in (("unknown", UNKNOWN), ("known", KNOWN)):
             curves.plot([], [], color=colour, label=name)
-        curves.legend(frameon=False, loc="lower center", bbox_to_anchor=(0.5, 1.04), ncols=2)
+        curves.plot([], [], color="black", ls="--", lw=1, label="stop")
+        above = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "columnspacing": 1}
+        curves.legend(frameon=False, ncols=3, handlelength=1.4, **above)
         planes.legend(figure)
         return figure
 
@@ -117,13 +140,15 @@ class Playground(Explorer):
         for rows, colour in ((is_ood, UNKNOWN), (~is_ood, KNOWN)):
             curves.plot(self.epochs, disputed[:, rows].mean(axis=1), color=colour, lw=2)
         curves.axvline(stop, color="black", ls="--", lw=1)
-        curves.text(stop, 1.04, "stop", ha="center", va="bottom", fontsize=9)
         curves.axvline(epoch, color="black", lw=5, alpha=0.2)
         when = "before" if epoch < stop else "past" if epoch > stop else "at"
+        loss = self.film.validation_loss[:members].mean(axis=0)
+        is_early = epoch < stop and loss[epoch - 1] > 2 * loss[stop - 1]
+        verdict = TOO_EARLY if is_early else _verdict(frames[epoch])
         return (
             "Each RETO member is told that the whole batch has one class, and each a different "
             f"one. At epoch {epoch} they dispute {_counts(frames[epoch])}: "
-            f"{_verdict(frames[epoch])}. The vanilla ensemble disputes "
+            f"{verdict}. The vanilla ensemble disputes "
             f"{_counts(self.film.vanilla.of_first(members))}. This is {when} the stop, epoch "
             f"{stop}, where the members' mean validation loss is lowest."
         )

@@ -14,15 +14,32 @@ from numpy.typing import ArrayLike
 from ood_lib.errors import InputError
 from ood_lib.metrics import auroc, roc
 from ood_lib.viz.style import KNOWN, NEUTRAL, UNKNOWN, colour_of, panels
-from ood_lib.widgets import strips
 from ood_lib.widgets.base import Explorer, menu, slider
-from ood_lib.widgets.canvas import heading
+from ood_lib.widgets.canvas import as_pictures, fill_strip, heading, reserve_strip
 
 PLACES = 18
 
 
 class ThresholdExplorer(Explorer):
-    """``scores`` are any detector's, or several detectors' by name."""
+    """Move a threshold, and see the counts, the point on the ROC curve and the images near it.
+
+    Parameters
+    ----------
+    scores : array, or dict of arrays
+        One detector's OOD scores, or several detectors' by name.
+    is_ood : array of bool
+        Which images are unknown.
+    images : array
+        The images that were scored.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from ood_lib import widgets
+    >>> images = np.zeros((4, 8, 8), np.uint8)
+    >>> widgets.threshold_explorer([0.1, 0.2, 0.7, 0.9], [0, 0, 1, 1], images).threshold()
+    0.7
+    """
 
     def __init__(
         self, scores: Mapping[str, ArrayLike] | ArrayLike, is_ood: ArrayLike, images: Any
@@ -32,7 +49,7 @@ class ThresholdExplorer(Explorer):
             raise InputError("scores is empty. Give at least one detector's.")
         self.aurocs = {name: auroc(is_ood, values) for name, values in named.items()}
         self.scores = {name: np.asarray(values, float) for name, values in named.items()}
-        self.is_ood, self.images = np.asarray(is_ood, bool), strips.as_pictures(images, "images")
+        self.is_ood, self.images = np.asarray(is_ood, bool), as_pictures(images, "images")
         if len(self.images) != len(self.is_ood):
             raise InputError(
                 f"There are {len(self.images):,} images and {len(self.is_ood):,} scores. Give "
@@ -79,7 +96,7 @@ class ThresholdExplorer(Explorer):
             histogram.hist(
                 shown[rows], bins, histtype="stepfilled", color=colour, alpha=0.6, label=label
             )
-        histogram.set(xlabel="OOD score", ylabel="images", title=" ", ymargin=0.18)
+        histogram.set(xlabel="OOD score", ylabel="images", title=" ", ymargin=0.25)
         histogram.legend(frameon=False, loc="upper center", ncols=2)
         curve.plot(*roc(self.is_ood, scores), color=colour_of(name))
         curve.plot([0, 1], [0, 1], ":", color=NEUTRAL)
@@ -94,7 +111,7 @@ class ThresholdExplorer(Explorer):
         for line, (title, colour) in enumerate(
             (("Found", UNKNOWN), ("Missed", UNKNOWN), ("Falsely flagged", KNOWN)), start=1
         ):
-            strips.reserve(strip := figure.add_subplot(grid[line, :]), PLACES)
+            reserve_strip(strip := figure.add_subplot(grid[line, :]), PLACES)
             kind = "unknown" if colour == UNKNOWN else "known"
             text = f"{title}: {kind} images, nearest to the threshold first"
             strip.set_title(text, loc="left", size=10, color=colour, pad=2)
@@ -104,8 +121,9 @@ class ThresholdExplorer(Explorer):
         histogram, curve, counts, *rows = all_axes
         outcomes, threshold = self.outcomes(), self.threshold()
         right = histogram.get_xlim()[1]
-        histogram.axvspan(min(threshold, right), right, color="black", alpha=0.07, lw=0)
-        histogram.axvline(min(threshold, right), color="black")
+        below_legend = {"ymax": 0.82, "color": "black"}
+        histogram.axvspan(min(threshold, right), right, alpha=0.07, lw=0, **below_legend)
+        histogram.axvline(min(threshold, right), **below_legend)
         title = f"flagged: a score of {threshold:.3g} or more" if self["share"] else "no flags"
         heading(histogram, title, size=11)
         found, missed, false, passed = map(len, outcomes.values())
@@ -118,7 +136,7 @@ class ThresholdExplorer(Explorer):
             text = f"{len(images):,}\n{name}"
             counts.text(column + 0.485, line + 0.485, text, ha="center", va="center", size=11)
         for strip, images in zip(rows, outcomes.values(), strict=False):
-            strips.fill(strip, self.images[images[:PLACES]])
+            fill_strip(strip, self.images[images[:PLACES]])
         return (
             f"Of {found + false:,} flags, {false:,} are false, and {missed:,} of "
             f"{found + missed:,} unknown images are missed. These counts use the truth, which a "
