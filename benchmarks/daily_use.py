@@ -15,7 +15,7 @@ from sklearn.metrics import adjusted_rand_score
 
 from ood_lib import detect
 from ood_lib.geometry import unit_length
-from ood_lib.study.error_rates import flag_rates
+from ood_lib.study.draws import flag_rates
 
 
 def shuffled(name: str, unknown: int, seed: int) -> tuple[np.ndarray, list[np.ndarray]]:

@@ -11,8 +11,7 @@ import pandas as pd
 from common import BACKBONE, CIFAR10, kept, save, show
 
 from ood_lib import detect
-from ood_lib.study.draws import FeatureBank
-from ood_lib.study.error_rates import flag_rates
+from ood_lib.study.draws import FeatureBank, flag_rates
 
 DRAWS = 100
 # Known images, the batch's size and unknown share, and whether its known images are of one class.

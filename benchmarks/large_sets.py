@@ -19,8 +19,7 @@ from common import kept, save, show
 
 from ood_lib import detect
 from ood_lib.metrics import auroc
-from ood_lib.study.draws import FeatureBank
-from ood_lib.study.error_rates import flag_rates
+from ood_lib.study.draws import FeatureBank, flag_rates
 
 # Known vectors, new ones, and known classes.
 SIZES = [

@@ -20,8 +20,7 @@ from ood_lib import detect, frozen
 from ood_lib.data.sources import load_source
 from ood_lib.features.extraction import extract_features
 from ood_lib.metrics import auroc
-from ood_lib.study.draws import first_of_each_class
-from ood_lib.study.error_rates import flag_rates
+from ood_lib.study.draws import first_of_each_class, flag_rates
 
 DRAWS, KNOWN, BATCH, UNKNOWN = 100, 300, 100, 10
 

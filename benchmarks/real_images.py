@@ -18,8 +18,7 @@ from rivals import rival_flags, rival_scores
 
 from ood_lib import detect
 from ood_lib.metrics import auroc
-from ood_lib.study.draws import Draw
-from ood_lib.study.error_rates import flag_rates
+from ood_lib.study.draws import Draw, flag_rates
 
 RATE_DRAWS, RANKING_DRAWS = 100, 12
 SMALL = [

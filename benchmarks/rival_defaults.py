@@ -9,16 +9,16 @@ from collections.abc import Iterator
 from common import save, show
 
 from ood_lib.study.experiment import Experiment
-from ood_lib.study.series import Case, measure
+from ood_lib.study.measuring import each_seed, measure
 
 
-def variants(experiment: Experiment, method: str, *choices: dict) -> Iterator[Case]:
+def variants(experiment: Experiment, method: str, *choices: dict) -> Iterator[Experiment]:
     for choice in choices:
-        changed = experiment.changed({"per_detector": {method: choice}})
-        yield Case(changed, [method], {"choice": str(choice)})
+        changes = {"detectors": [method], "per_detector": {method: choice}}
+        yield experiment.changed(changes, choice=str(choice))
 
 
-def mlp() -> Iterator[Case]:
+def mlp() -> Iterator[Experiment]:
     split = "fashion-mnist:0,1,4,5,9", "fashion-mnist:2,3,6,7,8"
     sizes = {"train_size": 10_000, "test_size": 3000, "epochs": 10, "fine_tune_epochs": 10}
     experiment = Experiment(*split, "mlp", outliers="cifar100", **sizes)
@@ -33,7 +33,7 @@ def mlp() -> Iterator[Case]:
     yield from variants(experiment, "autoencoder", {"latent": 8}, {"latent": 32})
 
 
-def quicknet() -> Iterator[Case]:
+def quicknet() -> Iterator[Experiment]:
     split = "cifar10:0,2,4,6,8", "cifar10:1,3,5,7,9"
     sizes = {"train_size": 6000, "test_size": 1000, "epochs": 5, "fine_tune_size": 1000}
     experiment = Experiment(*split, "quicknet", members=2, fine_tune_epochs=2, **sizes)
@@ -44,5 +44,6 @@ def quicknet() -> Iterator[Case]:
 
 if __name__ == "__main__":
     cases = list({"mlp": mlp, "quicknet": quicknet}[sys.argv[1]]())
-    table = save(f"rival_defaults_{sys.argv[1]}", measure(cases).results.to_dict("records"))
+    rows = [row for case, seed in each_seed(cases) for row in measure(case, seed).rows]
+    table = save(f"rival_defaults_{sys.argv[1]}", rows)
     show(table[["detector", "choice", "auroc", "id_accuracy"]])

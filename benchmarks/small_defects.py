@@ -21,7 +21,7 @@ from real_sets import collection, tiles
 from ood_lib import detect
 from ood_lib.metrics import auroc
 from ood_lib.storage import data_dir
-from ood_lib.study.error_rates import flag_rates
+from ood_lib.study.draws import flag_rates
 
 # Known images, and the batch's good and defective ones. PatchCore is affordable on the first only.
 SIZES = {"120 known": (120, 72, 60), "600 known": (600, 150, 50)}

@@ -16,7 +16,6 @@ from ood_lib import RETO, load_setting
 from ood_lib.detectors.reto import disagreement
 from ood_lib.device import choose_device, precision_name
 from ood_lib.metrics import auroc
-from ood_lib.study.dynamics import member_probabilities
 from ood_lib.study.experiment import fit_on
 
 MEMBERS, SEED = 2, 0
@@ -25,7 +24,7 @@ MEMBERS, SEED = 2, 0
 def measure(epochs: int) -> dict:
     setting = load_setting(*CIFAR10, seed=SEED)
     reto = fit_on(RETO("resnet20", MEMBERS, epochs=epochs, seed=SEED), setting)
-    outputs, is_ood = member_probabilities(reto, setting.test_images), setting.is_ood
+    outputs, is_ood = reto.member_probabilities(setting.test_images), setting.is_ood
     takes_label = reto.classes_[outputs.argmax(2)] == reto.artificial_labels_[:, None]
     chosen = reto.history_[reto.history_["chosen"]]
     return {

@@ -15,8 +15,8 @@ import pandas as pd
 from common import save, show
 
 from ood_lib import widgets
-from ood_lib.study.dynamics import fitted_for_inspection, tracked_run
 from ood_lib.study.experiment import Experiment
+from ood_lib.study.outcomes import fit_on
 
 BATCH, MOVES = 10_000, 12
 RANDOM = np.random.default_rng(0)
@@ -30,10 +30,11 @@ def random_results(**factors) -> pd.DataFrame:
 
 def all_widgets() -> dict:
     experiment = Experiment("digits:0-4", "digits:5-9", epochs=40)
-    small, tracked = experiment.setting(), tracked_run(experiment)
+    small = experiment.setting()
+    reto = fit_on(experiment.detector("reto", 0, track=True), small)
     rows = RANDOM.integers(len(small.is_ood), size=BATCH)
     batch = {name: getattr(small, name)[rows] for name in ("test_images", "test_labels", "is_ood")}
-    setting, (_, reto) = replace(small, **batch), fitted_for_inspection(experiment, ["reto"], small)
+    setting = replace(small, **batch)
     scores = reto.ood_score(setting.test_images)
     playground = widgets.playground("ring of five")
     playground.train()
@@ -42,7 +43,7 @@ def all_widgets() -> dict:
     pictures = {name: RANDOM.integers(256, size=(8, 32, 32, 3), dtype=np.uint8) for name in methods}
     return {
         "playground": playground,
-        "epoch_slider": widgets.epoch_slider(tracked),
+        "epoch_slider": widgets.epoch_slider(reto, small.is_ood),
         "threshold_explorer": widgets.threshold_explorer(
             scores, setting.is_ood, setting.test_images
         ),

@@ -18,11 +18,11 @@ from ood_lib.data.splits import hold_out
 from ood_lib.geometry import Gaussians, unit_length
 from ood_lib.metrics import auroc
 from ood_lib.runner.params import read_params
+from ood_lib.study.measuring import experiments_of
 from ood_lib.study.outcomes import fit_on
-from ood_lib.study.series import cases_of
 
 PARAMS = Path(__file__).parents[1] / "params/07_benchmark/laptop.yaml"
-EXPERIMENT = cases_of(read_params(PARAMS))[1].experiment
+EXPERIMENT = experiments_of(read_params(PARAMS))[1]
 SETTING = EXPERIMENT.setting(0)
 LABELS = SETTING.train_labels
 

@@ -2,6 +2,7 @@ import ast
 import io
 import os
 import re
+from contextlib import redirect_stdout
 
 import nbformat
 import numpy as np
@@ -10,6 +11,7 @@ import pytest
 from hypothesis import settings
 from matplotlib.figure import Figure
 from PIL import Image
+from wrong_answers import WRONG_ANSWERS
 
 from ood_lib import load_setting
 from ood_lib.cli import main
@@ -75,12 +77,13 @@ def run_cells(tmp_path):
     """Runs a smoke profile in this process, which spares a kernel's ten seconds of imports.
 
     Returns the notebook's variables. What ends a cell is drawn, as Jupyter would draw it.
-    Each exercise must fail its check, and then pass it with its solution.
+    Each exercise's check must pass its solution, and catch each of its wrong answers.
     """
 
     def run(notebook, **overrides):
         (job,) = plan([str(notebook)], "smoke", None, overrides, tmp_path)
         variables, drawn, solutions = {}, [], _solutions(job.notebook)
+        mistakes = list(WRONG_ANSWERS.get(job.notebook.stem, []))
         for cell in nbformat.reads(job.source, 4).cells:
             if cell.cell_type == "code":
                 shown, tags = _execute(cell.source, variables), cell.metadata.get("tags", [])
@@ -88,12 +91,9 @@ def run_cells(tmp_path):
                 if "parameters" in tags:
                     variables |= job.parameters
                 if "check" in tags:
-                    assert not shown.passed, f"This passes unsolved: {cell.source}"
-                    assert not re.search("NoneType|ellipsis", shown.message), shown
-                    _execute(solutions.pop(0), solved := dict(variables))
-                    assert (verdict := _execute(cell.source, solved)).passed, verdict
+                    _try_answers(cell.source, variables, solutions.pop(0), mistakes.pop(0))
         assert not solutions, "A solution has no exercise."
-        assert not variables["run"]._changes(), "A cell overwrites a parameter."
+        assert not variables["run"]._changed(), "A cell overwrites a parameter."
         assert "KNOWN" not in variables["run"].parameters, "A colour is recorded as a parameter."
         assert any(drawn), "The notebook shows nothing."
         return variables
@@ -114,6 +114,23 @@ def _solutions(notebook):
     file = notebook.parent / "solutions" / f"{notebook.stem}.py"
     parts = re.split("^# %% .*", file.read_text("utf-8") if file.exists() else "", flags=re.M)
     return parts[1:]
+
+
+def _try_answers(check, variables, solution, mistakes):
+    def verdict(answer):
+        exec(answer, variables)
+        with redirect_stdout(io.StringIO()) as printed:
+            exec(check, variables)
+        return printed.getvalue().splitlines()[-1]
+
+    assert verdict("").startswith("Not solved yet")
+    assert mistakes, f"No wrong answer tests this check: {check}"
+    for right, wrong, hint in mistakes:
+        assert right in solution
+        said = verdict(solution.replace(right, wrong))
+        assert said.startswith("Not yet."), (wrong, said)
+        assert hint in said, (wrong, said)
+    assert verdict(solution) == "Right."
 
 
 def _execute(source, variables):

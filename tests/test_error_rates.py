@@ -9,8 +9,7 @@ from sklearn.datasets import load_sample_image
 from ood_lib import CalibratedDetector, detect
 from ood_lib.detectors import kernel_cells, kernel_reto
 from ood_lib.screening.groups import joined, named_groups, near_copies
-from ood_lib.study.draws import FeatureBank
-from ood_lib.study.error_rates import flag_rates
+from ood_lib.study.draws import FeatureBank, flag_rates
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 

@@ -11,14 +11,15 @@ import numpy as np
 import pandas as pd
 import pytest
 from IPython.core.events import EventManager, available_events
+from IPython.core.interactiveshell import InteractiveShell
 
 from ood_lib import InputError, make_detector
 from ood_lib.metrics import auroc
 from ood_lib.runner.params import read_params
 from ood_lib.runner.plan import bundled, bundled_notebooks, find_notebook, plan
 from ood_lib.study import toy
-from ood_lib.study.error_rates import promises_in_words
 from ood_lib.study.record import Run
+from ood_lib.viz.style import KNOWN
 
 # Notebooks that are given the same values share their trainings, through the cache.
 SHORT = {"seeds": [0], "epochs": 20, "members": 3}
@@ -28,14 +29,13 @@ def summary_of(variables):
     return pd.read_csv(variables["run"].folder / "summary.csv", index_col=0)
 
 
-def test_the_tour_shows_reto_ahead(run_cells, capsys):
+def test_the_tour_shows_reto_ahead(run_cells):
     tour = run_cells("tour", **SHORT)
     folder, is_ood = tour["run"].folder, tour["digits"].is_ood
     assert auroc(is_ood, tour["by_hand"]) == pytest.approx(
         auroc(is_ood, tour["by_library"]), abs=0.02
     )
     assert summary_of(tour).index[0].startswith("reto")
-    assert "which is above the best of the other" in capsys.readouterr().out
     record = json.loads((folder / "run.json").read_text())
     assert (record["format_version"], record["device"]) == (1, "cpu")
     assert record["parameters"]["seeds"] == [0]
@@ -45,8 +45,10 @@ def test_the_tour_shows_reto_ahead(run_cells, capsys):
 
 def test_the_curves_show_unknown_images_taking_the_label_first(run_cells):
     curves = run_cells("learning-curves", members=2, epochs=100)
-    assert curves["difference"].max() == 0
-    assert curves["best"] + 1 == curves["stopped_at"]
+    first = curves["curves"].query("member == 0")
+    np.testing.assert_array_equal(first["test_ood"], curves["unknown_share"])
+    np.testing.assert_array_equal(first["test_id"], curves["known_share"])
+    assert first.loc[first["chosen"], "epoch"].item() == curves["best"] + 1
     summary = summary_of(curves)
     assert summary.loc["stopped early", "test_ood"] > 0.9
     assert summary.loc["stopped early", "test_id"] < 0.6 < summary.loc["last epoch", "test_id"]
@@ -54,7 +56,8 @@ def test_the_curves_show_unknown_images_taking_the_label_first(run_cells):
 
 def test_two_reto_members_beat_three_vanilla_ones(run_cells):
     sizes = run_cells("3", **SHORT)
-    assert sizes["by_hand"] == pytest.approx(sizes["by_library"].to_dict(), abs=1e-4)
+    for row in sizes["found"].rows:  # the library's own score, with all members
+        assert summary_of(sizes).loc[3, row["detector"]] == pytest.approx(row["auroc"], abs=1e-3)
     assert summary_of(sizes).loc[2, "reto"] > summary_of(sizes).loc[3, "ensemble"]
 
 
@@ -71,17 +74,6 @@ def test_the_calibration_notebook_keeps_the_promise(run_smoke):
     assert summary.loc["detect", "found_at_fdr_0.1"] > 0.6
 
 
-def test_a_promise_is_called_broken_only_beyond_the_noise():
-    observed = {"low": [0.03, 0.05], "noisy": [0.0, 0.12], "high": [0.09, 0.1]}
-    rows = [
-        {"method": method, "promise": "fpr", "rate": 0.05, "false_positives": share}
-        for method, shares in observed.items()
-        for share in shares
-    ]
-    words = promises_in_words(pd.DataFrame(rows).assign(false_discoveries=0))
-    assert all(w in words for w in ("low: 4.0%, kept", "noisy: 6.0%, above", "high: 9.5%, broken"))
-
-
 def test_the_index_links_every_other_notebook_and_ends_on_the_playground(run_cells, monkeypatch):
     monkeypatch.setattr(toy, "EPOCHS", 10)
     run_cells("index")
@@ -91,13 +83,17 @@ def test_the_index_links_every_other_notebook_and_ends_on_the_playground(run_cel
     assert "widgets.playground()" in nbformat.read(index, 4).cells[-1].source
 
 
-def test_the_plane_notebook_shows_each_figure(run_cells, monkeypatch):
-    monkeypatch.setattr(toy, "EPOCHS", 10)
-    monkeypatch.setattr(toy, "VANILLA_EPOCHS", 10)
-    plane = run_cells("why-it-works", seeds=[0], epochs=20)
+def test_only_early_stopped_networks_dispute_just_the_unknown_points(run_cells, monkeypatch):
+    monkeypatch.setattr(toy, "EPOCHS", 10)  # of the playground
+    plane = run_cells("why-it-works", seeds=[3])
     assert plane["by_hand"] == pytest.approx(plane["by_library"], abs=0.1)
-    figures = plane["shown"].figures
-    assert {number: len(panels) for number, panels in figures.items()} == {2: 1, 3: 3, 4: 2}
+    unknown, known = (plane["summary"][f"{side}_disputed"] for side in ("unknown", "known"))
+    for case in [(2, "reto", "linear"), (3, "reto", "network"), (4, "reto", "network")]:
+        assert unknown[case] > 0.9
+        assert known[case] < 0.3 or case[0] == 4
+    assert unknown[3, "ensemble", "network"] < 0.1
+    assert known[3, "reto-unregularised", "network"] > 0.7
+    assert unknown[4, "reto", "linear"] < 0.1
 
 
 def test_reto_from_scratch_ranks_like_the_librarys(run_cells):
@@ -124,29 +120,55 @@ def session(tmp_path, monkeypatch, capsys):
     variables = {"__session__": "mine.ipynb", "Run": Run, "np": np, "pd": pd}
 
     def cell(source):
-        shell.events.trigger("pre_run_cell", SimpleNamespace(raw_cell=source))
         exec(source, variables)
+        shell.events.trigger(
+            "post_run_cell", SimpleNamespace(info=SimpleNamespace(raw_cell=source))
+        )
         return capsys.readouterr().err
 
+    cell.variables = variables
     return cell
 
 
+PARAMETERS = "out_dir = 'out'\nseeds = [0]\nrate = 1\n"
+START = "run = Run('mine', globals(), epochs=7)"
+SAVE = "found = 3; run.save(pd.DataFrame({'a': [found]}), pd.DataFrame({'a': [1]}))"
+
+
+def recorded():
+    return json.loads(Path("out/run.json").read_text())["parameters"]
+
+
 def test_a_changed_parameter_is_never_passed_over_in_silence(session):
-    parameters = "params_version = 1\nprofile = 'smoke'\nout_dir = 'out'\nseeds = [0]\n"
-    start = "run = Run('mine', globals())"
-    save = "found = np.ones(3); run.save(pd.DataFrame({'a': found}), pd.DataFrame({'a': [1]}))"
-    assert [session(cell) for cell in (parameters, start, save, parameters, save)] == [""] * 5
-    session(edited := parameters.replace("[0]", "[1]") + "members = 2")
-    assert "members, seeds changed" in session("pass")
-    with pytest.raises(InputError, match="seeds changed.*Run All"):
-        session(save)
-    session("pass")
-    assert [session(cell) for cell in (edited, start, save, "found = 0", "pass")] == [""] * 5
-    recorded = json.loads(Path("out/run.json").read_text())["parameters"]
-    assert recorded == {"params_version": 1, "profile": "smoke", "seeds": [1], "members": 2}
-    # A program may change its own variables on the way: it is warned, and still saves.
-    session("seeds.append(2)")
-    assert session(save).count("seeds changed") == 1
+    assert [session(cell) for cell in (PARAMETERS, START, SAVE, PARAMETERS, SAVE)] == [""] * 5
+    assert session(edited := PARAMETERS.replace("[0]", "[1]") + "mine = 2") == ""
+    assert "mine, seeds changed" in session("pass")
+    with pytest.warns(UserWarning, match="seeds changed, so these results were not saved"):
+        assert "Run All" in session(SAVE)
+    assert recorded()["seeds"] == [0]
+    assert [session(cell) for cell in (edited, START, SAVE, "found = 0", "pass")] == [""] * 5
+    given = {"seeds": [1], "rate": 1, "mine": 2, "epochs": 7}
+    assert recorded() == {"params_version": 1, "profile": "smoke", "device": None, **given}
+    assert "seeds changed" in session("seeds.append(2)")
+
+
+def test_an_experiments_cell_can_be_run_alone_after_a_change(session):
+    experiment = f"for seed in run.experiment().seeds: pass\n{SAVE}"
+    for cell in (PARAMETERS, START, experiment, PARAMETERS + "epochs = 2", experiment):
+        assert session(cell) == ""
+    assert recorded()["epochs"] == 2
+    session(START)
+    caption = session.variables["run"].beside_kept(pd.DataFrame()).data
+    assert "epochs: 2" in caption
+    assert "seed:" not in caption
+    assert "found" not in caption
+
+
+def test_bad_input_shows_in_a_notebook_as_one_line(capsys):
+    shell = InteractiveShell()
+    shell.run_cell("from ood_lib import load_setting; load_setting('digitz', 'digits')")
+    (line,) = capsys.readouterr().out.strip().splitlines()
+    assert line.startswith("InputError: ")
 
 
 def test_a_cell_gives_each_warning_once(session, monkeypatch):
@@ -171,22 +193,23 @@ def test_a_profile_that_is_only_named_does_not_label_the_run(tmp_path, monkeypat
     ]:
         with pytest.warns(UserWarning, match=f"params/{name}/laptop.yaml"):
             run = Run(name, values)
-        assert run.parameters["profile"] == run.folder.parent.name == "custom"
+        assert run.profile == run.folder.parent.name == "custom"
     laptop = read_params(bundled("params") / "01_tour/laptop.yaml")
-    assert Run("01_tour", cell | laptop | {"seeds": [0]}).parameters["profile"] == "laptop"
+    assert Run("01_tour", cell | laptop | {"seeds": [0]}).profile == "laptop"
 
 
 def test_a_run_takes_the_notebooks_variables_and_records_the_plain_ones(tmp_path):
-    cell = {"params_version": 1, "profile": "p", "out_dir": tmp_path, "rates": np.array([1, 2])}
+    cell = {"profile": "p", "out_dir": tmp_path, "rates": np.array([1, 2]), "K": 3}
     others = {"model": make_detector, "images": np.zeros((2, 2))}
-    ignored = {"In": ["x = 1"], "_i": "x = 1", "numpy": np, "plan": plan}
+    ignored = {"In": ["x = 1"], "_i": "x = 1", "numpy": np, "plan": plan, "KNOWN": KNOWN}
     run = Run("mine", cell | others | ignored)
-    assert list(run.parameters) == [*cell, *others]
-    run.save(pd.DataFrame({"a": [1]}), pd.DataFrame({"a": [1]}))
-    recorded = json.loads((tmp_path / "run.json").read_text())["parameters"]
-    assert recorded == {"params_version": 1, "profile": "p", "rates": [1, 2]}
-    with pytest.raises(InputError, match="from the top"):
-        Run("mine", ignored)
+    assert run.parameters.keys() == {*cell, "model", "params_version", "device"}
+    results = pd.DataFrame({"a": [1, 2, 3], "data_note": ["b; c", "c", None]})
+    run.save(results, pd.DataFrame({"a": [1]}), "a")
+    record = json.loads((tmp_path / "run.json").read_text())
+    assert record["parameters"].keys() == run.parameters.keys() - {"model", "out_dir"}
+    assert record["data_note"] == "a; b; c"
+    assert pd.read_csv(tmp_path / "results.csv").columns.tolist() == ["a"]
 
 
 def test_what_plain_papermill_injects_is_checked_and_a_users_additions_are_kept(tmp_path):
@@ -201,13 +224,13 @@ def test_what_plain_papermill_injects_is_checked_and_a_users_additions_are_kept(
     assert Run("mine", cell | {"grid": {"step": [1]}}).parameters["grid"] == {"step": [1]}
     # Nothing is injected in JupyterLab, or before a cell's second execution.
     for state in ({"__session__": "copy.ipynb"}, {"run": first}):
-        assert Run("01_tour", cell | {"seed": 1} | state).parameters["seed"] == 1
+        assert Run("01_tour", cell | {"seed": 1} | state).parameters["seeds"] == [0]
 
 
 def tour_parameters():
     cells = nbformat.read(find_notebook("tour"), as_version=4).cells
     (cell,) = (cell for cell in cells if "parameters" in cell.metadata.get("tags", []))
-    exec(cell.source, parameters := {})
+    exec(cell.source, {}, parameters := {})
     return parameters
 
 

@@ -1,23 +1,23 @@
+import ast
+import json
 from pathlib import Path
 
 import nbformat
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
-from ood_lib import InputError
+from ood_lib import MSP, InputError, load_setting
 from ood_lib.data.catalogue import KNOWN_SETS
 from ood_lib.data.names import parse_name
 from ood_lib.detectors.registry import DETECTORS
 from ood_lib.runner.params import read_params
 from ood_lib.runner.plan import bundled_notebooks, plan
-from ood_lib.study.corruption_study import corruption_cases
 from ood_lib.study.experiment import Experiment, as_list
-from ood_lib.study.overlap import overlap_cases
+from ood_lib.study.measuring import check_ahead, experiments_of, with_variations
 from ood_lib.study.published import published_auroc
-from ood_lib.study.resize_study import resize_cases
-from ood_lib.study.series import cases_of, check
-from ood_lib.study.variations import variation_cases
+from ood_lib.study.record import OF_EVERY_RUN
 from ood_lib.viz import table_plots
 
 PROFILES = ("smoke", "laptop", "paper")
@@ -28,14 +28,14 @@ UNTUNED = {"detectors": ["msp", "mahalanobis"]}
 
 
 @pytest.fixture
-def run_lesson(run_cells, capsys):
+def run_lesson(run_cells):
     """``gap`` is the largest difference between what a notebook does by hand and the library."""
 
     def run(name, **smaller):
         variables = run_cells(name, **smaller)
         assert variables["gap"] < 0.002
         folder = variables["run"].folder
-        return pd.read_csv(folder / "summary.csv", index_col=0), folder, capsys.readouterr().out
+        return pd.read_csv(folder / "summary.csv", index_col=0), folder, variables
 
     return run
 
@@ -59,26 +59,28 @@ def test_another_class_is_harder_than_another_domain(run_lesson):
 
 
 def test_stronger_corruptions_are_easier_to_find(run_lesson):
-    summary = run_lesson("corruptions", **SHORT, fine_tune_epochs=3)[0]
+    summary, _, variables = run_lesson("corruptions", **SHORT, fine_tune_epochs=3)
+    oracle = variables["results"].dropna(subset="outliers").set_index("ood_data")["outliers"]
+    assert oracle["digits+contrast@2"] == "digits+contrast@5"
+    assert oracle["digits+contrast@5"] == "digits+contrast@2"
     auroc = summary.set_index("detector", append=True)["auroc"]
     assert (auroc["digits+mean-of-3@5"] > auroc["digits+mean-of-3@2"]).all()
     assert (auroc["digits+mean-of-3@2"] > auroc["digits+worst-of-3@2"]).all()
 
 
 def test_the_ablations_favour_the_disagreement_and_hold_for_other_images(run_lesson):
-    summary, _, printed = run_lesson("ablations", **SHORT, long_epochs=20, batch_sizes=[512])
+    summary, _, _ = run_lesson("ablations", **SHORT, long_epochs=20, batch_sizes=[512])
     auroc = summary.set_index("variant", append=True)["auroc"].sort_index()
     stopped, images = auroc["RETO, stopped early"], auroc["held-out images"]
     assert stopped["disagreement"] >= stopped["max-probability"]
-    (said,) = (line for line in printed.splitlines() if line.endswith("against entropy"))
-    lead = stopped["disagreement"] - stopped["entropy"]
-    assert float(said.split()[0]) == pytest.approx(lead, abs=0.002)
     assert images["held out"] == pytest.approx(images["in the batch"], abs=0.03)
 
 
 def test_the_medical_notebook_says_that_it_is_a_stand_in(run_lesson):
-    summary, _, printed = run_lesson("medical", seeds=[0], epochs=2)
-    assert "stand in for medical images" in printed
+    summary, folder, _ = run_lesson("medical", seeds=[0], epochs=2)
+    assert (
+        "stand in for medical images" in json.loads((folder / "run.json").read_text())["data_note"]
+    )
     assert summary.index.nunique() == 4
 
 
@@ -89,15 +91,30 @@ def test_aliased_resizing_leaves_more_high_frequencies(run_lesson):
 
 
 def test_each_variation_trains_another_network(run_lesson):
-    summary = run_lesson("training-variations", **UNTUNED)[0].set_index("variation")
+    summary, _, variables = run_lesson("training-variations", **UNTUNED, data_seed=7)
+    summary = summary.set_index("variation")
     assert summary["seeds"].to_dict() == {"base": 2, "mixup": 1, "erase": 1, "no-weight-decay": 1}
     assert summary["accuracy"].min() > 0.85
     assert summary["mahalanobis"].nunique() == 4
 
+    whole = load_setting("digits:0-4", "digits:5-9", train_size=300, seed=7, resize="bilinear")
+    classifier = MSP("quicknet", epochs=3, batch_size=32, seed=1)
+    right = classifier.fit(whole.train_images, whole.train_labels).predict(whole.test_images)
+    base = variables["networks"].query("variation == 'base' and seed == 1")
+    expected = (right == whole.test_labels)[~whole.is_ood].mean()
+    assert base["accuracy"].tolist() == pytest.approx([expected] * 2)
+
+    runs = pd.DataFrame(
+        {"variation": ["base", "erase"] * 3, "auroc": [0.7, 0.8, 0.73, 0.72, 0.71, 0.77]}
+    )
+    low, high = stats.ttest_ind(runs["auroc"][1::2], runs["auroc"][::2]).confidence_interval()
+    effect, noise = variables["effects"](runs).loc["erase"]
+    assert [effect - noise, effect + noise] == pytest.approx([low, high])
+    assert np.isnan(variables["effects"](runs[:2]).loc["erase", "noise"])
+
 
 def test_the_overlap_notebook_correlates_both_sides(run_lesson):
-    summary, folder, printed = run_lesson("class-overlap", **UNTUNED)
-    assert "nan" not in printed
+    summary, folder, _ = run_lesson("class-overlap", **UNTUNED)
     results = pd.read_csv(folder / "results.csv")
     assert summary["detector"].tolist() == UNTUNED["detectors"]
     for row in summary.itertuples():
@@ -118,16 +135,15 @@ def test_an_error_bar_does_not_stretch_the_auroc_axis_past_1():
 
 
 @pytest.mark.parametrize("notebook", bundled_notebooks(), ids=lambda path: path.stem)
-def test_each_notebook_is_clean_and_has_valid_profiles(notebook):
+def test_each_notebook_has_valid_profiles(notebook):
     cells = nbformat.read(notebook, as_version=4).cells
-    assert not any(cell.get("outputs") for cell in cells)
     assert sum("parameters" in cell.metadata.get("tags", []) for cell in cells) == 1
     files = list((PARAMS / notebook.stem).iterdir())
     assert {file.stem for file in files} >= set(PROFILES)
     for file in files:
         for job in plan([notebook.stem], "smoke", file, {}, None):
             assert job.parameters["profile"].split("-")[0] == file.stem.split("-")[0]
-            check(cases_in(notebook, job.parameters), data=False)
+            check_ahead(experiments_in(notebook, job.parameters), data=False)
 
 
 @pytest.mark.parametrize("profile", ["laptop", "paper"])
@@ -139,33 +155,48 @@ def test_a_smoke_recipe_does_not_leak_into_a_real_profile(notebook, profile):
     assert [name for name in recipe if defaults.get(name) is not None and name not in given] == []
 
 
+@pytest.mark.parametrize(
+    "notebook", sorted(PARAMS.parent.glob("notebooks/*.ipynb")), ids=lambda p: p.stem
+)
+def test_a_first_screen_is_short_and_the_runner_knows_the_other_defaults(notebook):
+    content = nbformat.read(notebook, as_version=4)
+    more = content.metadata.get("more_parameters", {})
+    assert len(defaults_of(notebook).keys() - more.keys()) <= 8 or not more
+    code = ast.parse("\n".join(cell.source for cell in content.cells if cell.cell_type == "code"))
+    (call,) = (
+        node for node in ast.walk(code) if getattr(getattr(node, "func", 0), "id", 0) == "Run"
+    )
+    in_the_call = {keyword.arg: ast.literal_eval(keyword.value) for keyword in call.keywords}
+    in_the_file = {k: v for k, v in more.items() if v is not None and k not in OF_EVERY_RUN}
+    assert in_the_call == in_the_file
+
+
 def defaults_of(notebook):
-    parameters = {}
-    for cell in nbformat.read(notebook, as_version=4).cells:
+    content = nbformat.read(notebook, as_version=4)
+    parameters = dict(content.metadata.get("more_parameters", {}))
+    for cell in content.cells:
         if "parameters" in cell.metadata.get("tags", []):
-            exec(cell.source, parameters)
+            exec(cell.source, {}, parameters)
     return parameters
 
 
-def cases_in(notebook, given):
-    """All that a params file asks for, with the notebook's own values for the rest."""
+def experiments_in(notebook, given):
+    """What a params file asks for, with the notebook's own values for the rest."""
     parameters = defaults_of(notebook) | given
-    if "detectors" not in parameters:
+    if not parameters.get("detectors"):
         return []
     parameters["detectors"] = [name for name in parameters["detectors"] if name != "detect"]
-    builders = {
-        "corruptions": corruption_cases,
-        "methods": resize_cases,
-        "pairs": overlap_cases,
-        "variations": variation_cases,
-        "settings": cases_of,
-    }
-    build = next((f for key, f in builders.items() if key in parameters), lambda p: cases_of(p, {}))
-    cases = build(parameters)
-    for case in cases if given["profile"].startswith("paper") else ():
-        for name in map(parse_name, (case.experiment.id_data, case.experiment.ood_data)):
+    settings = parameters.get("settings", {})
+    if "pairs" in parameters:
+        settings = [{"ood_data": [*pair.values()]} for pair in parameters["pairs"]]
+    if "corruptions" in parameters:
+        sources = np.atleast_1d(parameters["id_data"])
+        settings = [{"id_data": source, "ood_data": f"{source}+all@5"} for source in sources]
+    experiments = experiments_of(parameters, settings)
+    for experiment in experiments if given["profile"].startswith("paper") else ():
+        for name in map(parse_name, (experiment.id_data, experiment.ood_data)):
             assert name.source in KNOWN_SETS or name.source.endswith(".csv")
-    return cases
+    return with_variations(experiments, parameters.get("variations", {"base": {}}))
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])

@@ -1,48 +1,9 @@
-import warnings
-
 import numpy as np
 import pytest
 
 from ood_lib import RETO, InputError
 from ood_lib.study import toy
-from ood_lib.study.toy_cases import illustrate
 from ood_lib.viz import planes
-
-
-@pytest.fixture(scope="module")
-def shown():
-    with warnings.catch_warnings(action="error", category=UserWarning):
-        return illustrate([3])
-
-
-def case(shown, figure, detector, model):
-    return shown.summary().loc[figure, detector, model]
-
-
-def test_linear_members_dispute_the_cluster_between_the_classes(shown):
-    linear = case(shown, 2, "reto", "linear")
-    assert linear["unknown_disputed"] == 1
-    assert linear["known_disputed"] < 0.15
-
-
-def test_only_early_stopped_reto_parts_unknown_from_known(shown):
-    assert case(shown, 3, "ensemble", "network")["unknown_disputed"] < 0.1
-    stopped = case(shown, 3, "reto", "network")
-    assert stopped["unknown_disputed"] > 0.9
-    assert stopped["known_disputed"] < 0.3
-    assert case(shown, 3, "reto-unregularised", "network")["known_disputed"] > 0.7
-
-
-def test_a_cluster_behind_a_class_takes_more_than_a_line(shown):
-    assert case(shown, 4, "reto", "linear")["auroc"] < 0.7
-    assert case(shown, 4, "reto", "network")["auroc"] > 0.95
-
-
-def test_a_second_run_trains_nothing_unless_a_setting_changed(shown, monkeypatch):
-    monkeypatch.delattr(toy, "fit")
-    assert illustrate([3]).results.equals(shown.results)
-    with pytest.raises(AttributeError, match="fit"):
-        illustrate([3], epochs=499)
 
 
 def test_each_frame_of_a_film_is_the_training_stopped_at_that_epoch():
@@ -82,7 +43,3 @@ def test_moving_the_cluster_moves_nothing_else(data):
 def test_bad_input():
     with pytest.raises(InputError, match="Did you mean 'moons'"):
         toy.make_scene("moon")
-    with pytest.raises(InputError, match="seeds is empty"):
-        illustrate([])
-    with pytest.raises(InputError, match="epochs"):
-        illustrate([0], epochs=0)

@@ -14,7 +14,6 @@ from ood_lib import KNN, RETO, InputError, widgets
 from ood_lib.metrics import auroc
 from ood_lib.runner.plan import bundled
 from ood_lib.study import toy
-from ood_lib.study.dynamics import tracked_run
 from ood_lib.study.experiment import Experiment, fit_on
 from ood_lib.study.kept import HEADLINE, kept_runs
 from ood_lib.widgets import base, plane
@@ -121,14 +120,14 @@ def test_the_playground_trains_only_by_its_button(monkeypatch):
 
 
 def test_the_epoch_slider_shows_the_scores_of_a_training_cut_short():
-    run = tracked_run(Experiment("digits:0-4", "digits:5-9", members=2, epochs=8, seeds=[4, 5]))
-    slider = widgets.epoch_slider(run)
+    setting = Experiment("digits:0-4", "digits:5-9").setting(4)
+    tracked = fit_on(RETO("mlp", 2, epochs=8, track=True, seed=4), setting)
+    slider = widgets.epoch_slider(tracked, setting.is_ood)
     slider["epoch"] = 8
     caption = move(slider, "epoch", 3)
-    setting = Experiment("digits:0-4", "digits:5-9").setting(4)
     reto = fit_on(RETO("mlp", 2, epochs=3, stop_on="last", seed=4), setting)
     scores = reto.ood_score(setting.test_images)
-    np.testing.assert_allclose(run.scores[2], scores, atol=1e-4)
+    np.testing.assert_allclose(slider.scores[2], scores, atol=1e-4)
     assert slider.means.loc[3, "auroc"] == pytest.approx(auroc(setting.is_ood, scores), abs=1e-3)
     assert slider.shares["known"][2, :5].sum() == pytest.approx(
         np.mean(scores[~setting.is_ood] < 0.2), abs=0.01

@@ -5,5 +5,6 @@ def auroc_by_counting(is_ood, scores):
 
 
 # %% Exercise 2
-# All members learn the same label on the unknown digits, so they agree there.
-with_one_label = disagreement([train_member(made_up_label=0, seed=k) for k in range(3)])
+def with_one_label():
+    # All members learn the same label on the unknown digits, so they agree there.
+    return disagreement([train_member(made_up_label=0, seed=k) for k in range(3)])

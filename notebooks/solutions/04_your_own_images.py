@@ -5,4 +5,5 @@ def near_misses(table, count):
 
 # %% Exercise 2
 # detect warns that the whole batch looks shifted.
-other_camera = same_classes // 2 + 100
+def other_camera(images):
+    return images // 2 + 100

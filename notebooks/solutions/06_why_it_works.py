@@ -6,4 +6,5 @@ def is_disputed(first, second):
 
 # %% Exercise 2
 # Behind the left class: a line that took in the cluster would lose that whole class.
-hiding_place = (-3.9, -1.2)
+def hiding_place():
+    return (-3.9, -1.2)

@@ -1,5 +1,6 @@
 # %% Exercise 1
-made_up = np.array([[[0.5, 0.5], [1, 0]], [[0.5, 0.5], [0, 1]]])
+def hidden_by_the_mean():
+    return np.array([[[0.5, 0.5], [1, 0]], [[0.5, 0.5], [0, 1]]])
 
 
 # %% Exercise 2

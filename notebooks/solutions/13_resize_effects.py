@@ -4,8 +4,10 @@ def alias(cycles, step):
 
 
 # %% Exercise 2
-trick = np.zeros((1, 64, 64, 1), np.uint8)
-trick[:, 4::8, 4::8] = 255
+def trick():
+    image = np.zeros((1, 64, 64, 1), np.uint8)
+    image[:, 4::8, 4::8] = 255
+    return image
 
 
 # %% Exercise 3

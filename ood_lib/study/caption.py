@@ -1,4 +1,4 @@
-"""The line above a printed summary, which says what it was measured on."""
+"""The line above a table of results, which says what it was measured on."""
 
 from __future__ import annotations
 
@@ -6,24 +6,24 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+# Too long for a line, or named by the table itself.
+NOT_SHOWN = {"params_version", "out_dir", "settings", "detectors", "per_detector", "variations"}
+OF_STAND_INS = {"id_data", "ood_data", "stand_in_model", "train_size", "test_size", "ood_ratio"}
+
 
 def caption(parameters: Mapping[str, Any]) -> str:
-    # Each of a notebook's settings may have its own model and seeds, which its table then names.
-    shown = ["profile"] if "settings" in parameters else ["profile", "model", "seeds", "seed"]
-    shown += [] if parameters.get("train_dir") else ["id_data", "ood_data", "stand_in_model"]
-    return ", ".join(f"{k}: {v}" for k, v in parameters.items() if k in shown and v is not None)
-
-
-def origin(parameters: Mapping[str, Any], note: str) -> str:
-    """The caption, with the data sets of a notebook's several settings and its note on the data."""
+    """The parameters that are set and hold for the whole run, and the data of its settings."""
     settings = parameters.get("settings") or []
-    sides = [
-        setting.get(side)
-        for setting in (settings if isinstance(settings, list) else [settings])
-        for side in ("id_data", "ood_data")
-        if isinstance(setting, Mapping)
+    entries = settings if isinstance(settings, list) else [settings]
+    entries = [entry for entry in entries if isinstance(entry, Mapping)]
+    hidden = NOT_SHOWN.union(*entries, OF_STAND_INS if parameters.get("train_dir") else ())
+    parts = [
+        f"{name}: {value}"
+        for name, value in parameters.items()
+        if name not in hidden and value is not None and value is not False
     ]
+    sides = [entry.get(side) for entry in entries for side in ("id_data", "ood_data")]
     names = [name for side in sides for name in (side if isinstance(side, list) else [side])]
-    sources = dict.fromkeys(re.split(r"[:+]", str(name))[0] for name in names if name)
-    data = f", data: {', '.join(sources)}" if sources else ""
-    return f"{caption(parameters)}{data}. {note}".strip()
+    if sources := dict.fromkeys(re.split(r"[:+]", str(name))[0] for name in names if name):
+        parts.append(f"data: {', '.join(sources)}")
+    return ", ".join(parts)

@@ -94,3 +94,12 @@ class FeatureBank:
             )
         order = random.permutation(batch_size)
         return Draw(vectors[train], labels[train], batch[order], order < count)
+
+
+def flag_rates(flagged: np.ndarray, is_ood: np.ndarray) -> dict[str, float]:
+    """The shares of the flags that are false, and of the known and unknown images flagged."""
+    return {
+        "false_discoveries": float(np.sum(flagged & ~is_ood) / max(flagged.sum(), 1)),
+        "false_positives": float(flagged[~is_ood].mean()),
+        "found": float(flagged[is_ood].mean()) if is_ood.any() else np.nan,
+    }

@@ -1,27 +1,30 @@
-"""The check under a notebook's exercise. It never raises, so Run All passes an unsolved one."""
+"""The check under a notebook's exercise."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 
-@dataclass(frozen=True)
-class Check:
-    passed: bool
-    message: str
+@contextmanager
+def check() -> Iterator[None]:
+    """Print "Right.", or the message of the first assertion that fails.
 
-    def __repr__(self) -> str:
-        return self.message
+    It never raises, so Run All passes an unsolved exercise.
 
-
-def check(is_right: Callable[[], object], hint: str) -> Check:
+    Examples
+    --------
+    >>> with check():
+    ...     assert 2 + 2 == 5, "Count again."
+    Not yet. Count again.
+    """
     try:
-        passed = bool(is_right())
-    except Exception as error:  # a student's unfinished code may raise anything
-        if "ellipsis" in str(error):  # the stub's own
-            return Check(False, f"Not yet: replace the ... above. Hint: {hint}")
-        if "NoneType" in str(error):
-            return Check(False, f"Not yet: the code above returns nothing. Hint: {hint}")
-        return Check(False, f"Not yet ({type(error).__name__}: {error}). Hint: {hint}")
-    return Check(passed, "Right." if passed else f"Not yet. Hint: {hint}")
+        yield
+    except NotImplementedError:
+        print("Not solved yet: write your code in place of `raise NotImplementedError`.")
+    except AssertionError as mistake:
+        print(f"Not yet. {mistake}")
+    except Exception as error:  # unfinished code may raise anything
+        print(f"Not yet. Your code, or what it returned, led to {type(error).__name__}: {error}")
+    else:
+        print("Right.")

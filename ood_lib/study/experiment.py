@@ -187,7 +187,7 @@ class Experiment:
             fixed = {"model": self.trained, **kind.without_training}  # type: ignore[attr-defined]
         shared = experiment._shared_settings(name, (own | fixed).get("init")) | {"seed": seed}
         known = settings_of(name)
-        chosen = {k: v for k, v in shared.items() if k in known and v is not None}
+        chosen: dict[str, Any] = {k: v for k, v in shared.items() if k in known and v is not None}
         detector = make_detector(name, **chosen | own | fixed)
         detector.seed = own.get("seed", seed)  # also where the constructor takes none
         return detector

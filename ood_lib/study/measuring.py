@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import combinations
+from itertools import combinations, product
 from typing import Any
 
 import numpy as np
@@ -188,3 +188,21 @@ def _told_apart(experiments: list[Experiment]) -> list[Experiment]:
         condition = {"condition": own[-1]} if any(differing.values()) else {}
         told.append(experiment.changed({}, setting=", ".join([name, *telling]), **condition))
     return told
+
+
+def with_variations(experiments: Sequence[Experiment], variations: Any) -> list[Experiment]:
+    """Each experiment under each of ``variations``, a mapping from a name to changed parameters.
+
+    A checkpoint is for one data set, so ``{id_data}`` in its path stands for that name.
+    """
+    if "base" not in as_mapping("variations", variations):
+        raise InputError("variations lacks the one to compare with. Add 'base: {}'.")
+    varied = []
+    for (name, entry), experiment in product(variations.items(), experiments):
+        changes = as_mapping(f"The variation {name}", entry)
+        if given := changes.get("checkpoint"):
+            checkpoint = dict(given) if isinstance(given, Mapping) else {"path": given}
+            path = str(checkpoint.get("path")).replace("{id_data}", experiment.id_data)
+            changes["checkpoint"] = checkpoint | {"path": path}
+        varied.append(experiment.changed(changes, variation=str(name)))
+    return varied

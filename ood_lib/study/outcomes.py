@@ -58,17 +58,6 @@ def outcome_of(detector: Detector, setting: Setting, cached: bool = True) -> Out
     return Outcome(arrays["scores"], classes[arrays["predicted"]] if len(arrays) > 1 else None)
 
 
-def classes_of(classifier: ClassifierDetector, setting: Setting) -> np.ndarray:
-    """What ``classifier``, which must not need the batch, predicts for the batch."""
-
-    def compute() -> Arrays:
-        fitted = _fit_once(classifier, setting)
-        return {"predicted": fitted.predict_proba(setting.test_images).argmax(axis=1)}
-
-    positions = remembered(classifier, setting, "classes", compute)["predicted"]
-    return np.unique(setting.train_labels)[positions]
-
-
 def remembered(
     detector: Detector, setting: Setting, what: Any, compute: Callable[[], Arrays]
 ) -> Arrays:

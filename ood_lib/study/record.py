@@ -8,14 +8,11 @@ import html
 import json
 import os
 import platform
-import re
 import sys
 import warnings
-from collections.abc import Collection, Mapping
-from dataclasses import fields
+from collections.abc import Mapping
 from importlib.metadata import version
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -27,16 +24,22 @@ from IPython.display import HTML
 from ood_lib import __version__
 from ood_lib.device import choose_device, precision_name, prefers_int8
 from ood_lib.errors import InputError, one_line_warning, unknown_name
-from ood_lib.runner.params import GRID, assigned_values, check_version, read_params
+from ood_lib.runner.params import GRID, PARAMS_VERSION, assigned_values, check_version, read_params
 from ood_lib.runner.plan import bundled, bundled_notebooks, declared_parameters
 from ood_lib.storage import make_folder, replace_files, to_json
-from ood_lib.study.caption import origin
-from ood_lib.study.experiment import Experiment
+from ood_lib.study.caption import caption
+from ood_lib.study.experiment import PARAMETERS, Experiment
+from ood_lib.study.measuring import experiments_of
 from ood_lib.tables import to_csv
 
 RESULTS_VERSION = 1
 REDO = "Choose Run > Run All Cells."
-IPYTHON_NAMES = ("In", "Out", "exit", "quit")
+OF_EVERY_RUN = {
+    "params_version": PARAMS_VERSION,
+    "profile": "smoke",
+    "out_dir": None,
+    "device": None,
+}
 PACKAGES = ("torch", "torchvision", "numpy", "scikit-learn", "pandas", "timm", "transformers")
 
 
@@ -53,95 +56,144 @@ def environment(device: str | None = None) -> dict[str, Any]:
 
 
 class Run:
-    """Start one as ``Run(name, globals())``, in a cell below the parameters.
+    """A notebook's parameters and its output folder. Start one in the cell below the parameters.
 
-    It keeps the parameters as they are then, and later cells say so if one has changed.
+    Parameters
+    ----------
+    name : str
+        The notebook's file name, without its ending.
+    namespace : dict
+        The notebook's ``globals()``. Its numbers, texts and containers of them are the parameters.
+    **defaults
+        Values for parameters that the notebook's cell does not show. A params file overrides them.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> cell = {"id_data": "digits:0-4", "ood_data": "digits:5-9", "out_dir": tempfile.mkdtemp()}
+    >>> Run("mine", cell, epochs=5).experiment().epochs
+    5
     """
 
-    def __init__(self, name: str, namespace: Mapping[str, Any]) -> None:
-        warnings.formatwarning = one_line_warning
-        self.name, self._namespace, self._note = name, namespace, ""
+    def __init__(self, name: str, namespace: Mapping[str, Any], **defaults: Any) -> None:
+        self.name, self._namespace, self._defaults = name, namespace, OF_EVERY_RUN | defaults
+        self._note = ""
         self._warned: set[str] = set()
-        self.parameters = _parameters_in(namespace)
-        earlier = next((each for each in self.parameters.values() if isinstance(each, Run)), None)
+        earlier = next((each for each in namespace.values() if isinstance(each, Run)), None)
+        # The second time, the variables also hold all that the later cells have made.
+        own = (
+            earlier._names if earlier else [n for n in namespace if _is_parameter(n, namespace[n])]
+        )
+        self._names: dict[str, None] = dict.fromkeys([*own, *self._defaults, *PARAMETERS])
+        self._read_parameters()
         # A session is JupyterLab's, which injects nothing, or ood-lib run's, which has checked.
         if "__session__" not in namespace and earlier is None:
             _check_injected(name, self.parameters)
         check_version(self.parameters["params_version"])
-        # The second time, the variables also hold all that the later cells have made.
-        self._names: set[str] = set(earlier._names if earlier else self.parameters)
-        self._started_with = copy.deepcopy(self._plain(self._names))
-        self._is_edited = False
-        self.parameters["profile"] = _true_profile(name, self.parameters)
-        default = Path("runs", str(self.parameters["profile"]), name)
-        self.folder = make_folder(str(self.parameters["out_dir"] or default))
+        self.profile = _true_profile(name, self.parameters)
+        self.folder = make_folder(
+            str(self.parameters["out_dir"] or Path("runs", self.profile, name))
+        )
+        warnings.formatwarning = one_line_warning
         if shell := get_ipython():
-            for callback in list(shell.events.callbacks["pre_run_cell"]):
+            for callback in list(shell.events.callbacks["post_run_cell"]):
                 if isinstance(getattr(callback, "__self__", None), Run):
-                    shell.events.unregister("pre_run_cell", callback)
-            shell.events.register("pre_run_cell", self._before_a_cell)
+                    shell.events.unregister("post_run_cell", callback)
+            shell.events.register("post_run_cell", self._after_a_cell)
             warnings.formatwarning = self._once_in_a_cell
+
+    def experiment(self) -> Experiment:
+        """The experiment of the parameters as they are now, so that its cell can be run again."""
+        self._read_parameters()
+        return Experiment.from_parameters(self.parameters)
+
+    def experiments(self, settings: Any = None) -> list[Experiment]:
+        """As ``experiment``, with one for each of ``settings``; by default, of that parameter."""
+        self._read_parameters()
+        return experiments_of(self.parameters, settings)
+
+    def save(self, results: pd.DataFrame, summary: pd.DataFrame, note: str | None = "") -> None:
+        """Write results.csv, summary.csv and run.json.
+
+        ``note`` says what is special about the data. The column ``data_note`` is added to it.
+        """
+        if changed := self._changed():
+            warnings.warn(f"{changed} changed, so these results were not saved.", stacklevel=2)
+            return
+        notes = "; ".join([note or "", *results.get("data_note", pd.Series()).dropna()]).split("; ")
+        self._note = "; ".join(filter(None, dict.fromkeys(notes)))
+        results = results.drop(columns="data_note", errors="ignore")
+        tables = {"results": results.round(5), "summary": summary.reset_index()}
+        files = {
+            f"{name}.csv": to_csv(list(table.columns), table.astype(object).itertuples(index=False))
+            for name, table in tables.items()
+        }
+        record = {
+            "format_version": RESULTS_VERSION,
+            "notebook": self.name,
+            "parameters": self._recorded(),
+            "data_note": self._note,
+            **environment(self.parameters["device"]),
+        }
+        replace_files(self.folder, files | {"run.json": to_json(record, indent=2) + "\n"})
+
+    def kept(self, table: str = "results") -> pd.DataFrame:
+        """The "results" or "summary" of this notebook's ``laptop`` run, which come with ood_lib."""
+        if not self._kept_folder.is_dir():
+            raise InputError(f"ood_lib keeps no result of {self.name}. Delete this cell.")
+        return pd.read_csv(
+            self._kept_folder / f"{table}.csv", keep_default_na=False, na_values=[""]
+        )
+
+    def beside_kept(self, summary: pd.DataFrame) -> HTML:
+        """This run's summary and the kept one, if there is one, each under its parameters."""
+        label = f"{caption(self._recorded())}. {self._note}"
+        panels = [_panel("This run", label, summary.reset_index())]
+        if self._kept_folder.is_dir():
+            record = json.loads((self._kept_folder / "run.json").read_bytes())
+            label = f"{caption(record['parameters'])}. {record['data_note']}"
+            panels.append(_panel("Kept from an earlier run", label, self.kept("summary")))
+        return HTML(f'<div style="display:flex;flex-wrap:wrap;gap:1em 2em">{"".join(panels)}</div>')
+
+    @property
+    def _kept_folder(self) -> Path:
+        return bundled("results") / "laptop" / self.name
+
+    def _recorded(self) -> dict[str, Any]:
+        plain = {name: value for name, value in self.parameters.items() if _is_plain(value)}
+        del plain["out_dir"]
+        return plain | {"profile": self.profile}
+
+    def _current(self) -> dict[str, Any]:
+        given = {name: self._namespace[name] for name in self._names if name in self._namespace}
+        return OF_EVERY_RUN | given | {k: v for k, v in self._defaults.items() if k not in given}
+
+    def _read_parameters(self) -> None:
+        now = self._current()
+        self.parameters = {k: copy.deepcopy(v) if _is_plain(v) else v for k, v in now.items()}
+
+    def _changed(self) -> str:
+        """The names of the parameters that differ from those last read."""
+        now = self._current()
+        return ", ".join(n for n in sorted(now) if repr(now[n]) != repr(self.parameters.get(n)))
+
+    def _after_a_cell(self, result: Any) -> None:
+        self._warned.clear()
+        assigned = assigned_values(result.info.raw_cell or "") if result else {}
+        if assigned.keys() & self._names and not any(
+            self._namespace.get(n) is self for n in assigned
+        ):
+            self._names |= dict.fromkeys(assigned)  # the parameters cell, perhaps with new ones
+        elif changed := self._changed():
+            # Printed, because Python gives a warning only once.
+            message = f"{changed} changed, and this cell may have used the old value. {REDO}"
+            print(f"warning: {message}", file=sys.stderr)
 
     def _once_in_a_cell(self, message: Warning | str, *_: object, **__: object) -> str:
         """Python forgets what it has warned of whenever a filter changes, as in each setting."""
         is_new = str(message) not in self._warned
         self._warned.add(str(message))
         return one_line_warning(message) if is_new else ""
-
-    def _plain(self, names: Collection[str]) -> dict[str, Any]:
-        return {k: v for k, v in self.parameters.items() if k in names and _is_plain(v)}
-
-    def _changes(self) -> str:
-        """A sentence on the parameters that differ from those of the start, if any do."""
-        now = {name: self._namespace[name] for name in self._names if name in self._namespace}
-        changed = [
-            name
-            for name, value in sorted(now.items())
-            if not _is_same(value, self._started_with.get(name, self.parameters.get(name)))
-        ]
-        return f"{', '.join(changed)} changed after this run was set up" if changed else ""
-
-    def _before_a_cell(self, cell: Any) -> None:
-        self._warned.clear()
-        source = cell.raw_cell or ""
-        if "params_version" in (assigned := assigned_values(source)):
-            self._names |= set(assigned)
-            self._is_edited = True
-        elif not re.search(r"\bRun\(", source) and (changes := self._changes()):
-            # Printed, because Python gives a warning only once.
-            print(
-                f"warning: {changes}, so this cell may use the old value. {REDO}", file=sys.stderr
-            )
-
-    def save(self, results: pd.DataFrame, summary: pd.DataFrame, note: str = "") -> None:
-        """Write results.csv, summary.csv and run.json."""
-        if self._is_edited and (changes := self._changes()):
-            raise InputError(f"{changes}, so these results were not saved. {REDO}")
-        self._note = note
-        tables = {"results": results.round(5), "summary": summary.reset_index()}
-        files = {
-            f"{name}.csv": to_csv(list(table.columns), table.astype(object).itertuples(index=False))
-            for name, table in tables.items()
-        }
-        parameters = self._plain((self._names | {f.name for f in fields(Experiment)}) - {"out_dir"})
-        record = {
-            "format_version": RESULTS_VERSION,
-            "notebook": self.name,
-            "parameters": parameters,
-            "data_note": note,
-            **environment(parameters.get("device")),
-        }
-        replace_files(self.folder, files | {"run.json": to_json(record, indent=2) + "\n"})
-
-    def beside_kept(self, summary: pd.DataFrame) -> HTML:
-        """This run's summary, and the kept ``laptop`` one if the notebook has one."""
-        panels = [_panel("This run", origin(self.parameters, self._note), summary.reset_index())]
-        if (kept := bundled("results") / "laptop" / self.name).is_dir():
-            record = json.loads((kept / "run.json").read_bytes())
-            table = pd.read_csv(kept / "summary.csv", keep_default_na=False, na_values=[""])
-            label = origin(record["parameters"], record["data_note"])
-            panels.append(_panel("Kept from an earlier run", label, table))
-        return HTML(f'<div style="display:flex;flex-wrap:wrap;gap:1em 2em">{"".join(panels)}</div>')
 
 
 def _panel(title: str, label: str, table: pd.DataFrame) -> str:
@@ -154,16 +206,11 @@ def _panel(title: str, label: str, table: pd.DataFrame) -> str:
     )
 
 
-def _parameters_in(namespace: Mapping[str, Any]) -> dict[str, Any]:
-    """The notebook's variables, without what it has imported and what IPython has put there."""
-    if "params_version" not in namespace:
-        raise InputError("The parameters cell has not run. Run the notebook from the top.")
-    return {
-        name: value
-        for name, value in namespace.items()
-        if not (name.startswith("_") or name in IPYTHON_NAMES or isinstance(value, ModuleType))
-        and getattr(value, "__name__", None) != name
-    }
+def _is_parameter(name: str, value: Any) -> bool:
+    """Not IPython's history, and not a constant that the notebook has imported from us."""
+    ours = [vars(module) for key, module in list(sys.modules.items()) if key.startswith("ood_lib.")]
+    is_imported = name.isupper() and any(module.get(name) is value for module in ours)
+    return _is_plain(value) and not (name.startswith("_") or name in ("In", "Out") or is_imported)
 
 
 def _is_plain(value: Any) -> bool:
@@ -175,16 +222,10 @@ def _is_plain(value: Any) -> bool:
     return isinstance(value, str | int | float | np.number | np.bool_ | os.PathLike | None)
 
 
-def _is_same(first: Any, second: Any) -> bool:
-    if _is_plain(first) and _is_plain(second):
-        return repr(first) == repr(second)
-    return first is second
-
-
-def _true_profile(notebook: str, parameters: Mapping[str, Any]) -> Any:
+def _true_profile(notebook: str, parameters: Mapping[str, Any]) -> str:
     """``profile`` is only a label. A run that still has the smoke values may not wear another's."""
-    profile, folder = parameters["profile"], bundled("params") / notebook
-    if str(profile).startswith("smoke") or not (file := folder / f"{profile}.yaml").is_file():
+    profile, folder = str(parameters["profile"]), bundled("params") / notebook
+    if profile.startswith("smoke") or not (file := folder / f"{profile}.yaml").is_file():
         return profile
 
     def holds(values: Mapping[str, Any]) -> bool:

@@ -16,7 +16,6 @@ from ood_lib.detectors.ensemble import Ensemble
 from ood_lib.detectors.reto import RETO, disagreement
 from ood_lib.errors import check_choice, check_count, check_seed
 from ood_lib.metrics import auroc
-from ood_lib.study.dynamics import member_probabilities
 
 EDGE = 4.0  # the plane runs from -EDGE to EDGE
 AXIS = np.linspace(-EDGE, EDGE, 81)
@@ -170,7 +169,7 @@ def fit(
 
 
 def opinions_of(detector: Any, scene: Scene) -> Opinions:
-    return Opinions(scene, member_probabilities(detector, scene.probes))
+    return Opinions(scene, detector.member_probabilities(scene.probes))
 
 
 class _Filmed(nn.Module):

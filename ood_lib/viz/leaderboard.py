@@ -16,7 +16,7 @@ from ood_lib.errors import InputError, check_choice
 from ood_lib.storage import PathLike, replace_files
 from ood_lib.study.experiment import Experiment
 from ood_lib.study.intervals import METRICS, intervals
-from ood_lib.study.series import Case, Measured, cases_of, each_setting
+from ood_lib.study.measuring import each_seed, experiments_of, measure
 from ood_lib.tables import to_csv
 from ood_lib.viz.style import as_pdf, colour_of, panels
 
@@ -134,31 +134,30 @@ def compare_detectors(
     for name in parameters:
         check_choice("parameter", name, [field.name for field in fields(Experiment)])
     given = {"data_seed": 0, "detectors": detectors, "settings": settings, "seeds": seeds}
-    cases = cases_of(given | parameters)
+    cases = experiments_of(given | parameters)
     _check(cases)
-    rows, notes, truth = [], [], {}
+    rows, truth = [], {}
     scores: dict[str, dict[str, list[np.ndarray]]] = {}
-    for case, seed, setting in each_setting(cases):
-        name, experiment = case.labels["setting"], case.experiment
-        for method in case.detectors:
-            row, found = experiment.evaluate(method, experiment.detector(method, seed), setting)
-            rows.append({"setting": name, **row})
-            scores.setdefault(name, {}).setdefault(method, []).append(found)
-        truth[name] = setting.is_ood
-        notes.append(setting.note)
-    measured = Measured.of(rows, notes)
-    origins = measured.results.groupby(["setting", "detector"], as_index=False).agg(
+    for experiment, seed in each_seed(cases):
+        name, found = experiment.labels["setting"], measure(experiment, seed)
+        rows += found.rows
+        for method, values in found.scores.items():
+            scores.setdefault(name, {}).setdefault(method, []).append(values)
+        truth[name] = found.setting.is_ood
+    results = pd.DataFrame(rows)
+    note = "; ".join(filter(None, dict.fromkeys("; ".join(results.pop("data_note")).split("; "))))
+    origins = results.groupby(["setting", "detector"], as_index=False).agg(
         **{name: (name, "first") for name in ORIGIN}, seeds=("seed", "size")
     )
     parts = {name: intervals(scores[name], truth[name], metric) for name in scores}
     table = pd.concat(parts, names=["setting"]).reset_index("setting").merge(origins, how="left")
-    return Leaderboard(table, measured.results, metric, measured.note)
+    return Leaderboard(table, results, metric, note)
 
 
-def _check(cases: Sequence[Case]) -> None:
+def _check(cases: Sequence[Experiment]) -> None:
     if len({case.labels["setting"] for case in cases}) < len(cases):
         raise InputError("Two settings are the same. Leave one out, or give each a name.")
-    for experiment in (case.experiment for case in cases):
+    for experiment in cases:
         if experiment.data_seed is None:
             raise InputError("All seeds need the same batch here. Give data_seed a number.")
         if len(set(experiment.seeds)) < len(experiment.seeds):

@@ -5,7 +5,7 @@ Where widgets cannot run (an exported page, a notebook without its kernel), each
 ``results`` is a notebook's results.csv as a DataFrame. ``save("figure.pdf")`` keeps a figure.
 
 - playground(data, model, seed): boundaries and disagreement in the plane; the only one that trains
-- epoch_slider(tracked_run(experiment)): curves, scores and AUROC at one epoch
+- epoch_slider(reto, is_ood): curves, scores and AUROC at one epoch
 - threshold_explorer(scores, is_ood, images): the counts and images at one threshold
 - image_inspector(detector, setting): each member's prediction, and the nearest training images
 - table_explorer(results, compare): any metric against any column, with error bars

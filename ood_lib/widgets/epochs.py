@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from ood_lib.study.dynamics import TrackedRun
+from ood_lib.detectors.reto import RETO, disagreement
+from ood_lib.errors import InputError
+from ood_lib.metrics import auroc
 from ood_lib.viz.score_plots import ACCURACY_LINES
 from ood_lib.viz.style import KNOWN, UNKNOWN, colour_of, panels
 from ood_lib.widgets.base import Explorer, slider
@@ -17,21 +19,27 @@ BINS = np.linspace(0, 1, 26)
 
 
 class EpochSlider(Explorer):
-    """Shows the first seed, with all members at one epoch."""
+    """``reto`` was fitted with ``track=True``, and ``is_ood`` is the truth about its batch."""
 
-    def __init__(self, run: TrackedRun) -> None:
-        self.seed = run.curves["seed"].iloc[0]
-        first = run.curves[run.curves["seed"] == self.seed]
-        self.means = first.groupby("epoch")[[*ACCURACY_LINES, "auroc"]].mean()
-        self.stops = first.loc[first["chosen"], "epoch"]
+    def __init__(self, reto: RETO, is_ood: np.ndarray) -> None:
+        if (outputs := getattr(reto, "trajectory_", None)) is None:
+            raise InputError("This RETO has kept no epochs. Fit one with track=True.")
+        self.seed, history = reto.seed, reto.history_
+        self.scores = np.stack([disagreement(epoch) for epoch in outputs])
+        took_label = reto.classes_[outputs.argmax(axis=3)] == reto.artificial_labels_[:, None]
+        self.means = history.groupby("epoch").mean()
+        self.means["test_id"] = took_label[..., ~is_ood].mean(axis=(1, 2))
+        self.means["test_ood"] = took_label[..., is_ood].mean(axis=(1, 2))
+        self.means["auroc"] = [auroc(is_ood, epoch) for epoch in self.scores]
+        self.stops = history.loc[history["chosen"], "epoch"]
         self.shares = {
             name: np.stack(
-                [np.histogram(epoch[rows], BINS)[0] / rows.sum() for epoch in run.scores]
+                [np.histogram(epoch[rows], BINS)[0] / rows.sum() for epoch in self.scores]
             )
-            for name, rows in (("known", ~run.is_ood), ("unknown", run.is_ood))
+            for name, rows in (("known", ~is_ood), ("unknown", is_ood))
         }
         start = int(self.stops.median())
-        super().__init__(epoch=slider("epoch", 1, len(run.scores), 600, value=start))
+        super().__init__(epoch=slider("epoch", 1, len(self.scores), 600, value=start))
 
     def backdrop(self) -> Figure:
         figure, (accuracy, scores, detection) = panels(3, 3, (3.6, 3.9))

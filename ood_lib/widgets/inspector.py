@@ -10,7 +10,6 @@ from matplotlib.figure import Figure
 from ood_lib.data.settings import Setting
 from ood_lib.errors import InputError
 from ood_lib.geometry import nearest
-from ood_lib.study.dynamics import member_probabilities
 from ood_lib.viz.style import KNOWN, UNKNOWN, panels
 from ood_lib.widgets.base import Explorer, menu, slider
 from ood_lib.widgets.canvas import fill_strip, heading, reserve_strip
@@ -36,8 +35,8 @@ class ImageInspector(Explorer):
         self.ranks = np.linspace(0, len(batch) - 1, min(len(batch), MOST_IMAGES)).astype(int)
         self.offered = np.argsort(-self.scores, kind="stable")[self.ranks]
         self.outputs = None
-        if getattr(detector, "networks_", None):
-            self.outputs = member_probabilities(detector, batch[self.offered])
+        if getattr(detector, "networks_", None) and hasattr(detector, "member_probabilities"):
+            self.outputs = detector.member_probabilities(batch[self.offered])
         queries, references = (
             images.reshape(len(images), -1).astype(np.float32)
             for images in (batch[self.offered], setting.train_images)

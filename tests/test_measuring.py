@@ -1,0 +1,243 @@
+"""The loop under the notebooks and its summaries, on figures whose answer is known."""
+
+import shutil
+from dataclasses import replace
+from itertools import product
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from ood_lib import KNN, MSP, InputError, plugins
+from ood_lib.data.corruptions import CORRUPTIONS
+from ood_lib.metrics import auroc
+from ood_lib.study import outcomes
+from ood_lib.study.experiment import Experiment
+from ood_lib.study.measuring import each_seed, experiments_of, measure, rescored, with_variations
+from ood_lib.study.published import beside
+from ood_lib.study.summaries import ORIGIN, over_seeds, with_condition, with_corruptions_pooled
+from ood_lib.training import loop
+from ood_lib.viz import table_plots
+
+DIGITS = {"id_data": "digits:0-4", "ood_data": "digits:5-9"}
+
+
+def rows(formula, **factors):
+    factors = {"id_data": ["cifar10"], "model": ["m"], "detector": ["msp"], "seed": [0]} | factors
+    table = pd.DataFrame(product(*factors.values()), columns=list(factors))
+    return table.assign(auroc=table.apply(formula, axis=1), setting=table["ood_data"])
+
+
+def test_a_setting_changes_parameters_for_itself_alone():
+    settings = [
+        {"id_data": "a", "ood_data": ["b", "a+all@2"], "recipe": {"mixup": 1}, "epochs": 3},
+        {"id_data": "a", "ood_data": "c", "detectors": ["knn"], "name": "last"},
+    ]
+    first, *corrupted, last = experiments_of(
+        {"settings": settings, "detectors": "msp", "epochs": 9, "recipe": {"nesterov": True}}
+    )
+    assert len({case.ood_data for case in corrupted}) == 15
+    assert (first.epochs, first.recipe) == (3, {"nesterov": True, "mixup": 1})
+    assert (last.epochs, [*last.detectors], last.labels) == (9, ["knn"], {"setting": "last"})
+
+
+def told_apart(formula, ood_data="b", names=(None, None), **factors):
+    """Rows of two settings that differ in train_size alone."""
+    settings = [
+        {"id_data": "a", "ood_data": ood_data, "train_size": size, "name": name}
+        for size, name in zip((100, 500), names, strict=True)
+    ]
+    tables = [
+        rows(
+            lambda row, case=case: formula(row) + case.train_size / 1000,
+            **{"id_data": ["a"], "ood_data": [case.ood_data], "seed": [0, 1]} | factors,
+        ).assign(aupr=0.5, **case.labels)
+        for case in experiments_of({"settings": settings, "detectors": ["msp"]})
+    ]
+    return pd.concat(tables, ignore_index=True)
+
+
+@pytest.mark.parametrize("names", [(None, None), ("same", "same"), ("few", "many")])
+def test_no_summary_averages_two_settings_that_differ_in_one_parameter(names):
+    plain = told_apart(lambda _: 0.2, names=names)
+    assert over_seeds(plain, ORIGIN)["auroc"].tolist() == [0.3, 0.7]
+    assert over_seeds(with_condition(plain, "id_data"), ["id_data"])["auroc"].tolist() == [0.3, 0.7]
+    pooled = over_seeds(
+        with_corruptions_pooled(told_apart(lambda _: 0.2, "a+all@2", names)), ORIGIN
+    )
+    assert pooled["ood_data"].tolist() == ["a+mean@2", "a+worst@2"] * 2
+    assert pooled["auroc"].tolist() == [0.3, 0.3, 0.7, 0.7]
+
+
+def test_settings_are_told_apart_by_what_differs_except_their_seeds():
+    def labels(*changes):
+        settings = [DIGITS | change for change in changes]
+        return [case.labels for case in experiments_of({"settings": settings, "detectors": "knn"})]
+
+    first, second = labels({"seeds": [0]}, {"seeds": [1], "detectors": ["msp"]})
+    assert first == second == {"setting": "digits:0-4 against digits:5-9"}
+    found = labels({"epochs": 1}, {"epochs": 1, "recipe": {"mixup": 1}}, {"ood_data": "photos"})
+    conditions = ["recipe=None", "recipe={'mixup': 1}", "recipe=None"]
+    assert [each["condition"] for each in found] == conditions
+
+
+def test_one_name_does_not_join_settings_on_other_data():
+    settings = [{"name": "n", "id_data": "a", "ood_data": ["b", "c"]}]
+    cases = experiments_of({"settings": settings, "detectors": "knn"})
+    assert [case.labels for case in cases] == [{"setting": "n, b"}, {"setting": "n, c"}]
+
+
+def test_two_known_sets_share_no_mean_in_a_figure():
+    values = {"a": 0.6, "c": 0.8}
+    results = rows(lambda row: values[row["id_data"]], id_data=values, ood_data="b", resize=["box"])
+    results = results.assign(high_frequency_energy=1, severity=2)
+    panels = table_plots.dots(results, rows="resize", by="severity").axes
+    assert {axes.get_title(): axes.lines[0].get_xdata()[0] for axes in panels} == {
+        "severity 2\na": 0.6,
+        "severity 2\nc": 0.8,
+    }
+
+
+def test_each_stage_gets_its_own_epochs():
+    own = {"dpn": {"init": "pretrained", "model": "cnn", "concentration": "1e2"}}
+    experiment = Experiment("a", "b", "resnet20", epochs=7, fine_tune_epochs=2, per_detector=own)
+    dpn, mcd, reto, vae = (experiment.detector(name, 0) for name in ("dpn", "mcd", "reto", "vae"))
+    assert (dpn.model, dpn.pretrain_epochs, dpn.epochs, dpn.concentration) == ("cnn", 7, 2, 100)
+    assert (mcd.model, mcd.pretrain_epochs, mcd.epochs) == ("resnet20", 7, 2)
+    assert (reto.epochs, vae.model) == (7, "cnn")
+
+
+@pytest.mark.parametrize(
+    ("entry", "message"),
+    [
+        (DIGITS | {"epoch": 3}, "Did you mean 'epochs'"),
+        ({"id_data": "digits"}, "lacks id_data or ood_data"),
+        ("digits", "name: value"),
+        (DIGITS | {"ood_data": "cifar-10"}, "Did you mean 'cifar10'"),
+        (DIGITS | {"detectors": ["reto"], "members": 6}, "5 or fewer"),
+        (DIGITS | {"per_detector": {"msp": {"test_size": 9}}}, "the same data"),
+        (DIGITS | {"per_detector": {"msp": {"data_seed": 1}}}, "the same data"),
+        (DIGITS | {"detectors": []}, "detectors is empty"),
+        (DIGITS | {"detectors": [KNN(k=1), KNN(k=2)]}, "Two detectors are named knn"),
+        (DIGITS | {"data_seed": -1}, "seed"),
+        (DIGITS | {"per_detector": {"mps": {}}}, "Did you mean 'msp'"),
+        (DIGITS | {"detectors": ["dpn"], "outliers": "absent.npz"}, "absent.npz"),
+        (DIGITS | {"detectors": ["dpn"], "outliers": "digits:7"}, "only an oracle"),
+        (DIGITS | {"ood_data": "digits:4-9"}, "overlap"),
+        (DIGITS | {"test_size": 100_000}, "at most"),
+    ],
+)
+def test_a_wrong_last_setting_is_refused_before_the_first_trains(
+    empty_cache, monkeypatch, entry, message
+):
+    monkeypatch.setattr(loop, "_train_epoch", lambda *_: pytest.fail("training began"))
+    parameters = {"settings": [DIGITS, entry], "detectors": ["msp"]}
+    with pytest.raises(InputError, match=message):
+        [measure(*each) for each in each_seed(experiments_of(parameters))]
+
+
+def test_detector_objects_keep_their_settings_and_are_left_unfitted(digits):
+    given = {"near": KNN(k=1), "far": KNN(k=50)}
+    found = measure(Experiment(**DIGITS, detectors=given), 3, digits, keep_fitted=True)
+    for row, (name, detector) in zip(found.rows, given.items(), strict=True):
+        assert not hasattr(detector, "format_")
+        expected = detector.fit(digits.train_images).ood_score(digits.test_images)
+        np.testing.assert_allclose(found.fitted[name].ood_score(digits.test_images), expected)
+        assert (row["detector"], row["seed"]) == (name, 3)
+        assert row["auroc"] == auroc(digits.is_ood, expected)
+
+
+def test_a_trained_classifier_is_shared_as_it_is(digits):
+    classifier = outcomes.fit_on(MSP(epochs=2), digits)
+    shared = Experiment(**DIGITS, detectors=["msp", "energy"], trained=classifier.networks_[0])
+    found = measure(shared, 7, digits)
+    expected = classifier.ood_score(digits.test_images)
+    np.testing.assert_allclose(found.scores["msp"], expected, atol=1e-4)
+    assert found.rows[0]["id_accuracy"] == found.rows[1]["id_accuracy"]
+
+
+def test_a_rescored_row_keeps_its_origin_and_none_of_its_figures(digits):
+    (row,) = measure(Experiment(**DIGITS, detectors="msp", epochs=1), 0, digits).rows
+    new = rescored(row, np.array([False, False, False, True]), np.array([1, 1, 1, 0]), mine=1)
+    assert [new[name] for name in ("auroc", "test_size", "ood_ratio", "mine")] == [0, 4, 0.25, 1]
+    assert new["model"] == "mlp"
+    assert "id_accuracy" not in new
+
+
+def test_scores_are_reused_only_for_the_same_images_and_settings(digits, empty_cache, monkeypatch):
+    first = outcomes.outcome_of(MSP(epochs=2), digits)
+    monkeypatch.setattr(MSP, "_score", lambda *_: 1 / 0)
+    again = outcomes.outcome_of(MSP(epochs=2), digits)
+    np.testing.assert_array_equal(again.scores, first.scores)
+    np.testing.assert_array_equal(again.predicted, first.predicted)
+    names = ("train_images", "train_labels", "test_images")
+    others = [(MSP(epochs=2), replace(digits, **{n: getattr(digits, n)[::-1]})) for n in names]
+    for detector, setting in (*others, (MSP(epochs=3), digits), (MSP(epochs=2, seed=1), digits)):
+        with pytest.raises(ZeroDivisionError):
+            outcomes.outcome_of(detector, setting)
+
+
+def test_an_edit_to_our_code_renews_the_cache_entries_that_it_can_change(
+    digits, empty_cache, monkeypatch, tmp_path
+):
+    cache, package = empty_cache(), shutil.copytree(plugins.PACKAGE, tmp_path / "package")
+
+    def new_entries():
+        plugins.our_source.cache_clear()
+        outcomes._code_digest.cache_clear()
+        before = set(cache.glob("*/*"))
+        outcomes.outcome_of(MSP(epochs=1), digits)
+        return {path.parent.name for path in set(cache.glob("*/*")) - before}
+
+    renewed = {name: {"scores"} for name in (".", "images", "features", "detectors", "screening")}
+    renewed |= {name: {"models", "scores"} for name in ("training", "models")}
+    with monkeypatch.context() as patch:
+        for module in (plugins, outcomes):
+            patch.setattr(module, "PACKAGE", package)
+        assert new_entries() == {"models", "scores"}
+        for folder in [*renewed, "runner", "viz", "widgets"]:
+            (package / folder / "__init__.py").write_text("# edited")
+            assert new_entries() == renewed.get(folder, set()), folder
+    assert new_entries() == set()
+
+
+def test_damaged_scores_are_computed_again(empty_cache):
+    cache, experiment = empty_cache(), Experiment(**DIGITS, detectors=["knn"])
+    first = measure(experiment, 0).scores["knn"]
+    (entry,) = cache.glob("scores/*")
+    entry.write_bytes(entry.read_bytes()[:100])
+    with pytest.warns(UserWarning, match="damaged"):
+        np.testing.assert_array_equal(measure(experiment, 0).scores["knn"], first)
+
+
+def test_corruptions_pool_to_their_mean_and_worst_beside_table_1():
+    values = {f"cifar10+{kind}@5": 0.9 for kind in CORRUPTIONS} | {"cifar10+snow@5": 0.6}
+    values |= {"cifar10+fog@2": 0.6, "svhn": 0.99, "cifar10+fog@3": 0.5, "cifar10+snow@3": 0.7}
+    results = rows(lambda row: values[row["ood_data"]], ood_data=values, detector=["ensemble"])
+    table = beside(over_seeds(with_corruptions_pooled(results), ORIGIN)).set_index("setting")
+    assert table[["auroc", "published_auroc"]].fillna(0).T.to_dict("list") == {
+        "cifar10+fog@2": [0.6, 0.53],
+        "svhn": [0.99, 0.92],
+        "cifar10+mean@5": [0.88, 0.84],
+        "cifar10+mean-of-2@3": [0.6, 0],
+        "cifar10+worst@5": [0.6, 0.6],
+        "cifar10+worst-of-2@3": [0.5, 0],
+    }
+
+
+def test_published_figures_come_from_the_table_that_is_asked_for():
+    row = rows(lambda _: 0.5, id_data=["cifar10:0,1-4"], ood_data=["cifar10:5-9"])
+    row["detector"] = "reto-pretrained"
+    assert [beside(row, [n])["published_auroc"][0] for n in (1, 6, 7)] == [0.91, 0.87, 0.91]
+    assert "published_auroc" not in beside(row, [8])
+
+
+def test_variations_change_each_experiment_and_fill_in_its_checkpoint():
+    plain = [Experiment(name, "b", recipe={"nesterov": True}) for name in ("a", "c")]
+    variations = {"base": None, "other": {"recipe": {"mixup": 1}, "checkpoint": "{id_data}.pth"}}
+    varied = with_variations(plain, variations)
+    assert [each.labels["variation"] for each in varied] == ["base", "base", "other", "other"]
+    assert [each.checkpoint for each in varied[1:]] == [None, {"path": "a.pth"}, {"path": "c.pth"}]
+    assert varied[-1].recipe == {"nesterov": True, "mixup": 1}
+    with pytest.raises(InputError, match="Add 'base"):
+        with_variations(plain, {"other": {}})
