@@ -7,6 +7,7 @@ use, so that importing the package does not import torch.
 from __future__ import annotations
 
 import importlib
+import os
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -32,6 +33,12 @@ if TYPE_CHECKING:
     from ood_lib.viz.leaderboard import compare_detectors as compare_detectors
 
 __version__ = "0.1.0"
+
+# An idle OpenMP thread spins for milliseconds, on the core that its partner needs while another
+# program is busy. OpenMP reads these when torch is imported.
+if "OMP_WAIT_POLICY" not in os.environ:
+    os.environ.setdefault("GOMP_SPINCOUNT", "1000")
+    os.environ.setdefault("KMP_BLOCKTIME", "0")
 
 _HOMES = {
     "detect": "screening.detect",

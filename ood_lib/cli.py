@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import atexit
 import gc
+import io
 import os
 import sys
 import warnings
@@ -167,6 +168,9 @@ def _parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # a Windows console lacks most characters
+            stream.reconfigure(errors="backslashreplace")
     if argv is None:  # the process is ours
         # Importing PyTorch makes a million lasting objects, which the collector would keep walking.
         gc.set_threshold(200_000)

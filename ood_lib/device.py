@@ -1,15 +1,18 @@
-"""Choose the device, and the number format that is fastest on it."""
+"""Choose the device, and the number format and the threads that are fastest on it."""
 
 from __future__ import annotations
 
+import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import torch
 
 from ood_lib.errors import InputError, check_choice
+
+SMALL_NETWORK = 1_000_000  # multiplications for one input
 
 
 def choose_device(name: str | None = None) -> torch.device:
@@ -94,6 +97,23 @@ def wants_compiling() -> bool:
 def arithmetic_of(device: torch.device) -> list[Any]:
     """For cache keys: the choices that make the same work round differently."""
     return [device.type, precision_name(device), torch.__version__, wants_compiling()]
+
+
+@contextmanager
+def threads_for(network: torch.nn.Module, input_shape: Sequence[int]) -> Iterator[None]:
+    """One thread for a small network, and no change for a large one.
+
+    Threads wait for each other after every operation. A small network has so many short ones that
+    it crawls as soon as another program holds a core. ``input_shape`` is one input's.
+    """
+    pixels = math.prod(input_shape[1:])
+    work = sum(w.numel() * (pixels if w.ndim > 2 else 1) for w in network.parameters())
+    before = torch.get_num_threads()
+    torch.set_num_threads(1 if work < SMALL_NETWORK else before)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 @contextmanager

@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 
@@ -72,3 +73,15 @@ def test_bad_input_gives_one_line_and_status_two(cli, tmp_path, monkeypatch, arg
 def test_help_imports_nothing_heavy():
     code = "import sys, ood_lib.cli; print({'torch', 'numpy', 'pandas'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_a_cp1252_console_shows_any_name(tmp_path, digits, save_image):
+    for row in range(40):
+        save_image(digits.train_images[row], tmp_path / f"猫/{digits.train_labels[row]}/{row}.png")
+        save_image(digits.test_images[row], tmp_path / f"new/{row}.png")
+    environment = os.environ | {"PYTHONIOENCODING": "cp1252", "OOD_LIB_CACHE": "犬"}
+    for arguments in ("detect 猫 new --model pixels --out 犬", "cache"):
+        command = [sys.executable, "-m", "ood_lib", *arguments.split()]
+        ran = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True)
+        assert ran.returncode == 0, ran.stderr
+        assert rb"\u72ac" in ran.stdout
