@@ -23,10 +23,10 @@ from ood_lib import MSP, detect, frozen, load, load_setting, make_detector
 from ood_lib.detectors.registry import DETECTORS, settings_of
 from ood_lib.device import choose_device, laid_out
 from ood_lib.features.backbones import BACKBONES
-from ood_lib.models.groups import group_of
 from ood_lib.models.networks import NETWORKS
 from ood_lib.training import checkpoints
 from ood_lib.training.augment import AUGMENTATIONS, shift_and_flip
+from ood_lib.training.loop import FastForward
 from ood_lib.training.members import build_network
 
 TOLERANCE = 0.05  # of the length of the CPU's result
@@ -54,9 +54,8 @@ def gradient(model: str, device: str) -> np.ndarray:
     network = build_network(model, (3, 32, 32), 10, 0, torch.device(device))
     for layer in network.modules():
         layer.train(not isinstance(layer, nn.Dropout))  # which draws from the device's generator
-    group = group_of([network])
-    group(IMAGES.to(device)[None]).logsumexp(2).sum().backward()
-    weights = [weight for weight in group.parameters() if weight.requires_grad]
+    FastForward(network)(IMAGES.to(device)).logsumexp(1).sum().backward()
+    weights = [weight for weight in network.parameters() if weight.requires_grad]
     return torch.cat([weight.grad.flatten() for weight in weights]).cpu().numpy()
 
 

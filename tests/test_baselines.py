@@ -31,17 +31,17 @@ def test_gram_statistics_are_row_sums_of_the_matrix_at_any_scale():
 
 
 def test_the_prior_networks_loss_is_the_kl_divergence():
-    outputs, target = torch.tensor([[[2.0, 0.5, -0.3]]]), np.array([11.0, 1, 1])
-    predicted = predicted_dirichlet(outputs).concentration[0, 0].double().numpy()
+    outputs, target = torch.tensor([[2.0, 0.5, -0.3]]), np.array([11.0, 1, 1])
+    predicted = predicted_dirichlet(outputs).concentration[0].double().numpy()
     samples = stats.dirichlet(target).rvs(200_000, random_state=0).T
     expected = stats.dirichlet(target).logpdf(samples) - stats.dirichlet(predicted).logpdf(samples)
-    loss = DirichletTargets(10).losses(outputs, torch.tensor([[0]]))
+    loss = DirichletTargets(10).losses(outputs, torch.tensor([0]))
     assert float(loss) == pytest.approx(expected.mean(), abs=0.01)
-    assert float(DirichletTargets(10).companion_loss(torch.zeros(1, 4, 3))) == pytest.approx(0)
+    assert float(DirichletTargets(10).companion_loss(torch.zeros(4, 3))) == pytest.approx(0)
 
 
 def test_the_discrepancy_loss_is_a_hinge_on_the_entropy_gap():
-    unsure_then_sure = torch.tensor([[[0.0, 0, 0, 0, 50, 0, 0, 0]]])
+    unsure_then_sure = torch.tensor([[0.0, 0, 0, 0, 50, 0, 0, 0]])
     assert float(Discrepancy(2.0).companion_loss(unsure_then_sure)) == pytest.approx(2 - np.log(4))
     assert float(Discrepancy(1.2).companion_loss(unsure_then_sure)) == 0
 

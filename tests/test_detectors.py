@@ -1,5 +1,8 @@
 """What every detector promises, and the baselines against independent implementations."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -160,3 +163,29 @@ def test_mahalanobis_sees_a_direction_in_which_no_known_image_varies():
     detector = Mahalanobis(None).fit(train, np.arange(50) % 2)
     in_the_plane, off_it = detector.ood_score([[3, 3, 0], [0, 0, 0.5]])
     assert off_it > in_the_plane
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_released_detector_on_a_backbone_keeps_its_mlp_head(tmp_path, version):
+    images = np.random.default_rng(0).integers(256, size=(3, 6, 6, 3), dtype=np.uint8)
+    expected = {1: [-0.83784, -1.01093, -0.74654], 2: [-0.83784, -1.01093, -0.74654]}
+    detector = load(Path(__file__).with_name("stored") / f"react-on-pixels-v{version}.safetensors")
+    detector.save(tmp_path / "again")
+    for each in (detector, load(tmp_path / "again")):
+        np.testing.assert_allclose(each.ood_score(images), expected[version], atol=1e-4)
+
+
+def test_the_head_on_a_backbone_is_linear_in_its_own_features(digits, tmp_path):
+    fit_on(MSP("pixels"), digits).save(tmp_path / "saved")
+    detector, images = load(tmp_path / "saved"), digits.train_images
+    features = detector.features(images)
+    np.testing.assert_allclose(features[:, :64], images.reshape(-1, 64) / 127.5 - 1, atol=1e-6)
+    outputs = detector.last_layer()(torch.tensor(features)).softmax(1)
+    np.testing.assert_allclose(outputs, detector.predict_proba(images), atol=1e-5)
+    assert np.mean(detector.predict(images) == digits.train_labels) > 0.97
+
+
+@pytest.mark.parametrize("name", [name for name in DETECTORS if name != "kernel-reto"])
+def test_help_describes_every_argument(name):
+    entries = re.findall(r"^ *([\w, ]+) : ", DETECTORS[name].__doc__, re.MULTILINE)
+    assert set(settings_of(name)) <= set(", ".join(entries).split(", "))

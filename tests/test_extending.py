@@ -109,9 +109,9 @@ def test_loading_runs_no_code_that_the_user_has_not_named(write_mine, digits):
     for file, message in (("centre", "--code mine:Centre"), ("msp", "model='mine:network'")):
         with pytest.raises(InputError, match=message):
             load(file)
-    header, arrays = read_bundle("msp", "detector", 2)
+    header, arrays = read_bundle("msp", "detector", base.FORMAT_VERSION)
     header["input_format"]["backbone"] = "pixels"
-    write_bundle("odd", "detector", 2, header, arrays)
+    write_bundle("odd", "detector", base.FORMAT_VERSION, header, arrays)
     with pytest.raises(InputError, match="do not fit"):
         load("odd")
     assert "mine" not in sys.modules

@@ -1,6 +1,7 @@
 """A classifier that its user has trained already, whatever it ends in."""
 
 import copy
+import warnings
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from ood_lib.study.experiment import fit_on
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 WITHOUT_LABELS = ["msp", "energy", "maxlogit", "odin", "react", "vim", "feature-knn"]
+WITHOUT_LABELS += ["ash", "scale", "dice", "gen", "nnguide"]
 
 
 def untrained():
@@ -134,3 +136,23 @@ def test_a_classifier_from_transformers(digits):
 def test_one_output_is_no_softmax_to_score(digits, network):
     with pytest.raises(InputError, match="2 outputs"):
         make_detector("msp", trained=EndsIn(network, lambda x: x[:, :1])).fit(digits.train_images)
+
+
+@pytest.mark.parametrize("name", ["reto", "ensemble"])
+def test_members_start_from_the_weights_that_the_user_brings(digits, network, name):
+    def accuracy(**settings):
+        detector = make_detector(name, model=network, members=2, max_steps=1, **settings)
+        with warnings.catch_warnings(action="ignore"):  # that it trains on
+            fit_on(detector, digits)
+        predicted = detector.member_probabilities(digits.train_images).argmax(2)
+        return np.mean(predicted == digits.train_labels, axis=1)
+
+    assert accuracy().min() > 0.9
+    assert accuracy(reset_weights=True).max() < 0.6
+
+
+def test_the_features_and_the_last_layer_are_the_modules_own(digits, network):
+    detector = make_detector("msp", trained=network).fit(digits.train_images)
+    expected = network[:3](torch.tensor(digits.test_images) / 255).detach()
+    np.testing.assert_allclose(detector.features(digits.test_images), expected, atol=1e-5)
+    torch.testing.assert_close(detector.last_layer().weight.float(), network[3].weight)

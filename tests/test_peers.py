@@ -69,6 +69,42 @@ def test_react(digits):
     np.testing.assert_allclose(pair.scores, pair.theirs(theirs), atol=1e-4)
 
 
+@pytest.mark.parametrize("quantile", [0.65, 0.9])
+@pytest.mark.parametrize("name", ["ash", "scale"])
+def test_activation_shaping(digits, name, quantile):
+    pair = Pair(digits, name, quantile=quantile)
+    theirs = getattr(peer, name.upper())(
+        lambda images: pair.encoder(images)[:, :, None, None],
+        lambda maps: pair.network.classifier(maps.flatten(1)),
+        percentile=quantile,
+    )
+    np.testing.assert_allclose(pair.scores, pair.theirs(theirs), rtol=1e-4)
+
+
+def test_dice(digits):
+    pair = Pair(digits, "dice")
+    head = pair.network.classifier
+    theirs = peer.DICE(pair.encoder, head.weight, head.bias, 0.7).fit(pair.loader())
+    np.testing.assert_allclose(pair.scores, pair.theirs(theirs), atol=1e-4)
+
+
+@pytest.mark.parametrize(("gamma", "top"), [(0.1, 100), (0.5, 2)])
+def test_gen(digits, gamma, top):
+    pair = Pair(digits, "gen", gamma=gamma, top=top)
+    outputs = pair.network(pair.batch).detach().double()
+    unclamped = (outputs.softmax(1).amin(1) > 1e-7).numpy()  # theirs raises smaller ones
+    assert unclamped.mean() > 0.5
+    theirs = peer.GEN.score(outputs, gamma, top).numpy()
+    np.testing.assert_allclose(pair.scores[unclamped], theirs[unclamped], rtol=1e-4)
+
+
+@pytest.mark.parametrize(("name", "theirs"), [("she", "SHE"), ("nnguide", "NNGuide")])
+def test_scores_from_remembered_features(digits, name, theirs):
+    pair = Pair(digits, name)
+    detector = getattr(peer, theirs)(pair.encoder, pair.network.classifier).fit(pair.loader())
+    np.testing.assert_allclose(pair.scores, pair.theirs(detector), rtol=1e-4)
+
+
 def test_vim(digits):
     pair = Pair(digits, "vim", dimensions=20)
     head = pair.network.classifier
@@ -128,11 +164,9 @@ def test_mahalanobis_with_input_perturbation(digits):
 
 
 def test_the_loss_of_outlier_exposure():
-    outputs = torch.randn(1, 16, 5, generator=torch.Generator().manual_seed(0))
-    wanted, objective = torch.arange(8)[None] % 5, UniformOnOutliers(0.5)
-    ours = objective.losses(outputs[:, :8], wanted).mean() + objective.companion_loss(
-        outputs[:, 8:]
-    )
-    marked = torch.cat([wanted[0], torch.full((8,), -1)])
-    theirs = peer_losses.OutlierExposureLoss(0.5, reduction="none")(outputs[0], marked)
+    outputs = torch.randn(16, 5, generator=torch.Generator().manual_seed(0))
+    wanted, objective = torch.arange(8) % 5, UniformOnOutliers(0.5)
+    ours = objective.losses(outputs[:8], wanted).mean() + objective.companion_loss(outputs[8:])
+    marked = torch.cat([wanted, torch.full((8,), -1)])
+    theirs = peer_losses.OutlierExposureLoss(0.5, reduction="none")(outputs, marked)
     assert float(ours) == pytest.approx(float(theirs.sum()) / 8, rel=1e-5)

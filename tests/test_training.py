@@ -12,16 +12,14 @@ from torchvision.transforms.v2 import functional as transforms
 from ood_lib import MSP, RETO, InputError, make_detector
 from ood_lib.detectors.dpn import DirichletTargets
 from ood_lib.detectors.outlier_exposure import UniformOnOutliers
-from ood_lib.models.groups import Single
 from ood_lib.models.networks import MLP, small_cnn
 from ood_lib.models.paper_networks import resnet20
-from ood_lib.training import checkpoints, loop, step
+from ood_lib.training import checkpoints, loop
 from ood_lib.training.augment import AUGMENTATIONS, shift_and_flip
 from ood_lib.training.checkpoints import Checkpoint
 from ood_lib.training.members import build_network, train_members
-from ood_lib.training.objectives import Objective
 from ood_lib.training.recipes import ADAM, RECIPES
-from ood_lib.training.task import Task
+from ood_lib.training.task import Objective, Task
 
 
 def scores_of(digits, **settings):
@@ -30,21 +28,23 @@ def scores_of(digits, **settings):
     return detector.ood_score(digits.test_images)
 
 
-def test_stacked_members_learn_what_plain_pytorch_teaches_each_alone():
+@pytest.mark.parametrize(("optimizer", "clip"), [("adam", 0), ("adam", 0.1), ("sgd", 0.1)])
+def test_the_loop_learns_what_plain_pytorch_does(optimizer, clip):
     torch.manual_seed(0)
-    inputs, targets = torch.randn(64, 6), torch.randint(3, (2, 64))
-    networks = [MLP((6,), 3) for _ in range(2)]
-    plain = copy.deepcopy(networks)
-    recipe = replace(ADAM, epochs=5, batch_size=64)
-    task = Task(inputs, targets, 64, inputs, targets[0], (1, 2), recipe)
-    loop.train(networks, task, Checkpoint(None), "")
-    for stacked, alone, wanted in zip(networks, plain, targets, strict=True):
-        optimizer = torch.optim.Adam(alone.parameters(), 0.001)
-        for _ in range(5):
-            optimizer.zero_grad()
-            functional.cross_entropy(alone(inputs), wanted).backward()
-            optimizer.step()
-        torch.testing.assert_close(stacked(inputs), alone(inputs), atol=1e-4, rtol=0)
+    inputs, targets, ours = torch.randn(64, 6), torch.randint(3, (64,)), MLP((6,), 3)
+    plain = copy.deepcopy(ours)
+    recipe = replace(ADAM, optimizer=optimizer, epochs=5, batch_size=64, largest_gradient=clip)
+    loop.train(ours, Task(inputs, targets, 64, inputs, targets, 1, recipe), Checkpoint(None), "")
+    weights = list(plain.parameters())
+    theirs = (
+        torch.optim.Adam(weights) if optimizer == "adam" else torch.optim.SGD(weights, 1e-3, 0.9)
+    )
+    for _ in range(5):
+        theirs.zero_grad()
+        functional.cross_entropy(plain(inputs), targets).backward()
+        nn.utils.clip_grad_norm_(weights, clip or np.inf)
+        theirs.step()
+    torch.testing.assert_close(ours(inputs), plain(inputs), atol=2e-5, rtol=1e-4)
 
 
 def test_resnet20_has_its_published_size():
@@ -94,15 +94,15 @@ def test_the_cache_is_reused_only_for_the_same_training(digits, empty_cache, mon
 def test_a_damaged_entry_is_rebuilt_with_a_warning(digits, empty_cache):
     cache = empty_cache()
     first = scores_of(digits)
-    (entry,) = cache.glob("models/*")
+    entry = next(cache.glob("models/*"))
     entry.write_bytes(entry.read_bytes()[:-8] + b"\x01" * 8)
     with pytest.warns(UserWarning, match="damaged"):
         np.testing.assert_array_equal(first, scores_of(digits))
 
 
-@pytest.mark.parametrize(("model", "groups"), [("mlp", 1), ("cnn", 2)])
+@pytest.mark.parametrize("model", ["mlp", "cnn"])
 def test_an_interrupted_training_goes_on_to_the_same_result(
-    digits, empty_cache, monkeypatch, model, groups
+    digits, empty_cache, monkeypatch, model
 ):
     unbroken = scores_of(digits, model=model)
     empty_cache()
@@ -119,7 +119,7 @@ def test_an_interrupted_training_goes_on_to_the_same_result(
     with pytest.raises(KeyboardInterrupt):
         scores_of(digits, model=model)
     np.testing.assert_array_equal(unbroken, scores_of(digits, model=model))
-    assert len(started) == 4 * groups + 1
+    assert len(started) == 2 * 4 + 1
 
 
 def test_schedules_equal_torchs():
@@ -146,8 +146,8 @@ def test_fused_sgd_on_channels_last_equals_plain_sgd():
     ours = copy.deepcopy(plain).to(memory_format=torch.channels_last)
     recipe = replace(RECIPES["resnet20"], epochs=3, augment=False, schedule="constant")
     recipe = recipe.changed({"nesterov": True})
-    task = Task(inputs.double(), targets[None], 8, inputs.double(), targets, (0,), recipe)
-    loop.train([ours], task, Checkpoint(None), "")
+    task = Task(inputs.double(), targets, 8, inputs.double(), targets, 0, recipe)
+    loop.train(ours, task, Checkpoint(None), "")
     optimizer = torch.optim.SGD(plain.parameters(), 0.1, 0.9, weight_decay=5e-4, nesterov=True)
     for _ in range(3):
         optimizer.zero_grad()
@@ -162,9 +162,9 @@ def linear_step(**changes):
     layer, targets, seen = torch.nn.Linear(4, 4), torch.arange(400) % 4, []
     layer.register_forward_pre_hook(lambda _, given: seen.append(given[0].detach()))
     inputs = torch.eye(4)[targets]
-    task = Task(inputs, targets[None], 400, inputs, targets, (0,), ADAM.changed(changes))
-    generators = [torch.Generator().manual_seed(0)]
-    total = step.step_losses(Single(layer), task, torch.arange(400)[None], generators, 0)[0]
+    task = Task(inputs, targets, 400, inputs, targets, 0, ADAM.changed(changes))
+    generator = torch.Generator().manual_seed(0)
+    total = loop.step_losses(layer, task, torch.arange(400), generator, 0)[0]
     return layer, seen[0], total
 
 
@@ -193,7 +193,9 @@ def test_the_penalty_on_the_logits_of_a_linear_model():
 
 def test_only_two_recipe_entries_reach_the_fine_tuning(digits, monkeypatch):
     seen = []
-    monkeypatch.setattr("ood_lib.detectors.mcd.MCD._train", lambda _, task, name: seen.append(task))
+    monkeypatch.setattr(
+        "ood_lib.detectors.mcd.MCD._train", lambda _, tasks, name: seen.extend(tasks)
+    )
     recipe = {"mirror": False, "mixup": 1, "weight_decay": 0.1, "fine_tune_weight_decay": 0.01}
     detector = make_detector("mcd", recipe=recipe)
     detector.fit(digits.train_images, digits.train_labels, digits.test_images)
@@ -216,8 +218,8 @@ def test_patience_ends_each_member_where_it_would_end_alone(digits, model):
 
 
 def test_max_steps_counts_across_epochs(digits, empty_cache, monkeypatch):
-    calls = []
-    monkeypatch.setattr(loop, "step_losses", lambda *a: calls.append(1) or step.step_losses(*a))
+    calls, step_losses = [], loop.step_losses
+    monkeypatch.setattr(loop, "step_losses", lambda *a: calls.append(1) or step_losses(*a))
     detector = MSP(max_steps=6).fit(digits.train_images, digits.train_labels)
     assert (len(calls), len(detector.history_)) == (6, 2)
 
@@ -227,7 +229,7 @@ def test_a_recipe_changes_the_classifier_and_not_its_fine_tuning(digits, empty_c
     monkeypatch.setattr(loop, "_train_epoch", lambda *a: seen.append(a[2]) or train_epoch(*a))
     settings = {"pretrain_epochs": 1, "epochs": 1, "fine_tune_size": 50}
     scores_of(digits, init="pretrained", recipe={"mixup": "2e-1"}, **settings)
-    assert [(task.recipe.mixup, task.labelled) for task in seen] == [(0.2, 433), (0, 50)]
+    assert [(task.recipe.mixup, task.labelled) for task in seen] == [(0.2, 433), (0, 50), (0, 50)]
 
 
 def test_divergence_is_an_error(digits):
@@ -256,40 +258,20 @@ def test_a_step_never_waits_for_the_device(device, objective):
     if device == "cuda" and not torch.cuda.is_available():
         pytest.skip("no CUDA device")
     inputs, index = torch.rand(8, 3, 8, 8, device=device), torch.arange(8, device=device)
-    changes = {"mixup": 1, "augmentation": "autoaugment", "gradient_penalty": 0.1}
-    recipe, targets = RECIPES["cnn"].changed(changes), index[None] % 2
+    changes = {"mixup": 1, "augmentation": "colour-jitter", "gradient_penalty": 0.1}
+    recipe, targets = RECIPES["cnn"].changed(changes), index % 2
     companions = None if type(objective) is Objective else inputs
-    task = Task(inputs, targets, 8, inputs, targets[0], (0,), recipe)
+    task = Task(inputs, targets, 8, inputs, targets, 0, recipe)
     task = replace(task, objective=objective, companions=companions)
-    group = Single(small_cnn((3, 8, 8), 2).to(device))
+    network = loop.FastForward(small_cnn((3, 8, 8), 2).to(device))
     if device == "cuda":
         torch.cuda.set_sync_debug_mode("error")
     try:
-        step.step_losses(group, task, index[None], [torch.Generator()], 0)[0].backward()
+        loop.step_losses(network, task, index, torch.Generator(), 0)[0].backward()
     finally:
         if device == "cuda":
             torch.cuda.set_sync_debug_mode("default")
-    assert all(weight.grad is not None for weight in group.parameters())
-
-
-@pytest.mark.parametrize("optimizer", ["sgd", "adam"])
-def test_clipping_leaves_stacked_members_independent(optimizer):
-    torch.manual_seed(0)
-    inputs, targets = torch.randn(64, 6), torch.randint(3, (2, 64))
-    networks = [MLP((6,), 3) for _ in range(2)]
-    networks[1].classifier.weight.data *= 50  # whose gradient would shrink the other's
-    plain = copy.deepcopy(networks)
-    recipe = replace(ADAM, optimizer=optimizer, epochs=5, batch_size=64, largest_gradient=0.1)
-    task = Task(inputs, targets, 64, inputs, targets[0], (1, 2), recipe)
-    loop.train(networks, task, Checkpoint(None), "")
-    for stacked, alone, wanted in zip(networks, plain, targets, strict=True):
-        optimizer = recipe.make_optimizer(alone.parameters())
-        for _ in range(5):
-            optimizer.zero_grad()
-            functional.cross_entropy(alone(inputs), wanted).backward()
-            nn.utils.clip_grad_norm_(alone.parameters(), 0.1)
-            optimizer.step()
-        torch.testing.assert_close(stacked(inputs), alone(inputs), atol=2e-5, rtol=1e-4)
+    assert all(weight.grad is not None for weight in network.parameters())
 
 
 class Attentive(nn.Module):
@@ -307,7 +289,7 @@ class Attentive(nn.Module):
 def test_every_random_weight_is_drawn_anew_for_each_member():
     torch.manual_seed(7)
     module, cpu = Attentive(), torch.device("cpu")
-    first, second = (build_network(module, (1, 8, 8), 5, seed, cpu) for seed in (0, 1))
+    first, second = (build_network(module, (1, 8, 8), 5, seed, cpu, reset=True) for seed in (0, 1))
     for name, weight in module.named_parameters():
         ours, other = first.get_parameter(name), second.get_parameter(name)
         assert torch.equal(ours, other) == bool(not weight.requires_grad or weight.std() == 0), name
@@ -334,10 +316,10 @@ def test_an_edited_loss_or_augmentation_trains_again(monkeypatch):
 
         monkeypatch.setitem(AUGMENTATIONS, "mine", lambda images, _: images * factor)
         recipe = replace(ADAM, epochs=1, augmentation=None if own_loss else "mine")
-        task = Task(inputs, targets[None], 8, inputs, targets, (0,), recipe)
+        task = Task(inputs, targets, 8, inputs, targets, 0, recipe)
         task = replace(task, objective=Scaled() if own_loss else Objective())
         network = build_network("mlp", (1, 4, 4), 2, 0, torch.device("cpu"))
-        return train_members([network], task, "").history["train_loss"][0]
+        return train_members([network], [task], "")[0].curves["train_loss"][0]
 
     assert loss_with(2, own_loss=True) == pytest.approx(2 * loss_with(1, own_loss=True))
     assert loss_with(2, own_loss=False) != loss_with(1, own_loss=False)

@@ -1,4 +1,4 @@
-"""The autoencoder baseline of the medical benchmark (Cao et al., 2020)."""
+"""The three generative baselines of the medical benchmark (Cao et al., 2020)."""
 
 from __future__ import annotations
 
@@ -13,23 +13,41 @@ from ood_lib.detectors.trained import NetworkDetector
 from ood_lib.device import seeded
 from ood_lib.errors import InputError, check_count
 from ood_lib.features.backbones import is_backbone
-from ood_lib.models.generative import AutoencoderNetwork, Generative
+from ood_lib.models.generative import (
+    AdversarialNetwork,
+    AutoencoderNetwork,
+    Generative,
+    VariationalNetwork,
+)
 from ood_lib.models.inference import logits
 from ood_lib.models.networks import is_network
 from ood_lib.models.parts import channels_of
-from ood_lib.training.objectives import OwnLoss
 from ood_lib.training.recipes import ADAM, Recipe
+from ood_lib.training.task import Objective
+
+
+class OwnLoss(Objective):
+    """For a network whose one output is its loss on each image."""
+
+    def losses(self, outputs: torch.Tensor, wanted: torch.Tensor) -> torch.Tensor:
+        return outputs[:, 0]
+
+    def correct(self, outputs: torch.Tensor, wanted: torch.Tensor) -> torch.Tensor:
+        return torch.full_like(outputs[:, 0], torch.nan)
 
 
 @dataclass(eq=False, repr=False)
 class Autoencoder(NetworkDetector):
-    """The score is the mean squared error of rebuilding an image from ``latent`` numbers.
+    """The score is the mean squared error of rebuilding an image from a few numbers.
 
-    ``model`` is "mlp", "cnn", or a frozen backbone, whose features are then rebuilt. It needs
-    no labels.
+    ``model`` is "mlp", "cnn", or a frozen backbone, whose features are then rebuilt. It needs no
+    labels. It and its relatives are small networks of our own, and give a plain score, where Cao
+    et al. (2020) fit a threshold or a kNN to known outliers.
 
-    It and its relatives are small networks of our own, and give a plain score, where Cao et al. fit
-    a threshold or a kNN to known outliers.
+    Parameters
+    ----------
+    latent : int, default 32
+        How many numbers.
     """
 
     name = "autoencoder"
@@ -59,9 +77,29 @@ class Autoencoder(NetworkDetector):
         return network.to(self._device())
 
     def _fit(self, inputs: torch.Tensor, targets: np.ndarray, batch: torch.Tensor) -> None:
-        task = self._labelled_task(inputs, targets, 1, self.epochs, self.learning_rate)
-        self.networks_ = self._new_networks(task)
-        self._train(replace(task, objective=OwnLoss(), stop_on="loss"), self.name)
+        task = self._labelled_task(inputs, targets, self.epochs, self.learning_rate)
+        self.networks_ = self._new_networks([task])
+        self._train([replace(task, objective=OwnLoss(), stop_on="loss")], self.name)
 
     def _score(self, inputs: torch.Tensor) -> np.ndarray:
         return logits(self.networks_[0], inputs)[:, 0].double().numpy()
+
+
+class VAE(Autoencoder):
+    """The score is the negative evidence lower bound of a VAE (Kingma and Welling, 2014)."""
+
+    name = "vae"
+    network = VariationalNetwork
+
+
+class GAN(Autoencoder):
+    """The score is the error of rebuilding an image with a GAN that learns an encoder too.
+
+    This is adversarially learned inference (Dumoulin et al., 2017).
+    """
+
+    name = "gan"
+    network = AdversarialNetwork
+
+    def _default_recipe(self) -> Recipe:
+        return replace(ADAM, optimizer="adam-adversarial", learning_rate=0.0005)

@@ -17,6 +17,7 @@ from sklearn.exceptions import NotFittedError
 from torch import nn
 
 from ood_lib.data.photos import photo_crops
+from ood_lib.detectors.docstrings import completed
 from ood_lib.detectors.inputs import InputFormat, read_images
 from ood_lib.detectors.learned import packed, unpacked
 from ood_lib.device import choose_device
@@ -29,7 +30,7 @@ from ood_lib.models.networks import NETWORKS, is_network, network_builder
 from ood_lib.plugins import is_ours, is_reference, was_asked_for
 from ood_lib.storage import Arrays, PathLike, prefixed, read_bundle, under, write_bundle
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 DEFAULT_OUTLIERS = 2000
 
 # Every subclass that this process has defined, by "module:Class". A file can open as these alone.
@@ -62,6 +63,26 @@ class Detector(BaseEstimator, ABC):
     These may be arrays, tensors, numbers, text and containers of them; for other things, write
     ``_state`` and ``_restore``. The class sets ``needs_labels``, ``needs_batch`` and
     ``needs_outliers`` where it differs from the defaults.
+
+    Parameters
+    ----------
+    model : str, optional
+        A frozen backbone, whose features take the images' place.
+    seed : int, default 0
+        For whatever the detector draws.
+    device : str, optional
+        "cpu", "cuda" or "mps". By default, the best one present.
+
+    Examples
+    --------
+    >>> class FarFromMean(Detector):
+    ...     needs_labels = False
+    ...     def _fit(self, inputs, targets, batch):
+    ...         self.mean_ = inputs.mean(0)
+    ...     def _score(self, inputs):
+    ...         return (inputs - self.mean_).flatten(1).norm(dim=1)
+    >>> FarFromMean().fit(np.array([[0.0, 0], [2, 2]])).ood_score(np.array([[4.0, 5]])).tolist()
+    [5.0]
     """
 
     name: ClassVar[str]  # the class's own name, unless it gives one
@@ -84,11 +105,27 @@ class Detector(BaseEstimator, ABC):
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
+        if is_ours(cls) and cls.__doc__ and (parent := cls.__bases__[0]) is not Detector:
+            cls.__doc__ = completed(cls.__doc__, parent.__doc__ or "", vars(cls).get("name"))
         cls.name = vars(cls).get("name", cls.__name__)
         _defined[cls._reference()] = cls
 
     def fit(self, images: Any, labels: Any = None, unlabeled: Any = None) -> Self:
-        """Learn from labelled images and, where the method uses one, an unlabelled batch."""
+        """Learn from labelled images and, where the method uses one, an unlabelled batch.
+
+        Parameters
+        ----------
+        images : array, tensor, list or Dataset
+            Known images, or feature vectors. See docs/images.md for the forms.
+        labels : array, optional
+            Each image's class, as numbers or text. Some detectors need none.
+        unlabeled : as ``images``, optional
+            The new images, for a detector that trains on them. The others ignore it.
+
+        Returns
+        -------
+        self
+        """
         if hasattr(self, "format_"):  # a failed fit must not leave half of an old one
             del self.format_
         self._check_settings()
@@ -124,7 +161,18 @@ class Detector(BaseEstimator, ABC):
         return self
 
     def ood_score(self, images: Any) -> np.ndarray:
-        """One score for each image, whether or not it was in the batch."""
+        """Score images, whether or not they were in the batch.
+
+        Parameters
+        ----------
+        images : array, tensor, list or Dataset
+            Prepared like the known images.
+
+        Returns
+        -------
+        array of shape (N,)
+            Higher means more likely OOD.
+        """
         inputs = self._inputs(images)
         found = self._score(inputs)
         scores = found.numpy(force=True) if isinstance(found, torch.Tensor) else np.asarray(found)
@@ -151,9 +199,30 @@ class Detector(BaseEstimator, ABC):
 
     @classmethod
     def load(cls, path: PathLike, model: Any = None, device: str | None = None) -> Self:
-        """Read a saved detector. If it was made with your own module, pass one like it.
+        """Read a saved detector. Nothing that the file names is imported or run.
 
-        Nothing that the file names is imported, so a class of your own must be defined already.
+        Parameters
+        ----------
+        path : path
+            What ``save`` wrote. If its class is your own, import that first.
+        model : nn.Module or str, optional
+            If the detector was made with your own module, one of the same architecture.
+        device : str, optional
+            Where to score. By default, the best device present.
+
+        Returns
+        -------
+        Detector
+            Fitted, and of the class that was saved.
+
+        Examples
+        --------
+        >>> import tempfile
+        >>> from ood_lib import KNN, load
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     KNN(k=1).fit(np.eye(3)).save(f"{folder}/knn.safetensors")
+        ...     load(f"{folder}/knn.safetensors")
+        KNN(k=1)
         """
         header, state = read_bundle(path, "detector", FORMAT_VERSION)
         if not issubclass(cls._saved_class(header), cls):

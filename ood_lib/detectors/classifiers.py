@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import math
 import warnings
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
 import numpy as np
@@ -13,9 +14,12 @@ import torch
 from torch import nn
 
 from ood_lib.detectors.trained import HISTORY_COLUMNS, NetworkDetector
-from ood_lib.errors import InputError
-from ood_lib.models.inference import logits, probabilities
+from ood_lib.errors import InputError, check_choice
+from ood_lib.features.backbones import is_backbone
+from ood_lib.models.inference import NO_LINEAR_LAYER, classifier_of, layers_and_logits, probe
+from ood_lib.models.networks import HEADS, LinearHead
 from ood_lib.plugins import is_reference
+from ood_lib.storage import Arrays
 from ood_lib.training.outside import Outside, load_outside
 from ood_lib.training.task import Task
 
@@ -24,35 +28,108 @@ MOST_TO_PROBE = 256
 
 @dataclass(eq=False, repr=False)
 class ClassifierDetector(NetworkDetector):
-    """Fits one classifier, so a subclass need only say how to score.
+    """Fits one classifier, or takes a trained one, so that a subclass need only say how to score.
 
-    ``make_detector(name, trained=module)`` uses your own classifier as it is, and so does
-    ``epochs=0``. ``checkpoint`` is a file of weights for the classifier, which is then not trained.
+    In ``_score(inputs)``, ``self._logits(inputs)`` and ``self._features(inputs)`` are float64
+    tensors, and ``self.last_layer()`` is the ``nn.Linear`` that turns features into logits.
+    ``make_detector(name, trained=module)`` uses your own classifier as it is, as does ``epochs=0``.
+
+    Parameters
+    ----------
+    checkpoint : path or dict, optional
+        A file of weights for the classifier, which is then not trained. A dict holds the ``path``,
+        and the ``mean`` and ``std`` that normalised the images in its training.
+    head : {"linear", "mlp"}
+        What is trained on a frozen backbone. It is linear by default, but has one hidden layer for
+        ensembles and for detectors that train on more than the labelled images.
+
+    Examples
+    --------
+    >>> from ood_lib import load_setting, metrics
+    >>> class ShortFeatures(ClassifierDetector):
+    ...     def _score(self, inputs):
+    ...         return -self._features(inputs).norm(dim=1)
+    >>> data = load_setting("digits:0-4", "digits:5-9")
+    >>> detector = ShortFeatures(epochs=20).fit(data.train_images, data.train_labels)
+    >>> metrics.auroc(data.is_ood, detector.ood_score(data.test_images)) > 0.7
+    True
+    >>> detector.features(data.test_images[:3]).shape, detector.last_layer().out_features
+    ((3, 100), 5)
     """
 
     without_training: ClassVar[dict[str, Any]] = {"epochs": 0}
     labels_only_train: ClassVar[bool] = False  # then none are needed where nothing is trained
+    _learned_tensors: ClassVar[tuple[str, ...]] = ()  # attributes to save, less their final "_"
 
-    checkpoint: Outside | None = field(default=None, kw_only=True)
+    _: KW_ONLY
+    checkpoint: Outside | None = None
+    head: str = "linear"
+
+    def predict(self, images: Any) -> np.ndarray:
+        """The most likely known class of each of ``images``, as one of your own labels."""
+        return self.classes_[self.predict_proba(images).argmax(axis=1)]
 
     def predict_proba(self, images: Any) -> np.ndarray:
-        """The members' mean softmax output, with columns in the order of ``classes_``."""
+        """The members' mean softmax output on ``images``, with a column for each of classes_."""
         return self.member_probabilities(images).mean(axis=0)
 
     def member_probabilities(self, images: Any) -> np.ndarray:
-        """Each member's softmax output, as (members, images, classes)."""
-        inputs = self._inputs(images)
+        """Each member's softmax output on ``images``, as (members, images, classes)."""
+        return self._probabilities(self._inputs(images))
+
+    def features(self, images: Any) -> np.ndarray:
+        """What the classifier's last linear layer is given for ``images``, as (N, features)."""
+        return self._features(self._inputs(images)).numpy()
+
+    def last_layer(self) -> nn.Linear:
+        """A float64 copy, on the CPU, of the layer that turns the features into the logits."""
+        network = self._classifiers()[0]
+        layer = copy.deepcopy(classifier_of(network, self.input_shape_)).cpu().double()
+        if layer.bias is None:
+            layer.bias = nn.Parameter(torch.zeros(layer.out_features, dtype=torch.float64))
+        layer.requires_grad_(False)
+        if isinstance(network, LinearHead):
+            layer.weight /= float(network.standardize.deviation)
+            layer.bias -= layer.weight @ network.standardize.mean.cpu().double()
+        noise = probe(self.input_shape_)
+        found, expected = layer(self._features(noise)), self._logits(noise)
+        if found.shape != expected.shape or not torch.allclose(found, expected, 0.01, 0.01):
+            warnings.warn(
+                f"{self.name} takes the output of the model's last nn.Linear for the logits, but "
+                "the model returns other numbers. End it in that layer, or use energy.",
+                stacklevel=2,
+            )
+        return layer
+
+    def _classifiers(self) -> list[nn.Module]:
+        if not hasattr(self, "networks_"):
+            self._fitted_format()  # says that it is not fitted
         if not self.networks_:
             raise InputError(f"{self.name} with this model trains no classifier. Use reto or msp.")
-        return probabilities(self.networks_, inputs)
-
-    def predict(self, images: Any) -> np.ndarray:
-        """The most likely known class of each image."""
-        best = self.predict_proba(images).argmax(axis=1)
-        return self.classes_[best]
+        return self.networks_
 
     def _logits(self, inputs: torch.Tensor) -> torch.Tensor:
-        return logits(self.networks_[0], inputs).double()
+        return layers_and_logits(self._classifiers()[0], inputs)[-1].double()
+
+    def _probabilities(self, inputs: torch.Tensor) -> np.ndarray:
+        outputs = [layers_and_logits(network, inputs)[-1] for network in self._classifiers()]
+        return torch.stack(outputs).double().softmax(2).numpy()
+
+    def _layers(self, inputs: torch.Tensor) -> list[np.ndarray]:
+        """Each stage's output, averaged over the positions. Without a classifier, the inputs."""
+        if not self.networks_:
+            return [inputs.flatten(1).numpy()]
+        *layers, _ = layers_and_logits(self.networks_[0], inputs)
+        if not layers:
+            raise InputError(NO_LINEAR_LAYER)
+        return [layer.numpy() for layer in layers]
+
+    def _features(self, inputs: torch.Tensor) -> torch.Tensor:
+        return torch.from_numpy(self._layers(inputs)[-1]).double()
+
+    def _check_settings(self) -> None:
+        super()._check_settings()
+        check_choice("head", self.head, HEADS)
 
     def _needs_labels(self) -> bool:
         return self.needs_labels and (self._trains() or not self.labels_only_train)
@@ -60,8 +137,8 @@ class ClassifierDetector(NetworkDetector):
     def _trains(self) -> bool:
         return self.epochs != 0
 
-    def _train_classifiers(self, task: Task) -> None:
-        self.networks_ = self._new_networks(task)
+    def _train_classifiers(self, *tasks: Task) -> None:
+        task, self.networks_ = tasks[0], self._new_networks(tasks)
         self.history_ = pd.DataFrame(columns=HISTORY_COLUMNS, dtype=float)
         if not len(self.classes_):
             self.classes_ = np.arange(self._logits(task.inputs[:2]).shape[1])
@@ -70,13 +147,13 @@ class ClassifierDetector(NetworkDetector):
         elif task.recipe.epochs:
             if len(self.networks_) == 1:
                 self._warn_if_trained(task)
-            self._train(task, "classifier")
+            self._train(tasks, "classifier")
 
     def _warn_if_trained(self, task: Task) -> None:
         if not isinstance(self.model, nn.Module) and not is_reference(self.model):
             return
         every = math.ceil(task.labelled / MOST_TO_PROBE)
-        wanted = task.targets[0, : task.labelled : every]
+        wanted = task.targets[: task.labelled : every]
         predicted = self._logits(task.inputs[: task.labelled : every]).argmax(1)
         accuracy = float((predicted == wanted).double().mean())
         guess = int(wanted.bincount().max()) / len(wanted)
@@ -84,15 +161,46 @@ class ClassifierDetector(NetworkDetector):
         if accuracy > guess + max(luck, (1 - guess) / 3):
             warnings.warn(
                 f"The model already classifies {accuracy:.0%} of the images correctly, but "
-                f"{self.name} will train a copy of it, and score with that. To keep your weights, "
+                f"{self.name} will train a copy of it, and score with that. To use it as it is, "
                 f"call make_detector({self.name!r}, trained=module).",
                 stacklevel=2,
             )
 
     def _fit_classifier(self, inputs: torch.Tensor, targets: np.ndarray) -> Task:
-        task = self._labelled_task(inputs, targets, 1, self.epochs, self.learning_rate)
+        task = self._labelled_task(inputs, targets, self.epochs, self.learning_rate)
         self._train_classifiers(task)
         return task
 
     def _fit(self, inputs: torch.Tensor, targets: np.ndarray, batch: torch.Tensor) -> None:
         self._fit_classifier(inputs, targets)
+
+    def _state(self) -> Arrays:
+        learned = {name: getattr(self, f"{name}_").numpy() for name in self._learned_tensors}
+        return super()._state() | learned
+
+    def _restore(self, state: Arrays) -> None:
+        if is_backbone(self.model) and "member0/stages.0.1.weight" in state:
+            self.head = "mlp"  # format versions 1 and 2 have no other, and do not name it
+        super()._restore(state)
+        for name in self._learned_tensors:
+            setattr(self, f"{name}_", torch.tensor(state[name]))
+
+
+class FeatureDetector(ClassifierDetector):
+    """Measures distances between a classifier's features, or a frozen backbone's.
+
+    With ``model=None`` the inputs themselves are the features. Only a classifier is trained.
+    """
+
+    needs_model = False
+
+    def _has_classifier(self) -> bool:
+        return self.model is not None and not is_backbone(self.model)
+
+    def _trains(self) -> bool:
+        return self._has_classifier() and super()._trains()
+
+    def _fit_encoder(self, inputs: torch.Tensor, targets: np.ndarray) -> None:
+        self.networks_ = []
+        if self._has_classifier():
+            self._fit_classifier(inputs, targets)

@@ -9,7 +9,7 @@ import torch
 
 from ood_lib.detectors.trained import NetworkDetector
 from ood_lib.models.inference import logits
-from ood_lib.training.record import check_stopping
+from ood_lib.training.task import check_stopping
 
 
 @dataclass(eq=False, repr=False)
@@ -18,6 +18,13 @@ class Discriminator(NetworkDetector):
 
     It stops early, by known images that it has not seen (Scott and Blanchard, 2008; Appendix F
     of Tifrea et al., 2020). It needs no labels; your own module needs two outputs.
+
+    Parameters
+    ----------
+    stop_on : {"loss", "accuracy", "last"}, default "loss"
+        Keep the epoch with the best validation loss or accuracy, or the last one.
+    patience : int, optional
+        End a training after this many epochs without a better one.
     """
 
     name = "discriminator"
@@ -39,17 +46,17 @@ class Discriminator(NetworkDetector):
         return 2
 
     def _fit(self, inputs: torch.Tensor, targets: np.ndarray, batch: torch.Tensor) -> None:
-        task = self._labelled_task(inputs, targets, 1, self.epochs, self.learning_rate)
+        task = self._labelled_task(inputs, targets, self.epochs, self.learning_rate)
         task = replace(
             task,
             inputs=torch.cat([task.inputs, batch]),
-            targets=(torch.arange(task.labelled + len(batch)) >= task.labelled).long()[None],
+            targets=(torch.arange(task.labelled + len(batch)) >= task.labelled).long(),
             validation_targets=torch.zeros_like(task.validation_targets),
             recipe=replace(task.recipe, patience=self.patience),
             stop_on=self.stop_on,
         )
-        self.networks_ = self._new_networks(task)
-        self._train(task, "discriminator")
+        self.networks_ = self._new_networks([task])
+        self._train([task], "discriminator")
 
     def _score(self, inputs: torch.Tensor) -> np.ndarray:
         return logits(self.networks_[0], inputs).double().diff(dim=1)[:, 0].numpy()

@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from ood_lib.detectors.two_stage import TwoStageDetector
 from ood_lib.errors import check_positive
-from ood_lib.training.objectives import Objective
+from ood_lib.training.task import Objective
 
 
 def dirichlet(concentrations: torch.Tensor) -> Dirichlet:
@@ -29,23 +29,28 @@ class DirichletTargets(Objective):
     concentration: float
 
     def losses(self, outputs: torch.Tensor, wanted: torch.Tensor) -> torch.Tensor:
-        sharp = 1 + self.concentration * functional.one_hot(wanted, outputs.shape[2]).to(outputs)
+        sharp = 1 + self.concentration * functional.one_hot(wanted, outputs.shape[1]).to(outputs)
         return kl_divergence(dirichlet(sharp), predicted_dirichlet(outputs))
 
     def companion_loss(self, outputs: torch.Tensor) -> torch.Tensor:
         flat = dirichlet(torch.ones_like(outputs))
-        return kl_divergence(flat, predicted_dirichlet(outputs)).mean(1)
+        return kl_divergence(flat, predicted_dirichlet(outputs)).mean()
 
 
 @dataclass(eq=False, repr=False)
 class DPN(TwoStageDetector):
     """The network predicts a Dirichlet distribution, whose differential entropy is the score.
 
-    It learns, by KL divergence, a sharp one on known images (``concentration`` more on the true
-    class) and a flat one on known outliers (Malinin and Gales, 2018). ``outliers`` defaults to
-    crops of two embedded photos.
+    It learns, by KL divergence, a sharp one on known images and a flat one on known outliers
+    (Malinin and Gales, 2018). Unlike theirs, our logits are squashed and our gradients clipped,
+    which keeps float32 stable.
 
-    Unlike theirs, our logits are squashed and our gradients clipped, which keeps float32 stable.
+    Parameters
+    ----------
+    outliers : images, optional
+        Known outliers to train on. By default, crops of two embedded photographs.
+    concentration : float, default 100
+        How much more the sharp distribution puts on the true class.
     """
 
     name = "dpn"
@@ -63,7 +68,7 @@ class DPN(TwoStageDetector):
         task, objective = self._first_stage(inputs, targets), DirichletTargets(self.concentration)
         # This loss has far steeper gradients than the cross-entropy that the recipes are for.
         recipe = replace(task.recipe, largest_gradient=task.recipe.largest_gradient or 10.0)
-        self._train(replace(task, recipe=recipe, objective=objective, companions=batch), "DPN")
+        self._train([replace(task, recipe=recipe, objective=objective, companions=batch)], "DPN")
 
     def _score(self, inputs: torch.Tensor) -> np.ndarray:
         return predicted_dirichlet(self._logits(inputs)).entropy().numpy()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, replace
 
 import numpy as np
 import torch
@@ -10,7 +10,7 @@ from scipy.special import entr
 
 from ood_lib.detectors.classifiers import ClassifierDetector
 from ood_lib.errors import InputError, check_choice, check_count
-from ood_lib.models.inference import probabilities
+from ood_lib.training.task import member_seed
 
 STATISTICS = ("entropy", "max-probability")
 
@@ -28,12 +28,33 @@ class Ensemble(ClassifierDetector):
     """Classifiers that differ by their seed alone (Lakshminarayanan et al., 2017).
 
     With p the members' mean softmax output, the score is the entropy of p, or 1 - max p.
+
+    Parameters
+    ----------
+    members : int, default 5
+        The number of classifiers.
+    statistic : {"entropy", "max-probability"}, default "entropy"
+        Which of the two scores to give.
+    reset_weights : bool, default False
+        Draw the unfrozen weights of your own module anew for each member. Otherwise all members
+        start from the weights that it has, and differ by the order of their images alone.
+
+    Examples
+    --------
+    >>> from ood_lib import load_setting, metrics
+    >>> data = load_setting("digits:0-4", "digits:5-9")
+    >>> detector = Ensemble(members=2, epochs=30).fit(data.train_images, data.train_labels)
+    >>> metrics.auroc(data.is_ood, detector.ood_score(data.test_images)) > 0.8
+    True
     """
 
     name = "ensemble"
 
     members: int = 5
-    statistic: str = field(default="entropy", kw_only=True)
+    _: KW_ONLY
+    statistic: str = "entropy"
+    reset_weights: bool = False
+    head: str = "mlp"
 
     def _check_settings(self) -> None:
         super()._check_settings()
@@ -46,8 +67,9 @@ class Ensemble(ClassifierDetector):
         return 1
 
     def _fit(self, inputs: torch.Tensor, targets: np.ndarray, batch: torch.Tensor) -> None:
-        task = self._labelled_task(inputs, targets, self.members, self.epochs, self.learning_rate)
-        self._train_classifiers(task)
+        task = self._labelled_task(inputs, targets, self.epochs, self.learning_rate)
+        seeds = [member_seed(self.seed, member) for member in range(self.members)]
+        self._train_classifiers(*(replace(task, seed=seed) for seed in seeds))
 
     def _score(self, inputs: torch.Tensor) -> np.ndarray:
-        return uncertainty(probabilities(self.networks_, inputs), self.statistic)
+        return uncertainty(self._probabilities(inputs), self.statistic)

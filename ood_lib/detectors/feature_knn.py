@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import torch
 
-from ood_lib.detectors.on_features import FeatureDetector
+from ood_lib.detectors.classifiers import FeatureDetector
 from ood_lib.errors import check_count
 from ood_lib.geometry import nearest, unit_length
 from ood_lib.storage import Arrays
@@ -17,8 +17,12 @@ from ood_lib.storage import Arrays
 class FeatureKNN(FeatureDetector):
     """The score is the distance to the kth nearest known image, in features of unit length.
 
-    From Sun et al. (2022), who take k = 50 for CIFAR-10's 50,000 images. None keeps that
-    proportion.
+    From Sun et al. (2022), who take k = 50 for CIFAR-10's 50,000 images.
+
+    Parameters
+    ----------
+    k : int, optional
+        By default, a thousandth of the known images.
     """
 
     name = "feature-knn"

@@ -33,7 +33,12 @@ class Gram(ClassifierDetector):
     From Sastry and Oore (2020). The ranges are those of the training images, and each layer's
     relative deviation is divided by its mean on the validation images.
 
-    Unlike theirs, our ranges go by the true class, and the orders end at 5.
+    Unlike theirs, our ranges go by the true class, and the orders end at 5, not 10.
+
+    Parameters
+    ----------
+    orders : int, default 5
+        The highest power of the feature maps.
     """
 
     name = "gram"
@@ -46,7 +51,7 @@ class Gram(ClassifierDetector):
 
     def _fit(self, inputs: torch.Tensor, targets: np.ndarray, batch: torch.Tensor) -> None:
         task = self._fit_classifier(inputs, targets)
-        members = [task.targets[0].numpy() == target for target in range(len(self.classes_))]
+        members = [task.targets.numpy() == target for target in range(len(self.classes_))]
         self.ranges_ = [
             np.stack([(layer[rows].min(axis=0), layer[rows].max(axis=0)) for rows in members], 1)
             for layer in self._statistics(task.inputs)

@@ -14,7 +14,22 @@ from ood_lib.storage import Arrays
 class KNN(Detector):
     """The score is the mean Euclidean distance to the k nearest training images.
 
-    The RETO paper takes k = 8. It needs no labels.
+    It needs no labels.
+
+    Parameters
+    ----------
+    k : int, default 8
+        The number of neighbours, by default the RETO paper's.
+    seed, device : optional
+        Taken as by every detector, and unused: nothing is drawn, and the search is on the CPU.
+
+    Examples
+    --------
+    >>> from ood_lib import load_setting, metrics
+    >>> data = load_setting("digits:0-4", "digits:5-9")
+    >>> detector = KNN().fit(data.train_images)
+    >>> metrics.auroc(data.is_ood, detector.ood_score(data.test_images)) > 0.9
+    True
     """
 
     name = "knn"

@@ -1,4 +1,4 @@
-"""Mahalanobis distance to the nearest class."""
+"""Mahalanobis distance to the nearest class, plain and relative."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from dataclasses import asdict
 import numpy as np
 import torch
 
-from ood_lib.detectors.on_features import FeatureDetector
+from ood_lib.detectors.classifiers import FeatureDetector
 from ood_lib.geometry import Gaussians
 from ood_lib.storage import Arrays, prefixed, under
 
@@ -54,3 +54,24 @@ class Mahalanobis(FeatureDetector):
         super()._restore(state)
         layers = range(int(state["layers"]))
         self.gaussians_ = [Gaussians(**under(f"layer{layer}", state)) for layer in layers]
+
+
+class RelativeMahalanobis(Mahalanobis):
+    """The score is min over classes c of D_c(z) - D_0(z), in the last features z.
+
+    D_0 is the squared distance under one Gaussian for all classes (Ren et al., 2021).
+    """
+
+    name = "relative-mahalanobis"
+    labels_only_train = False
+
+    def _fit(self, inputs: torch.Tensor, targets: np.ndarray, batch: torch.Tensor) -> None:
+        self._fit_encoder(inputs, targets)
+        features = self._layers(inputs)[-1]
+        one_class = np.zeros_like(targets)
+        self.gaussians_ = [self._gaussians(features, targets), self._gaussians(features, one_class)]
+
+    def _score(self, inputs: torch.Tensor) -> np.ndarray:
+        features = self._layers(inputs)[-1]
+        by_class, overall = (g.squared_distances(features).min(axis=1) for g in self.gaussians_)
+        return by_class - overall

@@ -12,8 +12,8 @@ from torch import nn
 from ood_lib.detectors.reto import disagreement
 from ood_lib.detectors.two_stage import TwoStageDetector
 from ood_lib.errors import check_positive
-from ood_lib.models.inference import classifier_of, probabilities
-from ood_lib.training.objectives import Objective
+from ood_lib.models.inference import classifier_of
+from ood_lib.training.task import Objective
 
 
 @dataclass(frozen=True)
@@ -23,16 +23,16 @@ class Discrepancy(Objective):
     margin: float
 
     def losses(self, outputs: torch.Tensor, wanted: torch.Tensor) -> torch.Tensor:
-        first, second = outputs.chunk(2, dim=2)
+        first, second = outputs.chunk(2, dim=1)
         return super().losses(first, wanted) + super().losses(second, wanted)
 
     def companion_loss(self, outputs: torch.Tensor) -> torch.Tensor:
-        logs = outputs.unflatten(2, (2, -1)).log_softmax(3)
-        first, second = -(logs.exp() * logs).sum(3).mean(1).T
+        logs = outputs.unflatten(1, (2, -1)).log_softmax(2)
+        first, second = -(logs.exp() * logs).sum(2).mean(0)
         return (self.margin - (first - second)).relu()
 
     def correct(self, outputs: torch.Tensor, wanted: torch.Tensor) -> torch.Tensor:
-        return super().correct(outputs.unflatten(2, (2, -1)).sum(2), wanted)
+        return super().correct(outputs.unflatten(1, (2, -1)).sum(1), wanted)
 
 
 @dataclass(eq=False, repr=False)
@@ -41,7 +41,13 @@ class MCD(TwoStageDetector):
 
     The loss adds max(margin - (H(p1) - H(p2)), 0), with H the mean entropy on images of the batch
     (Yu and Aizawa, 2019). They alternate this step with a purely supervised one. Ours has both
-    losses in each step, and both heads start from the shared classifier.
+    losses in each step, and both heads start from the shared classifier: ``init`` is
+    "pretrained" by default.
+
+    Parameters
+    ----------
+    margin : float, default 1.2
+        The gap in entropy that the heads aim at.
     """
 
     name = "mcd"
@@ -58,7 +64,7 @@ class MCD(TwoStageDetector):
     def _fit(self, inputs: torch.Tensor, targets: np.ndarray, batch: torch.Tensor) -> None:
         task, classes = self._first_stage(inputs, targets), torch.arange(len(self.classes_))
         self.networks_ = [self._with_outputs(classes.repeat(2))]
-        self._train(replace(task, objective=Discrepancy(self.margin), companions=batch), "MCD")
+        self._train([replace(task, objective=Discrepancy(self.margin), companions=batch)], "MCD")
         self.networks_ = [self._with_outputs(rows) for rows in (classes, classes + len(classes))]
 
     def _with_outputs(self, rows: torch.Tensor) -> nn.Module:
@@ -70,4 +76,4 @@ class MCD(TwoStageDetector):
         return network
 
     def _score(self, inputs: torch.Tensor) -> np.ndarray:
-        return 2 * disagreement(probabilities(self.networks_, inputs))
+        return 2 * disagreement(self._probabilities(inputs))

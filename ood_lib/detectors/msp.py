@@ -7,7 +7,6 @@ import torch
 
 from ood_lib.detectors.classifiers import ClassifierDetector
 from ood_lib.detectors.ensemble import uncertainty
-from ood_lib.models.inference import probabilities
 
 
 class MSP(ClassifierDetector):
@@ -17,4 +16,4 @@ class MSP(ClassifierDetector):
     labels_only_train = True
 
     def _score(self, inputs: torch.Tensor) -> np.ndarray:
-        return uncertainty(probabilities(self.networks_, inputs), "max-probability")
+        return uncertainty(self._probabilities(inputs), "max-probability")

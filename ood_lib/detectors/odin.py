@@ -17,7 +17,13 @@ class ODIN(ClassifierDetector):
     """The score is 1 - max softmax(f(x + e sign(g)) / T), where the step g raises that maximum.
 
     From Liang et al. (2018), with their CIFAR-10 values: they are not tuned on outliers here.
-    ``magnitude`` is e, for pixels in 0-1.
+
+    Parameters
+    ----------
+    temperature : float, default 1000
+        T.
+    magnitude : float, default 0.0014
+        e, for pixels in 0-1.
     """
 
     name = "odin"

@@ -11,8 +11,7 @@ import torch
 from ood_lib.detectors.ensemble import uncertainty
 from ood_lib.detectors.two_stage import TwoStageDetector
 from ood_lib.errors import check_positive
-from ood_lib.models.inference import probabilities
-from ood_lib.training.objectives import Objective
+from ood_lib.training.task import Objective
 
 
 @dataclass(frozen=True)
@@ -20,18 +19,22 @@ class UniformOnOutliers(Objective):
     weight: float
 
     def companion_loss(self, outputs: torch.Tensor) -> torch.Tensor:
-        return -self.weight * outputs.log_softmax(2).mean((1, 2))
+        return -self.weight * outputs.log_softmax(1).mean()
 
 
 @dataclass(eq=False, repr=False)
 class OutlierExposure(TwoStageDetector):
     """The classifier learns to be unsure of known outliers, and the score is 1 - max softmax.
 
-    The loss adds ``weight`` times their cross-entropy to the uniform distribution (Hendrycks et
-    al., 2019). ``outliers`` defaults to crops of two embedded photos.
+    From Hendrycks et al. (2019). Unlike theirs, it fine-tunes at a constant rate, as RETO does, on
+    as many outliers as labelled images a step. ``init`` is "pretrained" by default.
 
-    Unlike theirs, it fine-tunes at a constant rate, as RETO does, on as many outliers as labelled
-    images a step.
+    Parameters
+    ----------
+    outliers : images, optional
+        Known outliers to train on. By default, crops of two embedded photographs.
+    weight : float, default 0.5
+        The loss adds this much of the outliers' cross-entropy to the uniform distribution.
     """
 
     name = "outlier-exposure"
@@ -48,7 +51,7 @@ class OutlierExposure(TwoStageDetector):
 
     def _fit(self, inputs: torch.Tensor, targets: np.ndarray, batch: torch.Tensor) -> None:
         task, objective = self._first_stage(inputs, targets), UniformOnOutliers(self.weight)
-        self._train(replace(task, objective=objective, companions=batch), "outlier exposure")
+        self._train([replace(task, objective=objective, companions=batch)], "outlier exposure")
 
     def _score(self, inputs: torch.Tensor) -> np.ndarray:
-        return uncertainty(probabilities(self.networks_, inputs), "max-probability")
+        return uncertainty(self._probabilities(inputs), "max-probability")

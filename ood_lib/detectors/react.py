@@ -6,22 +6,26 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import torch
-from scipy.special import logsumexp
 
-from ood_lib.detectors.last_layer import LastLayerDetector
+from ood_lib.detectors.classifiers import ClassifierDetector
 from ood_lib.errors import check_share
-from ood_lib.storage import Arrays
 
 
 @dataclass(eq=False, repr=False)
-class ReAct(LastLayerDetector):
-    """The score is -log sum exp(W min(z, c) + b): the energy, with the features capped.
+class ReAct(ClassifierDetector):
+    """The score is -log sum exp(W min(z, c) + b): the energy, with the features z capped.
 
-    The cap c is a quantile of all the known images' activations (Sun et al., 2021).
+    From Sun et al. (2021).
+
+    Parameters
+    ----------
+    quantile : float, default 0.9
+        The cap c is this quantile of all the known images' features.
     """
 
     name = "react"
     labels_only_train = True
+    _learned_tensors = ("cap",)
 
     quantile: float = field(default=0.9, kw_only=True)
 
@@ -31,14 +35,7 @@ class ReAct(LastLayerDetector):
 
     def _fit(self, inputs: torch.Tensor, targets: np.ndarray, batch: torch.Tensor) -> None:
         self._fit_classifier(inputs, targets)
-        self.cap_ = float(np.quantile(self._features(inputs), self.quantile))
+        self.cap_ = torch.tensor(np.quantile(self._features(inputs).numpy(), self.quantile))
 
-    def _score(self, inputs: torch.Tensor) -> np.ndarray:
-        return -logsumexp(self._logits_of(np.minimum(self._features(inputs), self.cap_)), axis=1)
-
-    def _state(self) -> Arrays:
-        return super()._state() | {"cap": np.array(self.cap_)}
-
-    def _restore(self, state: Arrays) -> None:
-        super()._restore(state)
-        self.cap_ = float(state["cap"])
+    def _score(self, inputs: torch.Tensor) -> torch.Tensor:
+        return -self.last_layer()(self._features(inputs).minimum(self.cap_)).logsumexp(1)

@@ -6,30 +6,31 @@ from typing import Any, TypeVar
 
 from torch import nn
 
-from ood_lib.detectors.autoencoder import Autoencoder
+from ood_lib.detectors.ash import ASH, SCALE
+from ood_lib.detectors.autoencoder import GAN, VAE, Autoencoder
 from ood_lib.detectors.base import Detector
 from ood_lib.detectors.classifiers import ClassifierDetector
+from ood_lib.detectors.dice import DICE
 from ood_lib.detectors.discriminator import Discriminator
 from ood_lib.detectors.dpn import DPN
 from ood_lib.detectors.energy import Energy
 from ood_lib.detectors.ensemble import Ensemble
 from ood_lib.detectors.feature_knn import FeatureKNN
-from ood_lib.detectors.gan import GAN
+from ood_lib.detectors.gen import GEN
 from ood_lib.detectors.gram import Gram
 from ood_lib.detectors.kernel_reto import KernelRETO
 from ood_lib.detectors.knn import KNN
-from ood_lib.detectors.mahalanobis import Mahalanobis
-from ood_lib.detectors.mahalanobis_oracle import MahalanobisOracle
-from ood_lib.detectors.mahalanobis_transductive import MahalanobisTransductive
+from ood_lib.detectors.mahalanobis import Mahalanobis, RelativeMahalanobis
 from ood_lib.detectors.maxlogit import MaxLogit
 from ood_lib.detectors.mcd import MCD
 from ood_lib.detectors.msp import MSP
+from ood_lib.detectors.nnguide import NNGuide
 from ood_lib.detectors.odin import ODIN
 from ood_lib.detectors.outlier_exposure import OutlierExposure
 from ood_lib.detectors.react import ReAct
-from ood_lib.detectors.relative_mahalanobis import RelativeMahalanobis
 from ood_lib.detectors.reto import RETO
-from ood_lib.detectors.vae import VAE
+from ood_lib.detectors.she import SHE
+from ood_lib.detectors.tuned_mahalanobis import MahalanobisOracle, MahalanobisTransductive
 from ood_lib.detectors.vim import ViM
 from ood_lib.errors import InputError, check_choice
 from ood_lib.plugins import imported, is_ours
@@ -60,12 +61,38 @@ _CLASSES: list[type[Detector]] = [
     ViM,
     FeatureKNN,
     RelativeMahalanobis,
+    ASH,
+    SCALE,
+    DICE,
+    GEN,
+    SHE,
+    NNGuide,
 ]
 DETECTORS = {detector.name: detector for detector in _CLASSES}
 
 
 def register_detector(detector: Subclass) -> Subclass:
-    """A class decorator: from then on, the class's ``name`` serves wherever ours do."""
+    """A class decorator: from then on, the class's ``name`` serves wherever ours do.
+
+    Parameters
+    ----------
+    detector : subclass of Detector
+        Its ``name`` must not be one of ours.
+
+    Returns
+    -------
+    type
+        The class, unchanged.
+
+    Examples
+    --------
+    >>> @register_detector
+    ... class Doubt(MSP):
+    ...     name = "doubt"
+    >>> make_detector("doubt", epochs=3)
+    Doubt(epochs=3)
+    >>> del DETECTORS["doubt"]
+    """
     _check_class(detector, repr(detector))
     if is_ours(DETECTORS.get(detector.name)) and DETECTORS[detector.name] is not detector:
         raise InputError(f"A detector of ours is named {detector.name}. Give yours another name.")
@@ -94,9 +121,26 @@ def settings_of(name: str) -> list[str]:
 
 
 def make_detector(name: str, *, trained: nn.Module | None = None, **settings: Any) -> Detector:
-    """The detector that ``ood-lib list`` shows under this name, or ``module:Class``, unfitted.
+    """A detector by its name.
 
-    ``trained`` is a classifier of your own, which is used as it is, in place of ``model``.
+    Parameters
+    ----------
+    name : str
+        One that ``ood-lib list`` shows, or "module:Class".
+    trained : nn.Module, optional
+        A classifier of your own, which is used as it is, in place of ``model``.
+    **settings
+        The detector's arguments, which ``help(type(make_detector(name)))`` lists.
+
+    Returns
+    -------
+    Detector
+        Not yet fitted.
+
+    Examples
+    --------
+    >>> make_detector("react", model="cnn", quantile=0.95)
+    ReAct(model='cnn', quantile=0.95)
     """
     kind, known = detector_class(name), settings_of(name)
     for setting in settings:

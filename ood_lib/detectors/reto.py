@@ -11,10 +11,8 @@ import torch
 
 from ood_lib.detectors.two_stage import TwoStageDetector
 from ood_lib.errors import InputError, check_count
-from ood_lib.models.inference import probabilities
 from ood_lib.storage import Arrays
-from ood_lib.training.record import check_stopping
-from ood_lib.training.task import member_seed
+from ood_lib.training.task import check_stopping, member_seed
 
 DEFAULT_MEMBERS = 5
 
@@ -35,12 +33,37 @@ class RETO(TwoStageDetector):
     [0, 1]. From "Learn what you can't learn: regularized ensembles for transductive
     out-of-distribution detection" (Tifrea et al., 2020).
 
-    ``members`` is at most the number of classes; None takes 5 or that number. With
-    ``init="pretrained"`` one classifier is trained first (``pretrain_epochs``, ``pretrain_rate``),
-    and ``epochs`` and ``learning_rate`` are those of the fine-tuning. ``stop_on`` picks each
-    member's epoch by validation "loss" or "accuracy", or takes the "last". With ``patience``, a
-    member ends after that many epochs without a better one. ``track`` keeps ``trajectory_``,
-    the softmax outputs on the batch as (epochs, members, batch, classes).
+    Parameters
+    ----------
+    members : int, optional
+        From 2 to the number of classes. By default 5, or that number if it is smaller.
+    stop_on : {"loss", "accuracy", "last"}, default "loss"
+        Keep the epoch with the best validation loss or accuracy, or the last one.
+    patience : int, optional
+        End a training after this many epochs without a better one.
+    track : bool, default False
+        Keep ``trajectory_``.
+    reset_weights : bool, default False
+        Draw the unfrozen weights of your own module anew for each member. Otherwise all members
+        start from the weights that it has.
+
+    Attributes
+    ----------
+    artificial_labels_ : array
+        The class that each member was told the batch has.
+    history_ : DataFrame
+        Losses and accuracies by member and epoch, with the ``chosen`` epochs marked.
+    trajectory_ : array or None
+        The softmax outputs on the batch, as (epochs, members, images, classes).
+
+    Examples
+    --------
+    >>> from ood_lib import load_setting, metrics
+    >>> data = load_setting("digits:0-4", "digits:5-9")
+    >>> detector = RETO(members=2, epochs=30)
+    >>> detector = detector.fit(data.train_images, data.train_labels, unlabeled=data.test_images)
+    >>> metrics.auroc(data.is_ood, detector.ood_score(data.test_images)) > 0.9
+    True
     """
 
     name = "reto"
@@ -51,6 +74,7 @@ class RETO(TwoStageDetector):
     stop_on: str = "loss"
     patience: int | None = None
     track: bool = False
+    reset_weights: bool = False
 
     def _check_settings(self) -> None:
         super()._check_settings()
@@ -59,6 +83,8 @@ class RETO(TwoStageDetector):
             check_count("members", self.members, minimum=2)
         if self.track and self.patience is not None:
             raise InputError("track keeps every epoch, and patience skips some. Unset one.")
+        if self.reset_weights and self.pretrain_epochs == 0:
+            raise InputError("reset_weights would discard your trained weights. Leave it out.")
 
     def _member_count(self, classes: int) -> int:
         members = self.members or min(DEFAULT_MEMBERS, classes)
@@ -73,25 +99,29 @@ class RETO(TwoStageDetector):
         members = self._member_count(len(self.classes_))
         made_up = np.random.default_rng(self.seed).permutation(len(self.classes_))[:members]
         task = self._first_stage(inputs, targets, len(batch))
-        batch_targets = torch.from_numpy(made_up)[:, None].expand(-1, len(batch))
         task = replace(
             task,
             inputs=torch.cat([task.inputs, batch]),
-            targets=torch.cat([task.targets.expand(members, -1), batch_targets], dim=1),
-            seeds=tuple(member_seed(self.seed, member, 1) for member in range(members)),
             recipe=replace(task.recipe, patience=self.patience),
             stop_on=self.stop_on,
             track=bool(self.track),
         )
+        tasks = []
+        for member, label in enumerate(made_up):
+            wanted = torch.cat([task.targets, torch.full((len(batch),), label)])
+            tasks.append(replace(task, targets=wanted, seed=member_seed(self.seed, member, 1)))
         if self.init == "pretrained":
-            self.networks_ = [copy.deepcopy(self.networks_[0]) for _ in made_up]
+            self.networks_ = [copy.deepcopy(self.networks_[0]) for _ in tasks]
         else:
-            self.networks_ = self._new_networks(task)
-        self.trajectory_ = self._train(task, "RETO").trajectory
+            self.networks_ = self._new_networks(tasks)
+        records = self._train(tasks, "RETO")
+        self.trajectory_ = None
+        if self.track:
+            self.trajectory_ = np.stack([record.curves["trajectory"] for record in records], axis=1)
         self.artificial_labels_ = self.classes_[made_up]
 
     def _score(self, inputs: torch.Tensor) -> np.ndarray:
-        return disagreement(probabilities(self.networks_, inputs))
+        return disagreement(self._probabilities(inputs))
 
     def _state(self) -> Arrays:
         state = {"made_up": np.searchsorted(self.classes_, self.artificial_labels_)}

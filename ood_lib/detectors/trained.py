@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any
 
@@ -14,10 +14,11 @@ from torch import nn
 from ood_lib.data.splits import hold_out
 from ood_lib.detectors.base import Detector
 from ood_lib.errors import InputError, check_count, check_positive, check_share
+from ood_lib.models.fine_tuned import is_fine_tuned
 from ood_lib.storage import Arrays, prefixed, under
-from ood_lib.training.members import Model, Training, adapt_to, build_network, train_members
-from ood_lib.training.recipes import ADAM, RECIPES, Recipe
-from ood_lib.training.record import load_weights, weights_of
+from ood_lib.training.checkpoints import Record, load_weights, weights_of
+from ood_lib.training.members import Model, adapt_to, build_network, history_of, train_members
+from ood_lib.training.recipes import ADAM, FINE_TUNING, RECIPES, Recipe
 from ood_lib.training.task import Task, member_seed
 
 HISTORY_COLUMNS = [
@@ -33,13 +34,37 @@ HISTORY_COLUMNS = [
 
 @dataclass(eq=False, repr=False)
 class NetworkDetector(Detector):
-    """A detector that trains networks. Settings left at None take the model's recipe.
+    """A detector that trains networks. A setting left at None takes the model's recipe.
 
-    ``recipe`` changes its other entries, as in ``{"mixup": 1.0}``. ``max_steps`` cuts every
-    training short, for a trial run.
+    Parameters
+    ----------
+    model : str or nn.Module, default "mlp"
+        A network such as "resnet20", a frozen backbone such as "dinov2-small", a pretrained timm
+        network to train end to end such as "resnet18+finetune", "module:function", or a module
+        of your own, which is copied with its weights.
+    epochs : int, optional
+        Passes over the images. The default is raised on small data, to give 1,000 steps.
+    learning_rate : float, optional
+        The largest rate of the schedule.
+    batch_size : int, optional
+        Images in one training step.
+    augment : bool, optional
+        Whether to shift and mirror the images.
+    recipe : dict, optional
+        Changes to the recipe's other entries, as in ``{"mixup": 1.0}``. See docs/training.md.
+    max_steps : int, optional
+        Cuts every training short, for a trial run.
+    validation_share : float, default 0.2
+        The share of the labelled images that is held out from training.
+    seed : int, default 0
+        Draws that split, the first weights and the order of the images.
+    device : str, optional
+        "cpu", "cuda" or "mps". By default, the best one present.
     """
 
     needs_model = True
+    head = "mlp"  # on a frozen backbone
+    reset_weights = False
 
     model: Model | None = "mlp"
     _: KW_ONLY
@@ -75,6 +100,8 @@ class NetworkDetector(Detector):
         return 0 if isinstance(self.model, nn.Module) else 1
 
     def _default_recipe(self) -> Recipe:
+        if is_fine_tuned(self.model):
+            return FINE_TUNING
         return RECIPES.get(self.model, ADAM) if isinstance(self.model, str) else ADAM
 
     def _model_recipe(self) -> Recipe:
@@ -104,7 +131,6 @@ class NetworkDetector(Detector):
         self,
         inputs: torch.Tensor,
         targets: np.ndarray,
-        members: int,
         epochs: int | None,
         learning_rate: float | None = None,
     ) -> Task:
@@ -114,32 +140,32 @@ class NetworkDetector(Detector):
             raise InputError("No image is left for validation. Give at least two images a class.")
         return Task(
             inputs=inputs[kept],
-            targets=torch.from_numpy(targets[kept]).expand(members, -1),
+            targets=torch.from_numpy(targets[kept]),
             labelled=len(kept),
             validation_inputs=inputs[held],
             validation_targets=torch.from_numpy(targets[held]),
-            seeds=tuple(member_seed(self.seed, member) for member in range(members)),
+            seed=member_seed(self.seed, 0),
             recipe=self._adjusted(self._scratch_recipe(), len(kept), epochs, learning_rate),
         )
 
     def _new_network(self, seed: int, reset: bool) -> nn.Module:
         assert self.model is not None
         shape, outputs = self.input_shape_, self._output_count()
-        return build_network(self.model, shape, outputs, seed, self._device(), reset)
+        return build_network(self.model, shape, outputs, seed, self._device(), reset, self.head)
 
     def _output_count(self) -> int:
         return len(self.classes_)
 
-    def _new_networks(self, task: Task) -> list[nn.Module]:
-        # Members must differ from the start; a lone classifier keeps the user's weights.
-        networks = [self._new_network(seed, reset=len(task.seeds) > 1) for seed in task.seeds]
-        adapt_to(networks, task.inputs[: task.labelled])
+    def _new_networks(self, tasks: Sequence[Task]) -> list[nn.Module]:
+        networks = [self._new_network(task.seed, self.reset_weights) for task in tasks]
+        for network, task in zip(networks, tasks, strict=True):
+            adapt_to(network, task.inputs[: task.labelled])
         return networks
 
-    def _train(self, task: Task, description: str) -> Training:
-        training = train_members(self.networks_, task, description)
-        self.history_ = training.history
-        return training
+    def _train(self, tasks: Sequence[Task], description: str) -> list[Record]:
+        records = train_members(self.networks_, tasks, description)
+        self.history_ = history_of(records)
+        return records
 
     def _state(self) -> Arrays:
         state = {"members": np.array(len(self.networks_))}

@@ -7,9 +7,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
+from typing import Any
 
 import numpy as np
 import torch
+from scipy.special import expit
 
 from ood_lib.data.splits import hold_out
 from ood_lib.detectors.mahalanobis import Mahalanobis
@@ -22,6 +24,7 @@ from ood_lib.storage import Arrays
 # Both as in Lee et al.
 MAGNITUDES = (0.0, 0.0005, 0.001, 0.0014, 0.002, 0.005, 0.01)
 MOST_FOR_TUNING = 1000  # on each side
+STEPS, RATE = 300, 1.0  # of the transductive regression
 
 
 @dataclass(eq=False, repr=False)
@@ -29,7 +32,12 @@ class TunedMahalanobis(Mahalanobis):
     """Each layer's distance is taken after a step on the image that shortens it.
 
     A regression from known images to other ones weights the layers. It is fitted on half of
-    each side, and the other halves choose the step among ``magnitudes`` (for pixels in 0-1).
+    each side, and the other halves choose the length of the step.
+
+    Parameters
+    ----------
+    magnitudes : list of float, optional
+        The lengths to choose from, for pixels in 0-1. By default, Lee et al.'s seven.
     """
 
     magnitudes: Sequence[float] | None = field(default=None, kw_only=True)
@@ -68,7 +76,8 @@ class TunedMahalanobis(Mahalanobis):
             known, other = (known - mean) / deviation, (other - mean) / deviation
             weights = self._layer_weights(known[::2], other[::2], known[1::2])
             checked = np.concatenate([known[1::2], other[1::2]]) @ weights
-            if (quality := auroc(np.arange(len(checked)) >= len(known) // 2, checked)) > best:
+            quality = auroc(np.arange(len(checked)) >= len(known) // 2, checked)
+            if quality > best:
                 best, self.magnitude_, self.weights_ = quality, magnitude, weights / deviation
 
     def _perturbed(self, inputs: torch.Tensor, magnitudes: Sequence[float]) -> np.ndarray:
@@ -104,3 +113,60 @@ class TunedMahalanobis(Mahalanobis):
     def _restore(self, state: Arrays) -> None:
         super()._restore(state)
         self.magnitude_, self.weights_ = float(state["magnitude"]), state["layer_weights"]
+
+
+@dataclass(eq=False, repr=False)
+class MahalanobisOracle(TunedMahalanobis):
+    """An oracle: the step and the layer weights are tuned on examples of the unknown images.
+
+    This is the protocol of Lee et al. (2018).
+
+    Parameters
+    ----------
+    outliers : images
+        Of the very kind that is to be found, and apart from the test set.
+
+    Examples
+    --------
+    >>> from ood_lib import load_setting
+    >>> data = load_setting("digits:0-4", "digits:5-9")
+    >>> detector = MahalanobisOracle(None, outliers=data.test_images[data.is_ood][:50])
+    >>> detector.fit(data.train_images, data.train_labels).ood_score(data.train_images[:3]).shape
+    (3,)
+    """
+
+    name = "mahalanobis-oracle"
+    needs_outliers = True
+    is_oracle = True
+
+    outliers: Any = field(default=None, kw_only=True)
+
+    def _layer_weights(self, known: np.ndarray, other: np.ndarray, held: np.ndarray) -> np.ndarray:
+        from sklearn.linear_model import LogisticRegression  # slow to import
+
+        both = np.concatenate([known, other])
+        regression = LogisticRegression(C=100, max_iter=1000)
+        return regression.fit(both, np.arange(len(both)) >= len(known)).coef_[0]
+
+
+class MahalanobisTransductive(TunedMahalanobis):
+    """The layer weights come from a regression that tells known images from the batch.
+
+    It is stopped where it takes the fewest held-out known images for the batch's, as in
+    Appendix A.1 of Tifrea et al. (2020). They fit it on training images. We take held-out ones,
+    whose distances are unbiased.
+    """
+
+    name = "mahalanobis-transductive"
+    needs_batch = True
+
+    def _layer_weights(self, known: np.ndarray, other: np.ndarray, held: np.ndarray) -> np.ndarray:
+        known, other, held = (np.c_[side, np.ones(len(side))] for side in (known, other, held))
+        weights, path = np.zeros(known.shape[1]), []
+        for _ in range(STEPS):  # gradient descent, with both sides weighted equally
+            pull = expit(-other @ weights) @ other / len(other)
+            push = expit(known @ weights) @ known / len(known)
+            weights = weights + RATE / len(weights) * (pull - push)
+            path.append(weights)
+        errors = (held @ np.transpose(path) > 0).sum(axis=0)
+        return path[np.flatnonzero(errors == errors.min())[-1]][:-1]

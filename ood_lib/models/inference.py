@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 
 import numpy as np
 import torch
@@ -11,7 +13,13 @@ from torch import nn
 from ood_lib.device import laid_out
 from ood_lib.errors import InputError
 from ood_lib.models.networks import MLP
-from ood_lib.models.parts import Network, pooled
+from ood_lib.models.parts import Network, Shape, pooled
+from ood_lib.storage import digest
+
+NO_LINEAR_LAYER = "The model has no nn.Linear layer to read features at. End it in one."
+_remembered: ContextVar[dict[str, dict[str, list[torch.Tensor]]] | None] = ContextVar(
+    "outputs by network and image", default=None
+)
 
 
 def batches(network: nn.Module, inputs: torch.Tensor) -> Iterator[torch.Tensor]:
@@ -37,9 +45,8 @@ def logits(network: nn.Module, inputs: torch.Tensor) -> torch.Tensor:
 
 def probabilities(networks: Sequence[nn.Module], inputs: torch.Tensor) -> np.ndarray:
     """(members, N, classes), in float64: in float32 confident outputs round to ties."""
-    return (
-        torch.stack([logits(network, inputs) for network in networks]).double().softmax(2).numpy()
-    )
+    outputs = torch.stack([logits(network, inputs) for network in networks])
+    return outputs.double().softmax(2).numpy()
 
 
 def ascent(function: Callable[[torch.Tensor], torch.Tensor], batch: torch.Tensor) -> torch.Tensor:
@@ -53,37 +60,75 @@ def layer_outputs(network: nn.Module, batch: torch.Tensor) -> Iterator[torch.Ten
     """Each stage's output; for a user's module, the input of its last linear layer."""
     if isinstance(network, Network):
         return network.stage_outputs(batch)
-    return iter([last_linear(network, batch)[1].flatten(1)])
-
-
-@torch.no_grad()
-def layer_features(network: nn.Module, inputs: torch.Tensor) -> list[np.ndarray]:
-    """``layer_outputs``, averaged over the positions."""
-    parts = [
-        [pooled(layer).cpu() for layer in layer_outputs(network, batch)]
-        for batch in batches(network, inputs)
-    ]
-    return [torch.cat(layer).numpy() for layer in zip(*parts, strict=True)]
-
-
-def last_linear(network: nn.Module, batch: torch.Tensor) -> tuple[nn.Linear, torch.Tensor]:
-    """The linear layer that runs last, and what it is given."""
-    seen: list[tuple[nn.Linear, torch.Tensor]] = []
-    hooks = [
-        module.register_forward_pre_hook(lambda layer, given: seen.append((layer, given[0])))
-        for module in network.modules()
-        if isinstance(module, nn.Linear)
-    ]
-    try:
+    with _linear_calls(network) as calls:
         network(batch)
-    finally:
-        for hook in hooks:
-            hook.remove()
-    if not seen:
-        raise InputError("The model has no nn.Linear layer to read features at. End it in one.")
-    return seen[-1]
+    if not calls:
+        raise InputError(NO_LINEAR_LAYER)
+    return iter([calls[-1][1].flatten(1)])
 
 
 @torch.no_grad()
-def classifier_of(network: nn.Module, shape: tuple[int, ...]) -> nn.Linear:
-    return last_linear(network, next(batches(network, torch.zeros(2, *shape))))[0]
+def classifier_of(network: nn.Module, shape: Shape) -> nn.Linear:
+    """The linear layer that runs last."""
+    with _linear_calls(network) as calls:
+        network(next(batches(network, torch.zeros(2, *shape))))
+    if not calls:
+        raise InputError(NO_LINEAR_LAYER)
+    return calls[-1][0]
+
+
+@contextmanager
+def _linear_calls(network: nn.Module) -> Iterator[list[tuple[nn.Linear, torch.Tensor]]]:
+    """Collects each linear layer that runs, with its input."""
+    calls: list[tuple[nn.Linear, torch.Tensor]] = []
+    with ExitStack() as hooks:
+        for module in network.modules():
+            if isinstance(module, nn.Linear):
+                hook = module.register_forward_pre_hook(lambda m, args: calls.append((m, args[0])))
+                hooks.enter_context(hook)
+        yield calls
+
+
+@contextmanager
+def running_each_image_once() -> Iterator[None]:
+    """In this block, ``layers_and_logits`` remembers what a network gave for an image."""
+    token = _remembered.set({})
+    try:
+        yield
+    finally:
+        _remembered.reset(token)
+
+
+def layers_and_logits(network: nn.Module, inputs: torch.Tensor) -> list[torch.Tensor]:
+    """From one pass: each of ``layer_outputs`` averaged over the positions, and then the logits."""
+    if (remembered := _remembered.get()) is None:
+        return _computed(network, inputs)
+    # Detectors hold copies of a network, so it is known by its weights and what it computes.
+    weights = [w.float().numpy(force=True) for w in (*network.parameters(), *network.buffers())]
+    on_noise = logits(network, probe(inputs.shape[1:])).numpy()
+    by_image = remembered.setdefault(digest(on_noise, *weights), {})
+    keys = [digest(image) for image in inputs.numpy()]
+    if new := [row for row, key in enumerate(keys) if key not in by_image]:
+        for row, *outputs in zip(new, *_computed(network, inputs[new]), strict=True):
+            by_image[keys[row]] = outputs
+    return [torch.stack(layer) for layer in zip(*(by_image[key] for key in keys), strict=True)]
+
+
+@torch.no_grad()
+def _computed(network: nn.Module, inputs: torch.Tensor) -> list[torch.Tensor]:
+    parts = []
+    for batch in batches(network, inputs):
+        if isinstance(network, Network):
+            layers = [pooled(layer) for layer in network.stage_outputs(batch)]
+            outputs = network.classify(layers[-1])
+        else:
+            with _linear_calls(network) as calls:
+                outputs = network(batch)
+            layers = [given.flatten(1) for _, given in calls[-1:] if len(given) == len(batch)]
+        parts.append([tensor.cpu() for tensor in (*layers, outputs)])
+    return [torch.cat(layer) for layer in zip(*parts, strict=True)]
+
+
+def probe(shape: Shape) -> torch.Tensor:
+    """Two images of noise, always the same."""
+    return torch.rand(2, *shape, generator=torch.Generator().manual_seed(0))

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import pairwise
 
+import torch
 from torch import nn
 
 from ood_lib.errors import InputError
+from ood_lib.models.fine_tuned import FineTuned, is_fine_tuned, pretraining_of
 from ood_lib.models.paper_networks import densenet121, resnet20, resnet34, vgg16, wide_resnet
 from ood_lib.models.parts import Network, Shape, channels_of, convolution
 from ood_lib.models.quicknet import QuickNet
@@ -19,11 +21,12 @@ from ood_lib.plugins import imported, is_reference
 
 class MLP(Network):
     def __init__(self, shape: Shape, classes: int, hidden: Shape = (100, 100, 100)) -> None:
+        widths = (math.prod(shape), *hidden)
         stages = [
             nn.Sequential(nn.Flatten(), nn.Linear(before, after), nn.ReLU())
-            for before, after in pairwise((math.prod(shape), *hidden))
+            for before, after in pairwise(widths)
         ]
-        super().__init__(shape, stages, hidden[-1], classes)
+        super().__init__(shape, stages, widths[-1], classes)
 
 
 def small_cnn(shape: Shape, classes: int) -> Network:
@@ -35,11 +38,24 @@ def small_cnn(shape: Shape, classes: int) -> Network:
     return Network(shape, stages, 128, classes)
 
 
-def head(shape: Shape, classes: int) -> Network:
-    """What is trained on top of a frozen backbone."""
-    return MLP(shape, classes, hidden=(128,))
+class LinearHead(MLP):
+    """Its features are its inputs as they are. Standardising them only speeds the training."""
+
+    def __init__(self, shape: Shape, classes: int) -> None:
+        super().__init__(shape, classes, hidden=())
+
+    def stage_outputs(self, inputs: torch.Tensor) -> Iterator[torch.Tensor]:
+        yield inputs
+
+    def classify(self, features: torch.Tensor) -> torch.Tensor:
+        return self.classifier(self.standardize(features))
 
 
+# What is trained on top of a frozen backbone.
+HEADS: dict[str, Callable[[Shape, int], Network]] = {
+    "linear": LinearHead,
+    "mlp": partial(MLP, hidden=(128,)),
+}
 NETWORKS: dict[str, Callable[[Shape, int], Network]] = {
     "mlp": MLP,
     "cnn": small_cnn,
@@ -57,12 +73,16 @@ NETWORKS: dict[str, Callable[[Shape, int], Network]] = {
 
 def is_network(model: object) -> bool:
     """One of ours by its name, or a user's as ``module:function``."""
-    return isinstance(model, str) and (model in NETWORKS or is_reference(model))
+    is_listed = isinstance(model, str) and model in NETWORKS
+    return is_listed or is_fine_tuned(model) or is_reference(model)
 
 
 def network_builder(model: str) -> Callable[[Shape, int], nn.Module]:
     if model in NETWORKS:
         return NETWORKS[model]
+    if is_fine_tuned(model):
+        pretraining_of(model)  # checks the name
+        return partial(FineTuned, model=model)
     builder = imported(model)
     try:
         inspect.signature(builder).bind((), 0)

@@ -57,9 +57,12 @@ class Network(nn.Module):
             hidden = stage(hidden)
             yield hidden
 
+    def classify(self, features: torch.Tensor) -> torch.Tensor:
+        return self.classifier(features)
+
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
         *_, last = self.stage_outputs(inputs)
-        return self.classifier(pooled(last))
+        return self.classify(pooled(last))
 
 
 def convolution(before: int, after: int, stride: int = 1, size: int = 3) -> nn.Sequential:

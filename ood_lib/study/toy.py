@@ -160,9 +160,8 @@ def fit(
     kind: type[RETO] | type[Ensemble], scene: Scene, module: nn.Module, rate: float, **settings: Any
 ) -> Any:
     """One member for each class, on the CPU: at this size any other device is slower."""
-    detector = kind(
-        module, scene.classes, learning_rate=rate, batch_size=BATCH_SIZE, device="cpu", **settings
-    )
+    settings |= {"reset_weights": True, "device": "cpu"}
+    detector = kind(module, scene.classes, learning_rate=rate, batch_size=BATCH_SIZE, **settings)
     with warnings.catch_warnings():  # in the plane, random weights can be right by chance
         warnings.filterwarnings("ignore", "The model already classifies")
         return detector.fit(scene.train, scene.labels, unlabeled=scene.batch)

@@ -1,26 +1,26 @@
 """Augmentation of whole batches, with a separate draw for each image.
 
 Images are float (N, C, H, W) in 0-1, grey or RGB, and are not modified. Every draw comes from the
-given CPU generator; the pixels stay on their device, and nothing waits for it.
+given CPU generator, and the pixels stay on their device.
 
 AUGMENTATIONS holds those of Mariani et al.'s Table 1. Where the paper gives no setting, it is the
 one in their code (SimonMariani/OOD-detection), which mostly keeps torchvision's defaults.
+torchvision takes one setting a call, so the changes that would need it for every image of every
+step are written here for a batch.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from ood_lib.device import laid_out, sent
-from ood_lib.training import augment_colour as colour
-from ood_lib.training import augment_geometry as geometry
-from ood_lib.training import augment_policy as policy
 
+BLUR_RADIUS = 2
 ERASE_ATTEMPTS = 10
 
 
@@ -59,12 +59,23 @@ def shift_and_flip(
 def blur(images: Tensor, generator: torch.Generator) -> Tensor:
     """Blur every image with a 5 by 5 Gaussian kernel whose sigma is uniform in 0.1-2 pixels."""
     sigmas = _uniform(0.1, 2, (len(images),), generator)
-    return laid_out(colour.gaussian_blur(images.contiguous(), sigmas))
+    distances = torch.arange(-BLUR_RADIUS, BLUR_RADIUS + 1)[:, None]
+    kernels = torch.softmax(-0.5 * (distances / sigmas) ** 2, dim=0)
+    taps = sent(kernels.to(images.dtype), images.device)[..., None, None, None]
+    blurred = functional.pad(images.contiguous(), [BLUR_RADIUS] * 4, mode="reflect")
+    for axis in (2, 3):
+        source, length = blurred, images.shape[axis]
+        blurred = source.narrow(axis, 0, length) * taps[0]
+        for start in range(1, len(taps)):
+            blurred.addcmul_(source.narrow(axis, start, length), taps[start])
+    return laid_out(blurred)
 
 
 def equalize(images: Tensor, generator: torch.Generator) -> Tensor:
     """Equalize the histogram of each channel of every image. Nothing is drawn."""
-    return laid_out(colour.equalize(images.contiguous()))
+    from torchvision.transforms import v2  # slow to import
+
+    return laid_out(v2.functional.equalize(_as_bytes(images)) / 255)
 
 
 def colour_jitter(images: Tensor, generator: torch.Generator) -> Tensor:
@@ -78,8 +89,44 @@ def colour_jitter(images: Tensor, generator: torch.Generator) -> Tensor:
         [_uniform(low, high, (count,), generator) for low, high in ranges], dim=1
     )
     order = torch.rand(count, 3, generator=generator).argsort(1)
-    operations = (colour.brightness, colour.saturation, colour.hue)
-    return _apply_steps(images, operations, order, settings.gather(1, order))
+    result = _planar_copy(images)
+    for chosen in order.T:
+        for position, change in enumerate((_brightness, _saturation, _hue)):
+            rows = (chosen == position).nonzero()[:, 0]
+            amounts = sent(settings[rows, position].view(-1, 1, 1, 1), images.device)
+            rows = sent(rows, images.device)
+            result[rows] = change(result[rows], amounts)
+    return laid_out(result)
+
+
+def _brightness(images: Tensor, factors: Tensor) -> Tensor:
+    return (images * factors).clamp_(0, 1)
+
+
+def _saturation(images: Tensor, factors: Tensor) -> Tensor:
+    if images.shape[1] == 1:
+        return images
+    red, green, blue = images.split(1, dim=1)
+    return torch.lerp(0.2989 * red + 0.587 * green + 0.114 * blue, images, factors).clamp_(0, 1)
+
+
+def _hue(images: Tensor, turns: Tensor) -> Tensor:
+    """Move each pixel round the colour wheel, keeping its largest and smallest channel values."""
+    if images.shape[1] == 1:
+        return images
+    red, green, blue = images.split(1, dim=1)
+    largest = torch.maximum(torch.maximum(red, green), blue)
+    chroma = largest - torch.minimum(torch.minimum(red, green), blue)
+    sixths = torch.where(
+        largest == red,
+        green - blue,
+        torch.where(largest == green, blue - red + 2 * chroma, red - green + 4 * chroma),
+    ) / chroma.clamp(min=1e-12)
+    primaries = torch.arange(3, device=images.device).view(1, 3, 1, 1) / 3
+    offset = sixths / 6 + turns - primaries
+    # A channel is at its largest within a sixth of a turn of its primary, its smallest past two.
+    fade = (6 * (offset - offset.round()).abs() - 1).clamp_(0, 1)
+    return largest - chroma * fade
 
 
 def erase(images: Tensor, generator: torch.Generator) -> Tensor:
@@ -101,31 +148,61 @@ def erase(images: Tensor, generator: torch.Generator) -> Tensor:
     across = _random_span((widths * fits).gather(1, first), width, generator)
     inside = down[:, None, :, None] & across[:, None, None, :]
     noise = torch.rand(len(rows), channels, height, width, generator=generator)
-
-    def fill(chosen: Tensor) -> Tensor:
-        mask, values = (sent(part, chosen.device) for part in (inside, noise))
-        return torch.where(mask, values, chosen)
-
-    return laid_out(_change_rows(_planar_copy(images), rows, fill))
+    result = _planar_copy(images)
+    rows, inside, noise = (sent(part, images.device) for part in (rows, inside, noise))
+    result[rows] = torch.where(inside, noise, result[rows])
+    return laid_out(result)
 
 
 def perspective(images: Tensor, generator: torch.Generator) -> Tensor:
     """In half of the images, move each corner inwards by up to a quarter of each side."""
+    from torchvision.transforms import v2
+
     count, _, height, width = images.shape
     rows = _half_of(count, generator)
-    corners = geometry.corners(height, width)
+    corners = torch.tensor([[0, 0], [width - 1, 0], [width - 1, height - 1], [0, height - 1]])
     moves = [
         torch.randint(side // 4 + 1, (len(rows), 4), generator=generator)
         for side in (width, height)
     ]
     targets = corners + torch.where(corners == 0, 1, -1) * torch.stack(moves, dim=2)
-    return laid_out(_change_rows(_planar_copy(images), rows, geometry.move_corners, targets))
+    result = _planar_copy(images)
+    for row, moved in zip(rows.tolist(), targets.tolist(), strict=True):
+        result[row] = v2.functional.perspective(result[row], corners.tolist(), moved)
+    return laid_out(result)
 
 
 def autoaugment(images: Tensor, generator: torch.Generator) -> Tensor:
     """Give each image one of the 25 two-step sub-policies that AutoAugment found for CIFAR-10."""
-    steps = policy.draw_steps(len(images), generator)
-    return _apply_steps(images, policy.OPERATIONS.values(), *steps)
+    from torchvision import transforms
+
+    augmenter, count = transforms.AutoAugment(transforms.AutoAugmentPolicy.CIFAR10), len(images)
+    chosen = torch.randint(len(augmenter.policies), (count,), generator=generator).tolist()
+    draws = torch.rand(count, 2, generator=generator).tolist()
+    signs = (2 * torch.randint(2, (count, 2), generator=generator) - 1).tolist()
+    # AutoAugment's own call draws from the global generator, so its parts are called here.
+    ranges = augmenter._augmentation_space(10, images.shape[2:])
+    result = _planar_copy(images)
+    for row in range(count):
+        steps = zip(augmenter.policies[chosen[row]], draws[row], signs[row], strict=True)
+        for (name, chance, level), draw, sign in steps:
+            if draw < chance:
+                magnitudes, is_signed = ranges[name]
+                magnitude = 0.0 if level is None else float(magnitudes[level])
+                result[row] = _policy_step(
+                    result[row], name, magnitude * sign if is_signed else magnitude
+                )
+    return laid_out(result)
+
+
+def _policy_step(image: Tensor, name: str, magnitude: float) -> Tensor:
+    from torchvision.transforms import InterpolationMode
+    from torchvision.transforms.autoaugment import _apply_op
+
+    settings = (name, magnitude, InterpolationMode.NEAREST, None)
+    if name in ("Posterize", "Solarize", "Equalize"):
+        return _apply_op(_as_bytes(image), *settings) / 255
+    return _apply_op(image, *settings)
 
 
 AUGMENTATIONS: dict[str, Callable[[Tensor, torch.Generator], Tensor]] = {
@@ -138,29 +215,8 @@ AUGMENTATIONS: dict[str, Callable[[Tensor, torch.Generator], Tensor]] = {
 }
 
 
-def _apply_steps(
-    images: Tensor,
-    operations: Collection[Callable[[Tensor, Tensor], Tensor]],
-    choices: Tensor,
-    settings: Tensor,
-) -> Tensor:
-    """At each step, image i gets operation `choices[i, step]` with `settings[i, step]`."""
-    result = _planar_copy(images)
-    for chosen, values in zip(choices.T, settings.T, strict=True):
-        for position, operation in enumerate(operations):
-            rows = (chosen == position).nonzero()[:, 0]
-            _change_rows(result, rows, operation, values[rows])
-    return laid_out(result)
-
-
-def _change_rows(
-    images: Tensor, rows: Tensor, operation: Callable[..., Tensor], *settings: Tensor
-) -> Tensor:
-    """Apply an operation in place to some images. `rows` is on the CPU, so its length is known."""
-    if len(rows):
-        rows = sent(rows, images.device)
-        images[rows] = operation(images.index_select(0, rows), *settings)
-    return images
+def _as_bytes(images: Tensor) -> Tensor:
+    return (images * 255).round_().clamp_(0, 255).byte()
 
 
 def _planar_copy(images: Tensor) -> Tensor:

@@ -1,8 +1,9 @@
-"""The checkpoint cache: finished trainings, and the last saved epoch of unfinished ones."""
+"""What a training leaves behind, and the cache that keeps it, finished or not."""
 
 from __future__ import annotations
 
 import time
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -18,10 +19,54 @@ from ood_lib.storage import (
     under,
     write_bundle,
 )
-from ood_lib.training.record import Record, load_weights, weights_of
 
-VERSION = 2
+VERSION = 3
 SECONDS_BETWEEN_SAVES = 20.0
+
+
+def weights_of(module: nn.Module) -> Arrays:
+    return {name: value.cpu().numpy().copy() for name, value in module.state_dict().items()}
+
+
+def load_weights(module: nn.Module, weights: Arrays) -> None:
+    module.load_state_dict({name: torch.tensor(value) for name, value in weights.items()})
+
+
+@dataclass
+class Record:
+    """A training's curves, and the weights of its best epoch."""
+
+    curves: dict[str, list[np.ndarray]] = field(default_factory=dict)  # one entry an epoch
+    best_epoch: int = 0  # counted from 1; 0 while there is none
+    weights: Arrays = field(default_factory=dict)
+
+    @property
+    def epochs(self) -> int:
+        return len(self.curves.get("train_loss", ()))
+
+    def add_epoch(self, measured: Arrays, network: nn.Module, stop_on: str) -> None:
+        for name, value in measured.items():
+            self.curves.setdefault(name, []).append(value)
+        if self._last_is_best(stop_on):
+            self.best_epoch, self.weights = self.epochs, weights_of(network)
+
+    def _last_is_best(self, stop_on: str) -> bool:
+        if not np.isfinite(self.curves["validation_loss"][-1]):
+            return False
+        if stop_on == "last" or not self.best_epoch:
+            return True
+        curve = self.curves[f"validation_{stop_on}"]
+        last, best = curve[-1], curve[self.best_epoch - 1]
+        return bool(last < best if stop_on == "loss" else last > best)
+
+    def to_arrays(self) -> Arrays:
+        curves = prefixed("curves", {name: np.stack(curve) for name, curve in self.curves.items()})
+        return curves | prefixed("best", self.weights) | {"best_epoch": np.array(self.best_epoch)}
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays) -> Record:
+        curves = {name: list(curve) for name, curve in under("curves", arrays).items()}
+        return cls(curves, int(arrays["best_epoch"]), under("best", arrays))
 
 
 class Checkpoint:
@@ -40,11 +85,11 @@ class Checkpoint:
         arrays = _read(self.finished)
         return Record.from_arrays(arrays) if arrays else None
 
-    def resume(self, group: nn.Module, optimizer: torch.optim.Optimizer) -> Record | None:
+    def resume(self, network: nn.Module, optimizer: torch.optim.Optimizer) -> Record | None:
         arrays = _read(self.unfinished)
         if not arrays:
             return None
-        load_weights(group, under("group", arrays))
+        load_weights(network, under("last", arrays))
         state = optimizer.state_dict()
         for index, weight in enumerate(optimizer.param_groups[0]["params"]):
             if moments := under(f"optimizer{index}", arrays):
@@ -53,11 +98,11 @@ class Checkpoint:
         return Record.from_arrays(arrays)
 
     def save_now_and_then(
-        self, record: Record, group: nn.Module, optimizer: torch.optim.Optimizer
+        self, record: Record, network: nn.Module, optimizer: torch.optim.Optimizer
     ) -> None:
         if self.unfinished is None or time.monotonic() - self.saved_at < SECONDS_BETWEEN_SAVES:
             return
-        arrays = record.to_arrays() | prefixed("group", weights_of(group))
+        arrays = record.to_arrays() | prefixed("last", weights_of(network))
         for index, moments in optimizer.state_dict()["state"].items():
             arrays |= prefixed(
                 f"optimizer{index}", {k: v.cpu().numpy() for k, v in moments.items()}

@@ -1,100 +1,103 @@
-"""The one training loop."""
+"""The one training loop. No step waits for the device."""
 
 from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import nn
 
-from ood_lib.device import laid_out, seeded, wants_compiling
+from ood_lib.device import autocast, laid_out, seeded, sent, wants_compiling
 from ood_lib.errors import InputError
-from ood_lib.models.groups import Group, group_of
 from ood_lib.models.inference import logits, probabilities
+from ood_lib.models.networks import MLP
+from ood_lib.models.parts import Network
 from ood_lib.progress import progress_bar
-from ood_lib.training.checkpoints import Checkpoint
-from ood_lib.training.record import Record
-from ood_lib.training.step import step_losses
+from ood_lib.storage import Arrays
+from ood_lib.training.augment import AUGMENTATIONS, shift_and_flip
+from ood_lib.training.checkpoints import Checkpoint, Record, load_weights
 from ood_lib.training.task import Task, member_seed
 
+PIXEL_UNIT = 0.2  # Mariani et al. differentiate by pixels that were divided by this
 
-def train(
-    networks: Sequence[nn.Module], task: Task, checkpoint: Checkpoint, description: str
-) -> Record:
-    """Train ``networks`` in place, and leave each at the epoch that ``task.stop_on`` picks."""
+
+class FastForward(nn.Module):
+    """Runs our convolutional networks in the device's fastest precision and memory layout."""
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+        # A user's module may rely on float32 and on the default layout. An MLP gains nothing.
+        self.is_fast = isinstance(network, Network) and not isinstance(network, MLP)
+        # Chosen once: asked inside compiled code, it would have every step compiled anew.
+        self.precision = autocast(next(network.parameters()).device, enabled=self.is_fast)
+
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        with self.precision:
+            return self.network(laid_out(inputs, plain=not self.is_fast)).float()
+
+
+def train(network: nn.Module, task: Task, checkpoint: Checkpoint, description: str) -> Record:
+    """Train ``network`` in place, and leave it at the epoch that ``task.stop_on`` picks."""
     record = checkpoint.load_finished()
     if record is None:
-        with _where_it_can_train(networks, task):
-            record = _train_epochs(networks, task, checkpoint, description)
-        if not all(record.stopped):
+        device = next(network.parameters()).device
+        if device.type == "mps" and task.recipe.gradient_penalty:
+            warnings.warn(
+                "The gradient penalty needs second derivatives that MPS lacks, so it trains on "
+                "the CPU.",
+                stacklevel=2,
+            )
+            network.cpu()
+        record = _train_epochs(network, task, checkpoint, description)
+        network.to(device)
+        if not record.best_epoch:
             raise InputError(
                 f"Training diverged at a learning rate of {task.recipe.learning_rate}. Lower it."
             )
         checkpoint.finish(record)
-    record.restore(networks)
+    load_weights(network.eval(), record.weights)
     return record
 
 
-@contextmanager
-def _where_it_can_train(networks: Sequence[nn.Module], task: Task) -> Iterator[None]:
-    device = next(networks[0].parameters()).device
-    if device.type != "mps" or not task.recipe.gradient_penalty:
-        yield
-        return
-    warnings.warn(
-        "The gradient penalty needs second derivatives that MPS lacks, so it trains on the CPU.",
-        stacklevel=2,
-    )
-    nn.ModuleList(networks).cpu()
-    yield
-    nn.ModuleList(networks).to(device)
-
-
 def _train_epochs(
-    networks: Sequence[nn.Module], task: Task, checkpoint: Checkpoint, description: str
+    network: nn.Module, task: Task, checkpoint: Checkpoint, description: str
 ) -> Record:
-    recipe, device = task.recipe, next(networks[0].parameters()).device
-    group, task = group_of(networks), _held_on(device, task)
+    recipe, device = task.recipe, next(network.parameters()).device
+    forward, task = FastForward(network), _held_on(device, task)
     # A gradient penalty differentiates twice, which compiled code cannot.
     if wants_compiling() and not recipe.gradient_penalty:
-        group.compile()
-    optimizer = recipe.make_optimizer(group.parameters())
-    record = checkpoint.resume(group, optimizer) or Record.empty(len(networks))
+        forward.compile()
+    optimizer = recipe.make_optimizer(network.parameters())
+    record = checkpoint.resume(network, optimizer) or Record()
     epochs = recipe.epochs
     if recipe.max_steps:
         epochs = min(epochs, math.ceil(recipe.max_steps / _steps_in_an_epoch(task)))
     with progress_bar(description, epochs, "epoch") as bar:
         bar.update(record.epochs)
-        while (epoch := record.epochs) < epochs and not record.out_of_patience(recipe.patience):
+        for epoch in range(record.epochs, epochs):
+            if recipe.patience and epoch - record.best_epoch >= recipe.patience:
+                break
             # Seeded by epoch, so that a resumed run repeats an unbroken one.
-            with seeded(member_seed(task.seeds[0], epoch), device):
-                curves = _train_epoch(group, optimizer, task, epoch)
-            group.write_back()
-            curves |= _validate(networks, task)
-            record.add_epoch(curves, networks, task.stop_on, recipe.patience)
-            checkpoint.save_now_and_then(record, group, optimizer)
-            loss = curves["validation_loss"].mean()
-            bar.set_postfix_str(f"validation loss {loss:.3f}", refresh=False)
+            with seeded(member_seed(task.seed, epoch), device):
+                measured = _train_epoch(forward, optimizer, task, epoch)
+            measured |= _validate(network, task)
+            record.add_epoch(measured, network, task.stop_on)
+            checkpoint.save_now_and_then(record, network, optimizer)
+            bar.set_postfix_str(f"validation loss {measured['validation_loss']:.3f}", refresh=False)
             bar.update()
     return record
 
 
 def _held_on(device: torch.device, task: Task) -> Task:
-    def placed(tensor: torch.Tensor) -> torch.Tensor:
-        return laid_out(tensor.to(device))
-
-    return replace(
-        task,
-        inputs=placed(task.inputs),
-        targets=placed(task.targets),
-        validation_inputs=placed(task.validation_inputs),
-        companions=None if task.companions is None else placed(task.companions),
-    )
+    tensors = {name: getattr(task, name) for name in ("inputs", "targets", "validation_inputs")}
+    if task.companions is not None:
+        tensors["companions"] = task.companions
+    placed: dict = {name: laid_out(tensor.to(device)) for name, tensor in tensors.items()}
+    return replace(task, **placed)
 
 
 def _steps_in_an_epoch(task: Task) -> int:
@@ -102,43 +105,100 @@ def _steps_in_an_epoch(task: Task) -> int:
 
 
 def _train_epoch(
-    group: Group, optimizer: torch.optim.Optimizer, task: Task, epoch: int
-) -> dict[str, np.ndarray]:
-    recipe, device, steps = task.recipe, task.inputs.device, _steps_in_an_epoch(task)
-    generators = [torch.Generator().manual_seed(member_seed(seed, epoch, 1)) for seed in task.seeds]
-    order = torch.stack([torch.randperm(len(task.inputs), generator=g) for g in generators])
+    network: nn.Module, optimizer: torch.optim.Optimizer, task: Task, epoch: int
+) -> Arrays:
+    recipe, steps = task.recipe, _steps_in_an_epoch(task)
+    generator = torch.Generator().manual_seed(member_seed(task.seed, epoch, 1))
+    order = torch.randperm(len(task.inputs), generator=generator).to(task.inputs.device)
     # Batches of nearly equal size: a last batch of one image would break batch normalisation.
-    batches = order.to(device).tensor_split(steps, dim=1)
+    batches = order.tensor_split(steps)
     if recipe.max_steps:
         batches = batches[: recipe.max_steps - epoch * steps]
     losses, correct = [], []
-    group.train()
-    for step, index in enumerate(batches):
+    network.train()
+    for step, rows in enumerate(batches):
         optimizer.param_groups[0]["lr"] = recipe.rate_at((epoch + step / steps) / recipe.epochs)
         optimizer.zero_grad()
-        total, step_loss, step_correct = step_losses(group, task, index, generators, step)
+        total, step_loss, step_correct = step_losses(network, task, rows, generator, step)
         total.backward()
         if recipe.largest_gradient:
-            group.clip_gradients(recipe.largest_gradient)
+            nn.utils.clip_grad_norm_(network.parameters(), recipe.largest_gradient)
         optimizer.step()
         losses.append(step_loss)
         correct.append(step_correct)
-    labelled = torch.cat(batches, dim=1) < task.labelled
-    accuracy = (torch.cat(correct, dim=1) * labelled).sum(1) / labelled.sum(1)
+    is_labelled = torch.cat(batches) < task.labelled
+    accuracy = (torch.cat(correct) * is_labelled).sum() / is_labelled.sum()
     return {
-        "train_loss": torch.cat(losses, dim=1).mean(1).cpu().numpy(),
+        "train_loss": torch.cat(losses).mean().cpu().numpy(),
         "train_accuracy": accuracy.cpu().numpy(),
     }
 
 
-def _validate(networks: Sequence[nn.Module], task: Task) -> dict[str, np.ndarray]:
-    outputs = torch.stack([logits(network, task.validation_inputs) for network in networks])
-    wanted = task.validation_targets.expand(len(networks), -1)
-    curves = {
-        "validation_loss": task.objective.losses(outputs, wanted).mean(1).numpy(),
-        "validation_accuracy": task.objective.correct(outputs, wanted).double().mean(1).numpy(),
+def step_losses(
+    network: nn.Module, task: Task, rows: torch.Tensor, generator: torch.Generator, step: int
+) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    """What to minimise, and each image's loss and whether it was classified correctly."""
+    recipe, objective, count = task.recipe, task.objective, len(rows)
+    batch, wanted = _rows_of(task.inputs, rows), task.targets[rows]
+    if task.companions is not None:
+        drawn = torch.randint(len(task.companions), (count,), generator=generator)
+        batch = torch.cat([batch, _rows_of(task.companions, sent(drawn, rows.device))])
+    if recipe.augment:
+        batch = shift_and_flip(batch, generator, recipe.shift, recipe.padding, recipe.mirror)
+    if recipe.augmentation:
+        batch = AUGMENTATIONS[recipe.augmentation](batch, generator)
+    if recipe.mixup:
+        # The order is random already, so an image's neighbour serves as its partner.
+        shares = sent(_mixing_shares(recipe.mixup, count, generator), batch.device).to(batch.dtype)
+        own, spread = batch[:count], shares.view(count, *[1] * (batch.ndim - 1))
+        batch[:count] = torch.lerp(own.roll(1, dims=0), own, spread)
+    is_penalised = bool(recipe.gradient_penalty) and step % recipe.penalty_every == 0
+
+    all_outputs = network(batch.requires_grad_(is_penalised))
+    outputs = all_outputs[:count]
+    losses = objective.losses(outputs, wanted)
+    if recipe.mixup:
+        losses = torch.lerp(objective.losses(outputs, wanted.roll(1)), losses, shares)
+    total = losses.mean()
+    if task.companions is not None:
+        total = total + objective.companion_loss(all_outputs[count:])
+    if is_penalised:
+        penalty = _penalty(recipe.penalty_on, batch, outputs, losses)
+        total = total + recipe.gradient_penalty * recipe.penalty_every * penalty / count
+    return total, losses.detach(), objective.correct(outputs.detach(), wanted)
+
+
+def _rows_of(inputs: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
+    """``inputs[rows]``, copied in the order of memory, which is several times faster."""
+    if inputs.ndim == 4 and not inputs.is_contiguous():
+        return inputs.permute(0, 2, 3, 1).index_select(0, rows).permute(0, 3, 1, 2)
+    return inputs.index_select(0, rows)
+
+
+def _mixing_shares(alpha: float, count: int, generator: torch.Generator) -> torch.Tensor:
+    """Drawn through NumPy, because torch's Beta distribution takes no generator."""
+    seed = torch.randint(2**31, (1,), generator=generator).tolist()
+    return torch.tensor(np.random.default_rng(seed).beta(alpha, alpha, count), dtype=torch.float32)
+
+
+def _penalty(
+    kind: str, batch: torch.Tensor, outputs: torch.Tensor, losses: torch.Tensor
+) -> torch.Tensor:
+    """Summed over the images."""
+    if kind == "loss":  # double backpropagation (Drucker and Le Cun, 1992)
+        return torch.autograd.grad(losses.sum(), batch, create_graph=True)[0].square().sum()
+    (gradient,) = torch.autograd.grad(outputs.sum(), batch, create_graph=True)
+    lengths = gradient[: len(losses)].flatten(1).norm(dim=1)
+    return (PIXEL_UNIT * lengths - 1).square().sum()
+
+
+def _validate(network: nn.Module, task: Task) -> Arrays:
+    outputs, wanted = logits(network, task.validation_inputs), task.validation_targets
+    measured = {
+        "validation_loss": task.objective.losses(outputs, wanted).mean().numpy(),
+        "validation_accuracy": task.objective.correct(outputs, wanted).double().mean().numpy(),
     }
     if task.track:
         batch = task.inputs[task.labelled :]
-        curves["trajectory"] = probabilities(networks, batch).astype(np.float32)
-    return curves
+        measured["trajectory"] = probabilities([network], batch)[0].astype(np.float32)
+    return measured

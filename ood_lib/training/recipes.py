@@ -59,8 +59,11 @@ class Recipe:
     mirror: bool = True  # false for colour images of digits or text
     penalty_on: str = "loss"  # |d loss / d image|^2; "logits": (|d sum(logits) / d image| - 1)^2
     fine_tune_weight_decay: float | None = None  # None: the model's own
+    is_pretrained: bool = False  # then few steps are enough
 
     def with_enough_steps(self, images: int) -> Recipe:
+        if self.is_pretrained:
+            return self
         needed = math.ceil(FEWEST_STEPS / math.ceil(images / self.batch_size))
         return replace(self, epochs=max(self.epochs, min(needed, MOST_EPOCHS)))
 
@@ -112,7 +115,8 @@ def _checked(name: str, value: Any) -> Any:
     own_settings = ("epochs", "learning_rate", "batch_size", "augment", "patience", "max_steps")
     if name in (*own_settings, "fine_tune_rate"):
         raise InputError(f"{name} is a setting of its own. Move it out of recipe.")
-    check_choice("recipe entry", name, {f.name for f in fields(Recipe)} - set(own_settings))
+    entries = {field.name for field in fields(Recipe)}
+    check_choice("recipe entry", name, entries - {*own_settings, "is_pretrained"})
     if name in CHOICES:
         check_choice(name, value, CHOICES[name])
     elif name == "augmentation":
@@ -131,12 +135,16 @@ def _checked(name: str, value: Any) -> Any:
             check_share("A milestone, as a share of all steps,", mark)
     else:
         value = as_number(value)
-        (check_positive if name == "decay" else check_not_negative)(name, value)
+        check = check_positive if name == "decay" else check_not_negative
+        check(name, value)
         value = float(value)
     return value
 
 
 ADAM = Recipe("adam", 0.001, epochs=10)  # the paper's, for the MLP; also heads and users' modules
+FINE_TUNING = Recipe(  # of a pretrained timm network
+    "adam", 3e-4, epochs=5, batch_size=32, augment=True, fine_tune_rate=1e-4, is_pretrained=True
+)
 _STEPS = Recipe("sgd", 0.1, epochs=100, weight_decay=5e-4, schedule="steps", augment=True)
 _COSINE = replace(_STEPS, schedule="cosine")
 _MEDICAL = replace(_STEPS, batch_size=32, fine_tune_rate=1e-5)

@@ -3,7 +3,8 @@ params_version: 1
 profile: smoke
 detectors: [reto, reto-pretrained, ensemble, msp, mahalanobis, mahalanobis-oracle,
   mahalanobis-transductive, outlier-exposure, dpn, mcd, discriminator, odin, maxlogit, energy,
-  react, gram, vim, feature-knn, relative-mahalanobis, knn, autoencoder, vae, gan]
+  react, gram, vim, feature-knn, relative-mahalanobis, knn, autoencoder, vae, gan,
+  ash, scale, dice, gen, she, nnguide]
 epochs: 20
 fine_tune_epochs: 10
 seeds: [0, 1]

@@ -1,0 +1,57 @@
+"""ASH and SCALE: activation shaping, with and without pruning."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import torch
+
+from ood_lib.detectors.classifiers import ClassifierDetector
+from ood_lib.errors import check_share
+
+
+@dataclass(eq=False, repr=False)
+class ASH(ClassifierDetector):
+    """The score is -log sum exp(W z' exp(sum z / sum z') + b), where z' is z with its small
+    entries set to 0.
+
+    This is ASH-S (Djurisic et al., 2023), on the features z that the last layer W, b is given.
+
+    Parameters
+    ----------
+    quantile : float, default 0.65
+        The share of each image's features that counts as small.
+    """
+
+    name = "ash"
+    labels_only_train = True
+
+    quantile: float = field(default=0.65, kw_only=True)
+
+    def _check_settings(self) -> None:
+        super()._check_settings()
+        check_share("quantile", self.quantile)
+
+    def _score(self, inputs: torch.Tensor) -> torch.Tensor:
+        features = self._features(inputs)
+        width = features.shape[1]
+        values, columns = features.topk(max(1, width - round(width * self.quantile)))
+        pruned = torch.zeros_like(features).scatter(1, columns, values)
+        ratio = (features.sum(1) / values.sum(1)).nan_to_num(1, 1, 1)  # 0 / 0 where no unit fires
+        shaped = self._to_scale(features, pruned) * ratio.exp()[:, None]
+        return -self.last_layer()(shaped).logsumexp(1)
+
+    def _to_scale(self, features: torch.Tensor, pruned: torch.Tensor) -> torch.Tensor:
+        return pruned
+
+
+class SCALE(ASH):
+    """The score is -log sum exp(W z exp(sum z / sum z') + b): as ``ash``, but nothing is pruned.
+
+    From Xu et al. (2024).
+    """
+
+    name = "scale"
+
+    def _to_scale(self, features: torch.Tensor, pruned: torch.Tensor) -> torch.Tensor:
+        return features

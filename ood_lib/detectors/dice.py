@@ -1,0 +1,44 @@
+"""DICE: a sparse last layer."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+
+from ood_lib.detectors.classifiers import ClassifierDetector
+from ood_lib.errors import check_share
+
+
+@dataclass(eq=False, repr=False)
+class DICE(ClassifierDetector):
+    """The score is -log sum exp((M * W) z + b), where the mask M drops the weights that add least.
+
+    A weight adds its value times the mean of its feature z on known images (Sun and Li, 2022).
+
+    Parameters
+    ----------
+    quantile : float, default 0.7
+        The share of the weights that is dropped.
+    """
+
+    name = "dice"
+    labels_only_train = True
+    _learned_tensors = ("sparse_weight",)
+
+    quantile: float = field(default=0.7, kw_only=True)
+
+    def _check_settings(self) -> None:
+        super()._check_settings()
+        check_share("quantile", self.quantile)
+
+    def _fit(self, inputs: torch.Tensor, targets: np.ndarray, batch: torch.Tensor) -> None:
+        self._fit_classifier(inputs, targets)
+        weight = self.last_layer().weight
+        added = weight * self._features(inputs).mean(0)
+        self.sparse_weight_ = weight * (added > np.quantile(added.numpy(), self.quantile))
+
+    def _score(self, inputs: torch.Tensor) -> torch.Tensor:
+        outputs = self._features(inputs) @ self.sparse_weight_.T + self.last_layer().bias
+        return -outputs.logsumexp(1)

@@ -1,0 +1,43 @@
+"""GEN: generalised entropy."""
+
+from __future__ import annotations
+
+from dataclasses import KW_ONLY, dataclass
+
+import torch
+
+from ood_lib.detectors.classifiers import ClassifierDetector
+from ood_lib.errors import check_count, check_positive
+
+
+@dataclass(eq=False, repr=False)
+class GEN(ClassifierDetector):
+    """The score is the mean of (p (1 - p))^gamma over the largest softmax outputs p.
+
+    From Liu et al. (2023), who take the sum.
+
+    Parameters
+    ----------
+    gamma : float, default 0.1
+        A small one gives weight to the unlikely classes.
+    top : int, default 100
+        How many classes count, at most.
+    """
+
+    name = "gen"
+    labels_only_train = True
+
+    _: KW_ONLY
+    gamma: float = 0.1
+    top: int = 100
+
+    def _check_settings(self) -> None:
+        super()._check_settings()
+        check_positive("gamma", self.gamma)
+        check_count("top", self.top)
+
+    def _score(self, inputs: torch.Tensor) -> torch.Tensor:
+        p = self._logits(inputs).softmax(1).sort(descending=True).values
+        rest = 1 - p
+        rest[:, 0] = p[:, 1:].sum(1)  # 1 - p would round to 0 for a confident output
+        return (p * rest)[:, : self.top].pow(self.gamma).mean(1)

@@ -1,0 +1,52 @@
+"""NNGuide: the energy, guided by nearest neighbours."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+from ood_lib.detectors.classifiers import ClassifierDetector
+from ood_lib.errors import check_count
+
+ROWS_PER_BLOCK = 512
+
+
+@dataclass(eq=False, repr=False)
+class NNGuide(ClassifierDetector):
+    """The score is -E(x) times the mean of the k largest E(x') cos(z, z') over known images x'.
+
+    E is the log-sum-exp of the logits, and z are the features (Park et al., 2023).
+
+    Parameters
+    ----------
+    k : int, default 10
+        The number of neighbours.
+    """
+
+    name = "nnguide"
+    labels_only_train = True
+    _learned_tensors = ("bank",)
+
+    k: int = field(default=10, kw_only=True)
+
+    def _check_settings(self) -> None:
+        super()._check_settings()
+        check_count("k", self.k)
+
+    def _fit(self, inputs: torch.Tensor, targets: np.ndarray, batch: torch.Tensor) -> None:
+        self._fit_classifier(inputs, targets)
+        directions, energies = self._directions_and_energies(inputs)
+        self.bank_ = (directions * energies[:, None]).float()
+
+    def _score(self, inputs: torch.Tensor) -> torch.Tensor:
+        directions, energies = self._directions_and_energies(inputs)
+        k, blocks = min(self.k, len(self.bank_)), directions.float().split(ROWS_PER_BLOCK)
+        guidance = torch.cat([(block @ self.bank_.T).topk(k).values.mean(1) for block in blocks])
+        return -guidance * energies
+
+    def _directions_and_energies(self, inputs: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        features = self._features(inputs)
+        return functional.normalize(features), self.last_layer()(features).logsumexp(1)
