@@ -156,3 +156,9 @@ def test_the_features_and_the_last_layer_are_the_modules_own(digits, network):
     expected = network[:3](torch.tensor(digits.test_images) / 255).detach()
     np.testing.assert_allclose(detector.features(digits.test_images), expected, atol=1e-5)
     torch.testing.assert_close(detector.last_layer().weight.float(), network[3].weight)
+
+
+def test_a_trained_network_of_ours_keeps_its_normalisation_and_stem(digits):
+    source = fit_on(make_detector("energy", model="quicknet", epochs=1), digits)
+    again = make_detector("energy", trained=source.networks_[0]).fit(digits.test_images[:50])
+    np.testing.assert_array_equal(*(d.ood_score(digits.test_images) for d in (source, again)))

@@ -158,8 +158,9 @@ class NetworkDetector(Detector):
 
     def _new_networks(self, tasks: Sequence[Task]) -> list[nn.Module]:
         networks = [self._new_network(task.seed, self.reset_weights) for task in tasks]
-        for network, task in zip(networks, tasks, strict=True):
-            adapt_to(network, task.inputs[: task.labelled])
+        if self.reset_weights or not isinstance(self.model, nn.Module):
+            for network, task in zip(networks, tasks, strict=True):
+                adapt_to(network, task.inputs[: task.labelled])
         return networks
 
     def _train(self, tasks: Sequence[Task], description: str) -> list[Record]:

@@ -17,7 +17,8 @@ from ood_lib.models.parts import Network, Shape, pooled
 from ood_lib.storage import digest
 
 NO_LINEAR_LAYER = "The model has no nn.Linear layer to read features at. End it in one."
-_remembered: ContextVar[dict[str, dict[str, list[torch.Tensor]]] | None] = ContextVar(
+MOST_REMEMBERED_NETWORKS = 8
+_remembered: ContextVar[dict[str, dict[str, np.ndarray]] | None] = ContextVar(
     "outputs by network and image", default=None
 )
 
@@ -105,13 +106,17 @@ def layers_and_logits(network: nn.Module, inputs: torch.Tensor) -> list[torch.Te
         return _computed(network, inputs)
     # Detectors hold copies of a network, so it is known by its weights and what it computes.
     weights = [w.float().numpy(force=True) for w in (*network.parameters(), *network.buffers())]
-    on_noise = logits(network, probe(inputs.shape[1:])).numpy()
-    by_image = remembered.setdefault(digest(on_noise, *weights), {})
+    on_noise = _computed(network, probe(inputs.shape[1:]))
+    name = digest(on_noise[-1].numpy(), *weights)
+    remembered[name] = by_image = remembered.pop(name, {})  # now the latest
+    if len(remembered) > MOST_REMEMBERED_NETWORKS:
+        del remembered[next(iter(remembered))]
     keys = [digest(image) for image in inputs.numpy()]
     if new := [row for row, key in enumerate(keys) if key not in by_image]:
-        for row, *outputs in zip(new, *_computed(network, inputs[new]), strict=True):
-            by_image[keys[row]] = outputs
-    return [torch.stack(layer) for layer in zip(*(by_image[key] for key in keys), strict=True)]
+        side_by_side = torch.cat(_computed(network, inputs[new]), dim=1).numpy()
+        by_image.update(zip((keys[row] for row in new), side_by_side, strict=True))
+    outputs = torch.from_numpy(np.stack([by_image[key] for key in keys]))
+    return list(outputs.split([layer.shape[1] for layer in on_noise], dim=1))
 
 
 @torch.no_grad()
