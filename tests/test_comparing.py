@@ -2,21 +2,27 @@
 
 import csv
 import re
+import shutil
+import subprocess
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from bs4 import BeautifulSoup
 from scipy import stats
 
-from ood_lib import InputError, compare_detectors, metrics
+from ood_lib import KNN, InputError, compare_detectors, load_setting, metrics
+from ood_lib.models import inference
 from ood_lib.runner.notebook_page import markdown_html
 from ood_lib.study import intervals as module
 from ood_lib.study.intervals import intervals
 
 IS_OOD = np.arange(300) >= 180
 DIGITS = {"id_data": "digits:0-4", "ood_data": "digits:5-9"}
+ODD_NAME = r"=[a](b) | <i>*c*</i> $\d^$ & 5%_#{~} `e`"
 
 
 @pytest.mark.parametrize("metric", module.METRICS)
@@ -85,43 +91,103 @@ def test_equal_detectors_are_seldom_told_apart(monkeypatch, detectors, seeds, lu
     assert simulate(random, [2.5, 0.3], seeds, luck / 3)["p_value"]["1"] < 0.05
 
 
-def test_the_example_in_the_docs(tmp_path, monkeypatch):
+def example(number):
+    page = (Path(__file__).parents[1] / "docs/bench.md").read_text("utf-8")
+    code = re.findall(r"```python\n(.*?)```", page, re.S)[number]
+    exec(code, variables := {"compare_detectors": compare_detectors, "__name__": "page"})
+    return variables
+
+
+def test_from_a_trained_classifier_to_the_table(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    page = (Path(__file__).parents[1] / "docs/sweeps.md").read_text("utf-8")
-    (code,) = [c for c in re.findall(r"```python\n(.*?)```", page, re.S) if "compare_det" in c]
-    exec(code, variables := {})
-    board = variables["board"]
+    seen, computed = [], inference._computed
+    monkeypatch.setattr(inference, "_computed", lambda n, x: seen.extend(x) or computed(n, x))
+    variables = example(0)
+    means, network = variables["board"].means, variables["network"]
+    times = Counter(image.numpy().tobytes() for image in seen)
+    assert sum(count > 1 for count in times.values()) == 2  # the noise that tells networks apart
+
+    near = load_setting("digits:0-4", "digits:8-9")
+    outputs = network(torch.tensor(near.test_images).permute(0, 3, 1, 2) / 255).detach()
+    expected = metrics.auroc(near.is_ood, -outputs.logsumexp(1))
+    assert means.loc["energy", ("digits:8-9", "auroc")] == pytest.approx(expected, abs=1e-4)
+    np.testing.assert_allclose(
+        means["near (mean)"], (means["digits:5-7"] + means["digits:8-9"]) / 2
+    )
+    assert means["digits:0-4", "id_accuracy"].nunique() == 1  # the object shares the classifier
+    best = means["near (mean)"].agg({"auroc": "max", "fpr_at_95_tpr": "min"})
+    for value in best:
+        assert rf"\textbf{{{value:.3f}}}" in Path("tables/comparison.tex").read_text()
+    assert {path.suffix for path in Path("tables").iterdir()} == {".md", ".tex", ".csv", ".pdf"}
+    assert Path("tables/comparison.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_own_folders_are_settings(digits, tmp_path, save_image):
+    for row, (image, label) in enumerate(
+        zip(digits.train_images[:60], digits.train_labels, strict=False)
+    ):
+        save_image(
+            image, tmp_path / f"known/{'test' if row % 3 == 0 else 'train'}/{label}/{row}.png"
+        )
+        save_image(255 - image, tmp_path / f"inverted/{row}.png")
+    setting = {"id_data": tmp_path / "known", "ood_data": tmp_path / "inverted", "name": "mine"}
+    board = compare_detectors({"one": KNN(1), "three": KNN(3)}, [setting], [0], "auroc")
+    assert board.means["mine", "auroc"].to_dict() == {"one": 1, "three": 1}
+    assert set(board.results["train_size"]) == {40}
+
+
+def test_two_seeds_are_too_few_for_an_interval():
+    board = compare_detectors(["msp", "knn"], [DIGITS], [0, 1], epochs=2)
+    assert board.table.set_index("detector")["low"].isna().to_dict() == {"knn": False, "msp": True}
+    assert "too few seeds" in repr(board)
+
+
+def test_the_example_with_seeds():
+    board = example(1)["board"]
     table = board.table.set_index(["setting", "detector"])
     means = board.results.groupby(["setting", "detector"])["auroc"].mean()
     np.testing.assert_allclose(table["auroc"], means[table.index])
     assert (table["low"] <= table["auroc"]).all()
     assert (table["auroc"] <= table["high"]).all()
     assert table["p_value"].isna().tolist() == [True, False, False] * 2
-    assert {path.suffix for path in Path("tables").iterdir()} == {".md", ".tex", ".csv", ".pdf"}
-    assert Path("tables/comparison.pdf").read_bytes().startswith(b"%PDF")
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="LaTeX is not installed")
+def test_the_latex_compiles(tmp_path):
+    near = {"id_data": "digits:0-4", "ood_data": ["digits:5-7", "digits:8-9"], "group": ODD_NAME}
+    compare_detectors({ODD_NAME: "knn", "[b]": "knn"}, [near], [0]).save(tmp_path)
+    (tmp_path / "paper.tex").write_text(
+        r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}"
+        r"\input{comparison}\input{comparison-intervals}\end{document}"
+    )
+    command = ["pdflatex", "-interaction=nonstopmode", "paper"]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout
+    assert "Overfull" not in result.stdout
 
 
 def test_a_name_stays_text_in_each_format(tmp_path):
-    name = r"=[a](b) | <i>*c*</i> $\d^$ & 5%_#{~} `e`"
+    name = ODD_NAME
     board = compare_detectors(["knn"], [DIGITS | {"name": name}], [0], "fpr_at_95_tpr")
     board = replace(board, note=name)
     board.save(tmp_path)
     page = BeautifulSoup(markdown_html(board.to_markdown()), "html.parser")
-    assert (page.td.text, len(page.select("td"))) == (name, 8)
+    assert page.select("th")[1].text == f"{name} FPR@95"
+    assert [cell.text for cell in page.select("td")[2::8]] == [name]
     assert name in page.p.text
-    assert "images only" in page.p.text
+    assert "images only" in page.text
     assert list(csv.reader(board.to_csv().splitlines()))[1][0] == f"'{name}"
     assert (
         r"={[}a{]}(b) \textbar{} \textless{}i\textgreater{}{*}c{*}\textless{}/i\textgreater{} "
         r"\$\textbackslash{}d\textasciicircum{}\$ \& 5\%\_\#\{\textasciitilde{}\} `e` & knn &"
-    ) in board.to_latex()
+    ) in board.to_latex(intervals=True)
 
 
 @pytest.mark.parametrize(
     ("options", "message"),
     [
         ({"epoch": 3}, "Did you mean 'epochs'"),
-        ({"metric": "aurox"}, "Did you mean 'auroc'"),
+        ({"metrics": ["aurox"]}, "Did you mean 'auroc'"),
         ({"seeds": [0, 0]}, "occurs twice"),
         ({"data_seed": None}, "same batch"),
         ({"settings": [DIGITS, DIGITS]}, "are the same"),

@@ -72,7 +72,7 @@ class Experiment:
         Names, or unfitted detectors, which keep all their own settings but the seed. A dict
         gives each a name of your choice.
     trained : nn.Module, optional
-        A classifier that every named detector which works from one classifier uses as it is.
+        A classifier that every detector which works from one classifier uses as it is.
     members, stop_on, patience : optional
         As in ``RETO``.
     epochs, learning_rate, recipe, checkpoint : optional
@@ -171,6 +171,8 @@ class Experiment:
         if isinstance(given, Detector):
             detector = type(given)(**given.get_params(deep=False) | extra)
             detector.seed = seed
+            if given.model == ClassifierDetector.model:  # it was given none of its own
+                vars(detector).update(self._fixed_by_trained(type(given)))
         else:
             detector = self._from_name(given, seed, extra)
         detector._check_settings()
@@ -181,16 +183,20 @@ class Experiment:
         experiment, own = self._for(method)
         name, variant = VARIANTS.get(method, (method, {}))
         kind, own = detector_class(name), {**variant, **own, **extra}
-        fixed: dict[str, Any] = {}  # by the trained classifier
-        reads_one = issubclass(kind, ClassifierDetector) and not issubclass(kind, Ensemble)
-        if self.trained is not None and reads_one:
-            fixed = {"model": self.trained, **kind.without_training}  # type: ignore[attr-defined]
+        fixed = self._fixed_by_trained(kind)
         shared = experiment._shared_settings(name, (own | fixed).get("init")) | {"seed": seed}
         known = settings_of(name)
         chosen: dict[str, Any] = {k: v for k, v in shared.items() if k in known and v is not None}
         detector = make_detector(name, **chosen | own | fixed)
         detector.seed = own.get("seed", seed)  # also where the constructor takes none
         return detector
+
+    def _fixed_by_trained(self, kind: type[Detector]) -> dict[str, Any]:
+        if self.trained is None or not issubclass(kind, ClassifierDetector):
+            return {}
+        return (
+            {} if issubclass(kind, Ensemble) else {"model": self.trained, **kind.without_training}
+        )
 
     def _for(self, method: str) -> tuple[Experiment, dict[str, Any]]:
         """The experiment as ``per_detector`` changes it, and the detector's own settings."""

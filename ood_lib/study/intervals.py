@@ -4,7 +4,7 @@ Chance enters twice. The batch is a sample of images: the bootstrap draws its kn
 images again, the same ones for every detector. The trainings are a sample of seeds: too few to
 resample, so their mean follows Student's t. Seeds alone would make any gap between two
 deterministic detectors certain, and images alone would take a lucky seed for a better method.
-With one seed, the training's noise is left out.
+With one seed, the training's noise is left out, and two that differ give no interval.
 """
 
 from __future__ import annotations
@@ -73,6 +73,8 @@ def intervals(
         error = stats.sem(measured) if seeds > 1 and np.ptp(measured) else 0.0
         means = values[name][:, 1:].mean(axis=0) + error * luck
         low, high = np.quantile(means, [0.025, 0.975]).clip(0, 1)
+        if error and seeds == 2:  # Student's t with one degree of freedom spans nearly everything
+            low = high = math.nan
         # The best is picked afterwards, so any of the pairs could have been the one tested.
         p_value = min(1.0, math.comb(len(names), 2) * _p_value(differences))
         row = {"detector": name, metric: measured.mean(), "low": low, "high": high}
