@@ -14,12 +14,21 @@ def looks_like_formula(text: str) -> bool:
     return text.lstrip().startswith(FORMULA_STARTS) or text.startswith(("\t", "\r", "\n"))
 
 
+def as_text(text: str) -> str:
+    """An apostrophe keeps a spreadsheet from reading a formula."""
+    return f"'{text}" if looks_like_formula(text) else text
+
+
+def from_text(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and looks_like_formula(cell[1:]) else cell
+
+
 def _cell(value: Any) -> Any:
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, float):
         return "" if value != value else repr(value)
-    return f"'{value}" if isinstance(value, str) and looks_like_formula(value) else value
+    return as_text(value) if isinstance(value, str) else value
 
 
 def to_csv(header: Sequence[str], rows: Iterable[Iterable[Any]]) -> str:

@@ -16,10 +16,10 @@ from urllib.parse import unquote, urldefrag
 import nbformat
 import pytest
 
+from ood_lib.images.review import read_review
 from ood_lib.runner import dispatch
 from ood_lib.runner.one_notebook import Execution
 from ood_lib.runner.plan import bundled, bundled_notebooks
-from ood_lib.screening.confirmed import read_review
 from ood_lib.storage import write_atomically
 
 sync_api = pytest.importorskip("playwright.sync_api")
@@ -224,7 +224,7 @@ def test_the_review_and_the_report_work_at_phone_width(page, tmp_path, save_imag
     review.get_by_role("button", name="Mark this image").click()
     expect(review.locator(".ood-chosen")).to_contain_text(name)
     chosen = folder / "new" / caption.inner_text().partition(": score")[0]
-    assert read_review(folder / "review.csv") == {str(chosen): name}
+    assert read_review(folder / "review.csv")[str(chosen)].label == name
     assert review.evaluate("box => box.scrollWidth <= box.clientWidth + 1")
     assert page.locator('img[src="x"]').count() == 0
 

@@ -14,9 +14,8 @@ from sklearn.datasets import load_sample_image
 from ood_lib import InputError
 from ood_lib.images.decode import open_picture
 from ood_lib.images.files import UnreadableImageError
-from ood_lib.images.folders import class_labels
-from ood_lib.images.listing import list_files
-from ood_lib.screening.collection import collect
+from ood_lib.images.folders import class_labels, list_folder
+from ood_lib.images.reading import read_table
 
 PHOTO = Image.fromarray(load_sample_image("flower.jpg")).resize((90, 60))
 GREY = PHOTO.convert("L")
@@ -108,7 +107,7 @@ def test_an_unusable_file_gives_its_reason(tmp_path, content, reason):
 
 def read(source):
     """The pictures, each by the scale of its set."""
-    return np.array([open_picture(picture) for picture in collect(source, "train").pictures])
+    return np.array([open_picture(picture) for picture in read_table(source, "train").pictures])
 
 
 RAMP = np.arange(256, dtype=np.uint8).reshape(16, 16, 1).repeat(3, axis=2).repeat(8, 0).repeat(8, 1)
@@ -158,9 +157,9 @@ def test_each_page_is_an_image_and_a_thumbnail_is_none(tmp_path):
         file.write(RAMP)
         file.write(RAMP[::4, ::4], subfiletype=1)
         file.write(COLOURS)
-    stack = collect(tmp_path, "train")
+    stack = read_table(tmp_path, "train")
     assert stack.names == ["stack.tif#1", "stack.tif#3"]
-    assert ["several pages" in caution for caution in stack.cautions] == [True]
+    assert ["several pages" in caution for caution in stack.warnings] == [True]
     np.testing.assert_array_equal(read(tmp_path), [RAMP, COLOURS])
     np.testing.assert_array_equal(read([stack.address(1)]), [COLOURS])
 
@@ -168,7 +167,7 @@ def test_each_page_is_an_image_and_a_thumbnail_is_none(tmp_path):
 @pytest.mark.parametrize("suffix", ["gif", "png", "webp"])
 def test_an_animation_is_told_of(tmp_path, save_image, suffix):
     save_image(PHOTO, tmp_path / f"a.{suffix}", save_all=True, append_images=[PHOTO.rotate(9)])
-    assert "more frames than are read" in collect(tmp_path, "train").cautions[0]
+    assert "more frames than are read" in read_table(tmp_path, "train").warnings[0]
 
 
 @pytest.mark.parametrize(
@@ -177,7 +176,7 @@ def test_an_animation_is_told_of(tmp_path, save_image, suffix):
 def test_a_stack_whose_pages_cannot_be_found_is_told_of(tmp_path, options, kept):
     tifffile.imwrite(tmp_path / "a.tif", np.uint8([WIDE] * 5), **options)
     (tmp_path / "a.tif").write_bytes((tmp_path / "a.tif").read_bytes()[:kept])
-    assert "more frames than are read" in collect(tmp_path, "train").cautions[0]
+    assert "more frames than are read" in read_table(tmp_path, "train").warnings[0]
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
@@ -255,7 +254,7 @@ def test_heic_is_upright(tmp_path):
 def test_a_missing_extra_is_named(tmp_path, monkeypatch, content, module, reason):
     monkeypatch.setitem(sys.modules, module, None)
     (tmp_path / "file").write_bytes(content)
-    with pytest.raises(UnreadableImageError, match=reason):
+    with pytest.raises(InputError, match=reason):
         read(tmp_path)
 
 
@@ -275,7 +274,7 @@ def test_listing_follows_links_and_drops_clutter(tmp_path):
     (root / "a/loop").symlink_to(root)
     (root / "broken.png").symlink_to("nowhere")
     expected = [".dotted.png", "a/deep/猫 1.png", "a/x.png", "broken.png", "linked/y.png"]
-    assert list_files(root).names == expected
+    assert list_folder(root)[0] == expected
 
 
 def test_folders_that_link_to_each_other_are_visited_once(tmp_path):
@@ -284,7 +283,7 @@ def test_folders_that_link_to_each_other_are_visited_once(tmp_path):
         (tmp_path / name / "x.png").touch()
         for other in "abcdefghij":
             (tmp_path / name / other).symlink_to(tmp_path / other)
-    assert list_files(tmp_path).names == [f"{name}/x.png" for name in "abcdefghij"]
+    assert list_folder(tmp_path)[0] == [f"{name}/x.png" for name in "abcdefghij"]
 
 
 @pytest.mark.parametrize(
@@ -302,19 +301,19 @@ def test_folders_that_link_to_each_other_are_visited_once(tmp_path):
     ],
 )
 def test_split_folders_are_not_classes(tmp_path, save_image, folders, classes):
-    for folder in folders.split():
-        save_image(GREY, tmp_path / folder / "a.png")
-    known = collect(tmp_path, "train")
-    assert known.labels(np.arange(len(known.names))).tolist() == classes.split()
-    assert ("splits" in "".join(known.cautions)) == (folders != classes)
-    assert len(collect(tmp_path, "new", scale=known.scale).names) == len(folders.split())
+    for turn, folder in enumerate(folders.split()):
+        save_image(GREY.rotate(9 * turn), tmp_path / folder / "a.png")
+    known = read_table(tmp_path, "train")
+    assert known.labels.tolist() == classes.split()
+    assert ("splits" in "".join(known.warnings)) == (folders != classes)
+    assert len(read_table(tmp_path, "new", known=known).names) == len(folders.split())
 
 
 def test_a_missing_or_empty_folder(tmp_path):
     with pytest.raises(InputError, match="no folder"):
-        list_files(tmp_path / "gone")
+        read_table(tmp_path / "gone", "train")
     with pytest.raises(InputError, match="holds no files"):
-        list_files(tmp_path)
+        read_table(tmp_path, "train")
 
 
 @pytest.mark.parametrize(

@@ -194,7 +194,7 @@ def test_training_folders_of_any_shape(folders, setting, layout):
         file.rename(target / file.name)
     result = detect(train, new, model="pixels")
     assert result.flagged[setting.is_ood].mean() > 0.6
-    expected = {"a class of three": None, "loose files": "outside the class folders"}
+    expected = {"a class of three": None, "loose files": "3 images without a label"}
     warning = expected.get(layout, "needs no labels")
     assert [warning in text for text in result.warnings] == ([True] if warning else [])
 
@@ -348,7 +348,7 @@ def test_a_saved_detector_scores_later_images(
         ({"new": np.zeros((0, 8, 8))}, "new is empty"),
         ({"new": np.zeros((8, 8))}, "single image"),
         ({"new": np.full((2, 8, 8), -2.0)}, "without normalising"),
-        ({"new": __file__}, "None of the 1 new files"),
+        ({"new": __file__}, "not an image"),
         ({"train": np.zeros((9, 8, 8))}, "1 distinct"),
         ({"labels": [1, 2]}, "but 2 labels"),
         ({"out": __file__}, "Cannot write"),

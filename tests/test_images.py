@@ -19,8 +19,9 @@ from ood_lib import KNN, CalibratedDetector, Detector, InputError, detect, load
 from ood_lib.features.backbones import find_backbone
 from ood_lib.features.extraction import extract_features
 from ood_lib.images.decode import pixels
-from ood_lib.screening.collection import Collection, collect
-from ood_lib.screening.confirmed import read_review
+from ood_lib.images.reading import read_table
+from ood_lib.images.review import read_review
+from ood_lib.images.table import ImageTable
 
 COLOUR = np.random.default_rng(0).integers(0, 256, (30, 8, 10, 3), np.uint8)
 COLOUR[:, 0], COLOUR[:, 1] = 0, 255  # so that a range of no usual kind can be told
@@ -135,12 +136,12 @@ def told(call):
 @given(st.sampled_from([1, 3]), two_ranges(), *[forms([*IN_MEMORY, *ON_DISK])] * 2)
 def test_detect_sees_the_same_pictures(tmp_path_factory, channels, ranges, known_form, new_form):
     images, folder = COLOUR[..., :channels], tmp_path_factory.mktemp
-    known = collect(held(images[:12], ranges[0], known_form, folder), "train")
+    known = read_table(held(images[:12], ranges[0], known_form, folder), "train")
     expected = np.broadcast_to(images, COLOUR.shape)
     np.testing.assert_array_equal(pictures_of(known), expected[:12])
     source = held(images[12:18], ranges[1], new_form, folder)
-    new, refusal = told(lambda: collect(source, "new", scale=known.scale))
-    is_doubted = "same way" in refusal + "".join(new.cautions if new else [])
+    new, refusal = told(lambda: read_table(source, "new", known=known))
+    is_doubted = "same way" in refusal + "".join(new.warnings if new else [])
     assert not (is_doubted and ranges[0] == ranges[1])
     if not is_doubted or set(ranges) <= set(USUAL):
         np.testing.assert_array_equal(pictures_of(new), expected[12:18])
@@ -163,7 +164,7 @@ def test_a_detector_gives_the_same_scores(channels, ranges, known_form, new_form
 
 def test_8_bit_images_keep_the_keys_of_the_first_release(tmp_path, save_image):
     path = save_image(COLOUR[0], tmp_path / "a.ppm")
-    pictures = [*collect(path, "train").pictures, *collect(COLOUR[:1], "train").pictures]
+    pictures = [*read_table(path, "train").pictures, *read_table(COLOUR[:1], "train").pictures]
     features = extract_features(pictures, find_backbone("pixels"), CPU)
     assert [key[:12] for key in features.keys] == ["65067cf4aef4", "70e35fafdd67"]
     assert [each[:12] for each in features.fingerprints] == ["e188f089666a"] * 2
@@ -173,7 +174,7 @@ def test_8_bit_images_keep_the_keys_of_the_first_release(tmp_path, save_image):
 def test_a_stray_pixel_changes_its_own_image_only(stray):
     images = COLOUR / 255
     images[0, 4, 4, 0] = stray
-    np.testing.assert_array_equal(pictures_of(collect(images, "train"))[1:], COLOUR[1:])
+    np.testing.assert_array_equal(pictures_of(read_table(images, "train"))[1:], COLOUR[1:])
     detector = KNN().fit(COLOUR[::-1] // 2)
     np.testing.assert_allclose(detector.ood_score(images)[1:], detector.ood_score(COLOUR)[1:], 1e-5)
 
@@ -214,14 +215,14 @@ def test_one_bright_normalised_image_is_not_doubted():
 
 
 def test_three_axes():
-    colour, grey = (collect(images, "train").scale for images in (COLOUR, GREY))
-    np.testing.assert_array_equal(collect(COLOUR[0], "new", scale=colour).pictures, COLOUR[:1])
+    colour, grey = (read_table(images, "train") for images in (COLOUR, GREY))
+    np.testing.assert_array_equal(read_table(COLOUR[0], "new", known=colour).pictures, COLOUR[:1])
     assert len(KNN().fit(COLOUR).ood_score(COLOUR[0])) == 1
     with pytest.raises(InputError, match=r"single image as \[image\]"):
-        collect(COLOUR[0].transpose(2, 0, 1), "new", scale=colour)
-    three = collect(GREY[:3, ..., 0], "new", scale=grey)
-    assert (len(three.names), "read as grey" in three.cautions[0]) == (3, True)
-    assert "last axis" in collect(GREY[:, :, :8, 0].transpose(1, 2, 0), "train").cautions[0]
+        read_table(COLOUR[0].transpose(2, 0, 1), "new", known=colour)
+    three = read_table(GREY[:3, ..., 0], "new", known=grey)
+    assert (len(three.names), "read as grey" in three.warnings[0]) == (3, True)
+    assert "last axis" in read_table(GREY[:, :, :8, 0].transpose(1, 2, 0), "train").warnings[0]
     with pytest.warns(UserWarning, match="not as a single image"):
         KNN().fit(COLOUR[0])
 
@@ -251,18 +252,18 @@ def test_a_backbone_takes_files_of_any_size_and_encoded_rows(tmp_path, save_imag
 
 def test_new_images_need_no_usable_labels():
     with_masks = [(image, image[..., 0] > 9) for image in COLOUR]
-    assert len(collect(with_masks, "new", scale=collect(COLOUR, "train").scale).names) == 30
+    assert len(read_table(with_masks, "new", known=read_table(COLOUR, "train")).names) == 30
     with pytest.raises(InputError, match="one label an image"):
-        collect(with_masks, "train")
+        read_table(with_masks, "train")
 
 
 @pytest.mark.parametrize("kind", ["folder", "zip", "stack"])
 def test_an_address_leads_back_to_its_picture(tmp_path, monkeypatch, kind):
     monkeypatch.setenv("HOME", str(tmp_path))
     source = str(write(kind, np.uint16(GREY[:4]) * 16, tmp_path)).replace(str(tmp_path), "~")
-    known = Collection.from_header(collect(source, "train").to_header())
+    known = ImageTable.from_header(read_table(source, "train").to_header())
     np.testing.assert_array_equal(pictures_of(known)[..., :1], GREY[:4])
     relative = known.address(2).removeprefix(f"{tmp_path}/").replace("/", "\\")
     (tmp_path / "review.csv").write_text(f"path;label\n{relative};rust\nother.png;\n")
     addresses, labels = zip(*read_review("~/review.csv").items(), strict=True)
-    assert (known.find(addresses), labels) == ([2], ("rust",))
+    assert (known.find(addresses), labels[0].label) == ([2], "rust")

@@ -8,7 +8,7 @@ import torchvision
 from PIL import Image
 
 from ood_lib import InputError, load_setting
-from ood_lib.data import catalogue, relatives, settings
+from ood_lib.data import catalogue, settings
 from ood_lib.data.outliers import load_outliers
 from ood_lib.data.sources import load_source
 from ood_lib.images.resizing import resize
@@ -197,7 +197,7 @@ def test_the_listing_tells_what_is_there(write):
 
 
 def test_cifar100s_relatives_are_called_model_labelled(data):
-    related, unrelated = relatives.RELATED_TO_CIFAR10, relatives.UNRELATED_TO_CIFAR10
+    related, unrelated = catalogue.RELATED_TO_CIFAR10, catalogue.UNRELATED_TO_CIFAR10
     assert not set(related) & set(unrelated)
     names = np.array(sorted([*related, *unrelated, "whale"]))
     images = RANDOM.integers(0, 256, (len(names), 32, 32, 3), np.uint8)
@@ -251,16 +251,15 @@ def test_a_csv_as_spreadsheets_save_it(data, write, content):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("a.png,cat\n", "no column named path"),
-        ("path,age,sex\na.png,1,f\n", "no column named label"),
-        ("path,label\na.png,cat\nb.png,\n", "Line 3 .* has no label"),
-        ("path,label\na,b.png,cat\n", "Line 2 .* more cells"),
+        ("path,age,sex\na.png,1,f\na.png,1,m\n", "no column named label"),
+        ("path,label\na,b.png,cat\n", "a,b.png,cat.* more cells"),
         ("path,label,split\na.png,cat,tarin\n", "'tarin'"),
         ("path,label\n", "lists no images"),
         ("path,label\ngone.png,cat\n", "relative to its folder"),
     ],
 )
-def test_bad_csv(data, content, message):
+def test_bad_csv(data, write, content, message):
+    write("a.png", SMALL[:1])
     (data / "list.csv").write_text(content)
     with pytest.raises(InputError, match=message):
         load_source(str(data / "list.csv"))
@@ -285,7 +284,11 @@ def test_a_collection_loses_its_repeats(data, write, zipped):
         shutil.make_archive(data / "mri", "zip", data, "mri")
         shutil.rmtree(data / "mri")
     setting = load_setting("mri:kind0", "mri:kind1", image_size=32, resize="nearest")
-    assert setting.note == "mri is a partial copy: 17 of 2,870 images; 5 repeat(s) removed from mri"
+    assert setting.note.split("; ") == [
+        "mri is a partial copy: 17 of 2,870 images",
+        "5 repeat(s) removed from mri",
+        "the files are read at 32 x 32 pixels",
+    ]
     assert unknown_side("mri") == shrunk(smooth)
     assert next(iter(inventory().values()))["mri"].startswith("found")
 

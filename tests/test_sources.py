@@ -231,7 +231,7 @@ def test_npz_layouts_give_the_same_images(data, arrays):
 @pytest.mark.parametrize(
     ("arrays", "message"),
     [
-        ({"pictures": COLOUR, "kinds": LABELS}, "pictures.*Name them images"),
+        ({"pictures": COLOUR, "kinds": LABELS % 2}, "no column named label, but kinds"),
         ({"images": COLOUR, "labels": LABELS[:3]}, "10 images but 3 labels"),
         ({"images": COLOUR, "labels": LABELS.astype(object)}, "Python objects"),
     ],

@@ -22,11 +22,17 @@ IMAGENET32_PLACES = (
     ("imagenet32", "*_data*"),
 )
 ODIN = "github.com/facebookresearch/odin"
+OFFICE = "Office (Saenko and others), in the ten classes of Office-Caltech-10 (Gong and others)"
 COLLECTIONS = (
     ("flowers", 3_670, "download.tensorflow.org/example_images/flower_photos.tgz"),
     ("steel", 1_800, "faculty.neu.edu.cn/yunhyan/NEU_surface_defect_database.html"),
     ("mri", 2_870, "Kaggle's Brain Tumor Classification (MRI), by Sartaj Bhuvaji"),
     ("tile", 1_344, "github.com/abin24/Magnetic-tile-defect-datasets. (the dot is part of it)"),
+    ("bloodcells", 17_092, "data.mendeley.com/datasets/snkd93bnjr (Acevedo and others)"),
+    ("eurosat", 27_000, "github.com/phelber/EuroSAT (the RGB version)"),
+    ("office-amazon", 958, OFFICE),
+    ("office-webcam", 295, OFFICE),
+    ("screw", 480, "MVTec AD, at mvtec.com/company/research/datasets/mvtec-ad"),
 )
 
 
@@ -84,17 +90,22 @@ class KnownSet:
 
 
 class Collection(KnownSet):
-    """NAME/CLASS/FILE, in a folder or a zip. It is read like a user's own, without its repeats."""
+    """NAME/CLASS/FILE, in a folder or a zip. It is read like a user's own, without its repeats.
+
+    NAME-PART is NAME/PART/CLASS/FILE.
+    """
 
     def find(self) -> tuple[Path, None] | None:
-        places = (data_dir() / f"{self.name}{suffix}" for suffix in (".npz", "", ".zip"))
+        whole = self.name.partition("-")[0]
+        places = (data_dir() / name for name in (f"{self.name}.npz", whole, f"{whole}.zip"))
         return next(((place, None) for place in places if place.exists()), None)
 
     def download(self, damaged: Path | None = None) -> tuple[Path, Layout]:
         raise InputError(
             f"{self.name} is not in {data_dir()}, and cannot be downloaded for you. Get it from "
-            f"{self.origin}, and put its class folders into {self.name}/ or {self.name}.zip there, "
-            "or point OOD_LIB_DATA at the folder that has it."
+            f"{self.origin}, and put its class folders into {self.name.replace('-', '/')}/ there, "
+            f"unpacked or in {self.name.partition('-')[0]}.zip; or point OOD_LIB_DATA at the "
+            "folder that has it."
         )
 
     def can_download(self, file: Path) -> bool:
@@ -287,3 +298,26 @@ SC_OOD_SETS = {
         "tiny-imagenet": "tin",
     }.items()
 }
+
+# CIFAR-100's classes by their kinship to CIFAR-10's. The two lists are model-labelled. The data
+# sets share no class. A related class is a road or rail vehicle, or a four-legged mammal that
+# resembles a cat, dog, deer or horse. An unrelated class is neither an animal nor a vehicle. The
+# doubtful ones are in neither list: other animals, people, two-wheelers, rockets, and scenes that
+# are the usual background of a ship, an aeroplane, a car or a deer.
+_VEHICLES = "bus pickup_truck streetcar tank tractor train"
+_MAMMALS = "bear camel cattle fox kangaroo leopard lion raccoon tiger wolf"
+_PLANTS = (
+    "apple mushroom orange pear sweet_pepper orchid poppy rose sunflower tulip "
+    "maple_tree oak_tree palm_tree pine_tree willow_tree"
+)
+_HOUSEHOLD = (
+    "bed chair couch table wardrobe bottle bowl can cup plate "
+    "clock keyboard lamp telephone television"
+)
+
+RELATED_TO_CIFAR10 = sorted(f"{_VEHICLES} {_MAMMALS}".split())
+UNRELATED_TO_CIFAR10 = sorted(f"{_PLANTS} {_HOUSEHOLD}".split())
+CLASS_GROUPS = {"cifar100": {"related": RELATED_TO_CIFAR10, "unrelated": UNRELATED_TO_CIFAR10}}
+GROUPS_NOTE = (
+    "the grouping of CIFAR-100's classes as related or unrelated to CIFAR-10 is model-labelled"
+)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,15 +11,19 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from ood_lib.data.caching import on_disk, stamp
+from ood_lib.data.caching import bundle_on_disk, on_disk, stamp
 from ood_lib.errors import InputError
-from ood_lib.images.decode import MODES, open_picture
+from ood_lib.images.decode import MODES, conform, open_picture, resized
 from ood_lib.images.files import ImageFile, UnreadableImageError
-from ood_lib.images.resizing import DEFAULT_METHOD, resize_picture
+from ood_lib.images.resizing import DEFAULT_METHOD, resize, resize_picture
+from ood_lib.images.table import ImageTable
 from ood_lib.progress import progress_bar
-from ood_lib.storage import PathLike
+from ood_lib.storage import Arrays, PathLike
 
 FILES_PER_CACHE_ENTRY = 1000
+SMALL_SIDE = 64  # of the copies that stand for photos, unless a size is asked for
+# Of an image's own contrast. Neighbouring slices of one scan, and exposures, lie further apart.
+REPEAT_TOLERANCE = 0.05
 
 
 @dataclass(frozen=True)
@@ -61,9 +66,8 @@ class ImageFiles:
         )
 
     def _state(self) -> Any:
-        if not len(self) or isinstance(self.paths[0], str):
-            return stamp(self.paths)
-        return stamp(each.path for each in self.paths), [(f.member, f.reading) for f in self.paths]
+        files = [ImageFile.of(path) for path in self.paths]
+        return stamp(file.path for file in files), [(file.member, file.reading) for file in files]
 
     def _decode(self, path: Any) -> Image.Image:
         return open_picture(ImageFile.of(path))
@@ -87,3 +91,49 @@ def join(first: Images, second: Images) -> Images:
     if isinstance(first, ImageFiles) and isinstance(second, ImageFiles):
         return replace(first, paths=np.concatenate([first.paths, second.paths]))
     return np.concatenate([np.asarray(first), np.asarray(second)])
+
+
+def small_copies(table: ImageTable) -> tuple[ImageTable, ImageFiles, bool]:
+    """The readable rows as one array of small pictures; their files; and whether any is larger."""
+    files = ImageFiles(np.array([ImageFile.of(each) for each in table.pictures], object), ())  # type: ignore[arg-type, union-attr]
+    header, arrays = bundle_on_disk(("small", files._state()), lambda: _shrunk(files.paths))
+    skipped = {table.names[row]: reason for row, reason in header["problems"]}
+    rows, images = arrays["rows"], arrays["images"]
+    readable = replace(table.take(rows), pictures=images, skipped=table.skipped | skipped)
+    return readable, replace(files[rows], image_shape=images.shape[1:]), header["is_shrunk"]
+
+
+def _shrunk(files: np.ndarray) -> tuple[dict[str, Any], Arrays]:
+    """All get the commonest size, and one channel if all are grey."""
+    images, problems, is_shrunk = {}, [], False
+    with progress_bar("Reading images", len(files), "image") as bar:
+        for row, file in enumerate(files):
+            bar.update()
+            try:
+                image = open_picture(file, SMALL_SIDE)
+            except UnreadableImageError as error:
+                problems.append((row, str(error)))
+                continue
+            shrink = min(1.0, SMALL_SIDE / max(image.size))
+            width, height = (max(1, round(side * shrink)) for side in image.size)
+            images[row], is_shrunk = resized(image, height, width), is_shrunk or shrink < 1
+    if not images:
+        raise InputError(f"No image is readable ({files[0].address}: {problems[0][1]}). Check it.")
+    (height, width), _ = Counter(image.shape[:2] for image in images.values()).most_common(1)[0]
+    array = conform(list(images.values()), (height, width, 3))
+    if (array == array[..., :1]).all():
+        array = array[..., :1]
+    header = {"problems": problems, "is_shrunk": is_shrunk}
+    return header, {"rows": np.array(list(images)), "images": array}
+
+
+def is_repeat(images: np.ndarray, step: int = 1000) -> np.ndarray:
+    """For each image, whether an earlier one is the same, also if it was saved at another size."""
+    rows = resize(images, 32, 32, "box").reshape(len(images), -1).astype(np.float64)
+    squares, limit = (rows**2).sum(1), REPEAT_TOLERANCE**2 * rows.var(1) * rows.shape[1]
+    found = np.zeros(len(rows), bool)
+    for start in range(0, len(rows), step):
+        block, stop = slice(start, start + step), start + step
+        distance = squares[block, None] + squares[:stop] - 2 * rows[block] @ rows[:stop].T
+        found[block] = np.tril(distance <= limit[block, None], start - 1).any(1)
+    return found

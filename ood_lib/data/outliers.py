@@ -46,7 +46,7 @@ def load_outliers(
         crops = photo_crops(count, (height, width, channels), seed)
         return crops[_are_allowed(crops, forbidden)]
 
-    known = select(setting.id_data)
+    known = select(setting.id_data).without_unlabelled()
     chosen = select(name, bool(setting.resize or setting.image_size), loaded=known)
     if not oracle:
         _refuse_leaks(chosen, known, select(setting.ood_data, loaded=known))

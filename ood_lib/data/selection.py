@@ -10,15 +10,16 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ood_lib.data import corruptions, relatives
+from ood_lib.data import corruptions
 from ood_lib.data.caching import in_memory, on_disk, stamp
-from ood_lib.data.catalogue import KNOWN_SETS, SC_OOD_SETS
+from ood_lib.data.catalogue import CLASS_GROUPS, GROUPS_NOTE, KNOWN_SETS, SC_OOD_SETS
 from ood_lib.data.files import ImageFiles, Images, join
 from ood_lib.data.layouts import SC_OOD_GROUPS
 from ood_lib.data.names import DataName, parse_name
 from ood_lib.data.sources import Source, load_known, load_source, source_identity
 from ood_lib.errors import InputError, unknown_name
 from ood_lib.images.decode import conform
+from ood_lib.images.rows import unlabelled
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,11 @@ class Selection:
     source: Source
     classes: list[Any]
     notes: tuple[str, ...]
+
+    def without_unlabelled(self) -> Selection:
+        """A label such as "unknown" is no known class, unless the name asks for it."""
+        blank = set() if self.name.classes else unlabelled(self.classes, self.source.class_names)
+        return replace(self, classes=[c for c in self.classes if c not in blank] or self.classes)
 
     def pool(self, split: Literal["train", "test", "all"]) -> Pool:
         train, test = self.source.train, self.source.test
@@ -126,11 +132,11 @@ def select(text: str, full_resolution: bool = False, loaded: Selection | None = 
     if full_resolution:
         source = source.at_full_resolution()
     notes = [source.note]
-    groups = relatives.CLASS_GROUPS.get(name.source, {})
+    groups = CLASS_GROUPS.get(name.source, {})
     if name.classes and groups.keys() & set(name.classes):
         items = (member for item in name.classes for member in groups.get(item, [item]))
         name = replace(name, classes=tuple(items))
-        notes.append(relatives.NOTE)
+        notes.append(GROUPS_NOTE)
     return Selection(name, identity, source, _select_classes(source, name.classes), tuple(notes))
 
 

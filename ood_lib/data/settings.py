@@ -81,7 +81,10 @@ class _Sides:
 
     @property
     def note(self) -> str:
-        return "; ".join(filter(None, dict.fromkeys(self.known.notes + self.unknown.notes)))
+        notes = self.known.notes + self.unknown.notes
+        if self.known.selection.source.is_shrunk:
+            notes += (f"the files are read at {self.shape[1]} x {self.shape[0]} pixels",)
+        return "; ".join(filter(None, dict.fromkeys(notes)))
 
     def draw_test(
         self, side: _TestSide, positions: np.ndarray, seed: int
@@ -150,7 +153,7 @@ def _open_sides(
     id_data: str, ood_data: str, resize: str | None = None, image_size: int | None = None
 ) -> _Sides:
     full_resolution = bool(resize or image_size)
-    known = select(id_data, full_resolution)
+    known = select(id_data, full_resolution).without_unlabelled()
     unknown = select(ood_data, full_resolution, loaded=known)
     alike = len({(side.name.corruption, side.name.severity) for side in (known, unknown)}) == 1
     if alike and (shared := known.shared_classes(unknown)):
@@ -200,11 +203,38 @@ def load_setting(
     seed: int = 0,
     resize: str | None = None,
     image_size: int | None = None,
+    model_side: int | None = None,
 ) -> Setting:
-    """By default, all training images and the whole test split of both sides.
+    """Load labelled known images, and a test batch in which unknown ones are mixed with them.
 
-    The unknown images are brought to the size and the channels of the known ones, or both to a
-    square of ``image_size``. ``resize`` names the method, one of ``resizing.METHODS``.
+    Parameters
+    ----------
+    id_data, ood_data
+        The known and the unknown images, each as ``source[:classes][+corruption@severity]``.
+    train_size
+        How many training images to draw, in the classes' proportions. By default, all.
+    test_size
+        The size of the batch. By default, the whole test split of both sides.
+    ood_ratio
+        The share of unknown images in the batch.
+    seed
+        Decides all draws.
+    resize
+        The method, one of ``ood_lib.images.resizing.METHODS``. The default is bicubic.
+    image_size
+        The side of the square to which all images are brought. By default, the unknown images get
+        the size and the channels of the known ones, and files are shrunk to 64 pixels.
+    model_side
+        The side that the model takes. It serves as ``image_size`` where files would be shrunk.
+
+    Returns
+    -------
+    Setting
+
+    Examples
+    --------
+    >>> load_setting("digits:0-4", "digits:5-9", train_size=300, test_size=100, ood_ratio=0.2)
+    digits:0-4 against digits:5-9: 300 labelled images, and a batch of 80 known and 20 unknown ones
     """
     check_seed(seed)
     sizes = {"train_size": train_size, "test_size": test_size, "image_size": image_size}
@@ -217,6 +247,8 @@ def load_setting(
         check_share("ood_ratio", ood_ratio)
     if resize is not None:
         check_choice("resize method", resize, METHODS)
+    if image_size is None and model_side and select(id_data).source.is_shrunk:
+        image_size = model_side
     sides = _open_sides(id_data, ood_data, resize, image_size)
     random = np.random.default_rng(seed)
     counts = _test_counts(len(sides.known.pool), len(sides.unknown.pool), test_size, ood_ratio)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -11,18 +11,19 @@ from typing import Any
 import numpy as np
 from sklearn.datasets import load_digits
 
-from ood_lib.data import own_files, photos
+from ood_lib.data import photos
 from ood_lib.data.caching import in_memory, stamp
 from ood_lib.data.catalogue import KNOWN_SETS, Collection, KnownSet
-from ood_lib.data.files import ImageFiles
+from ood_lib.data.files import ImageFiles, is_repeat, small_copies
 from ood_lib.data.formats import Content
-from ood_lib.data.repeats import is_repeat
 from ood_lib.data.splits import hold_out
 from ood_lib.errors import InputError, unknown_name
-from ood_lib.images.arrays import as_array, as_labels, as_pictures
-from ood_lib.images.listing import is_listable, list_files
-from ood_lib.images.npz import DataFileError, npz_parts
-from ood_lib.images.scale import UNIT, Scale, sample
+from ood_lib.images.arrays import as_labels
+from ood_lib.images.files import are_files
+from ood_lib.images.npz import DataFileError
+from ood_lib.images.reading import read_rows, table_of
+from ood_lib.images.rows import Rows, with_meaning
+from ood_lib.images.scale import UNIT, Scale
 from ood_lib.storage import data_dir, digest, user_path
 
 TEST_SHARE = 0.4  # of a source that comes without a test split
@@ -40,6 +41,7 @@ class Source:
     note: str = ""
     cautions: tuple[str, ...] = ()  # warned of at each load
     originals: tuple[ImageFiles, ...] = ()  # of both splits, where those hold small copies
+    is_shrunk: bool = False  # the originals are larger than the copies
     key: str = ""  # changes with the content
     scale: Scale = field(default_factory=Scale)  # by which its values became 8 bits
 
@@ -52,7 +54,7 @@ class Source:
 
 def _digits() -> Source:
     digits = load_digits()
-    return _checked("digits", [(UNIT.to_bytes(digits.images / 16), digits.target)])
+    return _of_rows(Rows(UNIT.to_bytes(digits.images / 16), labels=digits.target), "digits")
 
 
 def _crops(name: str, content: Content, package: str) -> Source:
@@ -99,11 +101,8 @@ def load_source(name: str, known: Scale | None = None) -> Source:
     if _is_known(name):
         return _load_or_mend(KNOWN_SETS[name])
     path = _own_path(name)
-    if name and is_listable(path):
-        return _load_listing(path, known)
-    if path.is_file() or path.suffix.lower() in (".npz", ".npy"):
-        key = digest(stamp([path]), known and known.to_header())
-        return _remembered(key, lambda: _checked(path, *npz_parts(path), known=known))
+    if (name and path.exists()) or path.suffix.lower() in (".npz", ".npy"):
+        return _load_own(path, known)
     if len(path.parts) > 1:
         raise InputError(f"There is no file or folder {path}. Check the path.")
     raise unknown_name("data set", name, [*EMBEDDED, *KNOWN_SETS])
@@ -119,48 +118,57 @@ def _remembered(key: str, load: Callable[[], Source]) -> Source:
     return replace(source, class_names=dict(source.class_names))
 
 
-def _checked(
-    name: object,
-    parts: Sequence[Split],
-    class_names: dict[Any, str] | None = None,
-    originals: Sequence[ImageFiles] = (),
-    known: Scale | None = None,
-) -> Source:
-    """From (train, test), or from one part that is then split."""
-    clean, scale, cautions = _clean(name, parts, known)
-    has_own_split = len(clean) == 2
-    if not has_own_split:
-        images, labels = clean[0]
-        splits = hold_out(labels, TEST_SHARE, seed=0)
-        clean = [(images[rows], labels[rows]) for rows in splits]
-        originals = [whole[rows] for whole in originals for rows in splits]
-    source = Source(clean[0], clean[1], class_names or {}, has_own_split)
-    return replace(source, cautions=tuple(cautions), originals=tuple(originals), scale=scale)
-
-
-def _clean(
-    name: object, parts: Sequence[Split], known: Scale | None = None
-) -> tuple[list[Split], Scale, list[str]]:
-    """All parts in 8 bits, by one scale."""
-    if isinstance(parts[0][0], ImageFiles):
-        return list(parts), Scale(), []
-    arrays = [as_array(images, str(name)) for images, _ in parts]
-    _, scale, cautions = as_pictures(
-        [image for array in arrays for image in sample(array)], str(name), known, strict=False
+def _of_rows(rows: Rows, name: object, known: Scale | None = None, unique: bool = False) -> Source:
+    """Validation serves if there is no test split. A source with no splits is divided here."""
+    rows = with_meaning(rows, str(name))
+    if rows.splits is not None:
+        test = "test" if "test" in rows.splits else "val"
+        rows = rows.take([row for row, split in enumerate(rows.splits) if split in ("train", test)])
+    if rows.labels is None:
+        rows = replace(rows, labels=["" if are_files(rows.images) else 0] * len(rows.images))
+    elif not any(isinstance(label, str) for label in rows.labels):  # numbers stay numbers
+        rows = replace(rows, labels=[-1 if label is None else label for label in rows.labels])
+    table, files, is_shrunk = table_of(rows, str(name), known, strict=False), None, False
+    if table.pictures is None:
+        raise InputError(f"{name} holds feature vectors. Give images, or use detect or fit.")
+    if are_files(table.pictures):
+        table, files, is_shrunk = small_copies(table)
+    images, cautions = np.asarray(table.pictures), list(table.warnings)
+    for file, reason in list(table.skipped.items())[:1]:
+        cautions.append(
+            f"Skipped {len(table.skipped)} file(s) in {name}, such as {file}: {reason}."
+        )
+    repeats = is_repeat(images) if unique else np.zeros(len(images), bool)
+    kept = np.flatnonzero(~repeats)
+    is_train = table.splits[kept] == "train"
+    has_own_split = bool(is_train.any() and not is_train.all())
+    sides = (is_train, ~is_train) if has_own_split else hold_out(table.labels[kept], TEST_SHARE, 0)
+    train, test_rows = (kept[side] for side in sides)
+    return Source(
+        (images[train], table.labels[train]),
+        (images[test_rows], table.labels[test_rows]),
+        rows.class_names,
+        has_own_split,
+        note=f"{repeats.sum():,} repeat(s) removed from {name}" if repeats.any() else "",
+        cautions=tuple(cautions),
+        originals=() if files is None else (files[train], files[test_rows]),
+        is_shrunk=is_shrunk,
+        scale=table.scale,
     )
-    clean = [
-        (scale.to_bytes(array), as_labels(labels, len(array), f"labels in {name}"))
-        for array, (_, labels) in zip(arrays, parts, strict=True)
-    ]
-    return clean, scale, cautions
 
 
 def _from_content(name: object, content: Content) -> Source:
-    train, test, names = content
-    if train is not None:
-        return _checked(name, [train, test], names)
-    [(images, labels)] = _clean(name, [test])[0]
-    return Source((images[:0], labels[:0]), (images, labels), names, has_own_split=False)
+    """The readers of published data sets give 8-bit images, with their channels last if any."""
+
+    def checked(images: Any, labels: np.ndarray) -> Split:
+        images = images[..., None] if len(images.shape) == 3 else images
+        return images, as_labels(labels, len(images), f"labels in {name}")
+
+    train, (images, labels), names = content
+    test = checked(images, labels)
+    if train is None:
+        return Source((test[0][:0], test[1][:0]), test, names, has_own_split=False)
+    return Source(checked(*train), test, names)
 
 
 def _load_or_mend(known: KnownSet) -> Source:
@@ -179,12 +187,12 @@ def _load_or_mend(known: KnownSet) -> Source:
 
 def load_known(known: KnownSet) -> Source:
     place, layout = known.find() or known.download()
-    if layout is None and is_listable(place):
+    if layout is None and place.suffix != ".npz":
         return _load_collection(known, place)
 
     def load() -> Source:
         if layout is None:
-            source = _checked(place, *npz_parts(place))
+            source = _of_rows(read_rows(place, str(place)), place)
         else:
             source = replace(_from_content(place, layout.read(place)), note=layout.note)
         sizes = len(source.train[0]), len(source.test[0])
@@ -204,33 +212,34 @@ def load_known(known: KnownSet) -> Source:
     return _remembered(f"{known.name} {stamp(files)}", load)
 
 
+def _state(rows: Rows) -> str:
+    """Changes with anything that changes the files, their classes or their splits."""
+    files = stamp(dict.fromkeys(file.path for file in rows.images))
+    return digest(files, rows.names, rows.labels, rows.splits)
+
+
 def _load_collection(known: KnownSet, place: Path) -> Source:
-    listing = list_files(place)
+    rows = read_rows(place, known.name)
+    if part := known.name.partition("-")[2]:
+        folders = [name.split("/")[:-1] for name in rows.names or ()]
+        rows = replace(rows, labels=["".join(each[-1:]) for each in folders])
+        rows = rows.take([row for row, each in enumerate(folders) if part in each])
+        if not rows.images:
+            raise InputError(f"{place} has no folder {part}. Get it from {known.origin}.")
 
     def load() -> Source:
-        parts, originals, scale, cautions = own_files.read_listing(place, listing, None)
-        repeats = is_repeat(np.concatenate([images for images, _ in parts]))
-        keep = np.split(~repeats, [len(parts[0][1])])[: len(parts)]
-        source = _checked(
-            place,
-            [(x[rows], y[rows]) for (x, y), rows in zip(parts, keep, strict=True)],
-            originals=[files[rows] for files, rows in zip(originals, keep, strict=True)],
-        )
-        notes = [f"{repeats.sum():,} repeat(s) removed from {known.name}"] * bool(repeats.any())
-        if (size := len(repeats)) < (whole := known.sizes[1]):
-            notes.insert(0, f"{known.name} is a partial copy: {size:,} of {whole:,} images")
-            cautions.append(notes[0])
-        return replace(source, scale=scale, cautions=tuple(cautions), note="; ".join(notes))
+        source = _of_rows(rows, known.name, unique=True)
+        if (size := len(rows.images)) >= (whole := known.sizes[1]):
+            return source
+        partial = f"{known.name} is a partial copy: {size:,} of {whole:,} images"
+        note = f"{partial}; {source.note}" if source.note else partial
+        return replace(source, note=note, cautions=(*source.cautions, partial))
 
-    return _remembered(f"{known.name} {own_files.state(listing, None)}", load)
+    return _remembered(f"{known.name} {_state(rows)}", load)
 
 
-def _load_listing(place: Path, known: Scale | None) -> Source:
-    listing = list_files(place)
-
-    def load() -> Source:
-        parts, originals, scale, cautions = own_files.read_listing(place, listing, known)
-        source = _checked(place, parts, originals=originals)
-        return replace(source, scale=scale, cautions=tuple(cautions))
-
-    return _remembered(own_files.state(listing, known), load)
+def _load_own(path: Path, known: Scale | None) -> Source:
+    is_arrays = path.suffix.lower() in (".npz", ".npy") and not path.is_dir()
+    rows = None if is_arrays else read_rows(path, str(path))
+    key = digest(stamp([path]) if rows is None else _state(rows), known and known.to_header())
+    return _remembered(key, lambda: _of_rows(rows or read_rows(path, str(path)), path, known))

@@ -18,14 +18,13 @@ from torch import nn
 
 from ood_lib.data.photos import photo_crops
 from ood_lib.detectors.docstrings import completed
-from ood_lib.detectors.inputs import InputFormat, read_images
+from ood_lib.detectors.inputs import InputFormat, read_training
 from ood_lib.detectors.learned import packed, unpacked
 from ood_lib.device import choose_device
 from ood_lib.errors import InputError, check_seed, unknown_name
 from ood_lib.features.backbones import BACKBONES, backbone_from_record, find_backbone, is_backbone
 from ood_lib.geometry import swamping_features
 from ood_lib.images.arrays import as_labels, encode_labels
-from ood_lib.images.containers import unpack_dataset
 from ood_lib.models.networks import NETWORKS, is_network, network_builder
 from ood_lib.plugins import is_ours, is_reference, was_asked_for
 from ood_lib.storage import Arrays, PathLike, prefixed, read_bundle, under, write_bundle
@@ -129,11 +128,9 @@ class Detector(BaseEstimator, ABC):
         if hasattr(self, "format_"):  # a failed fit must not leave half of an old one
             del self.format_
         self._check_settings()
-        images, labels = unpack_dataset(images, labels)
         device = self._device()
         backbone = find_backbone(self.model).pinned(device) if is_backbone(self.model) else None
-        array = read_images(images, backbone)
-        input_format = InputFormat.of(array, backbone)
+        array, labels, input_format = read_training(images, labels, backbone)
         self.classes_, targets = np.array([]), np.zeros(len(array), np.int64)
         if self._needs_labels():
             self.classes_, targets = encode_labels(as_labels(labels, len(array)))

@@ -13,9 +13,11 @@ from ood_lib.errors import InputError
 from ood_lib.features.backbones import Backbone, find_backbone
 from ood_lib.features.extraction import extract_features
 from ood_lib.images.arrays import as_array, as_batch, as_list, as_pictures, is_single_image
-from ood_lib.images.containers import are_paths, unpack_dataset
+from ood_lib.images.containers import rows_in_memory
 from ood_lib.images.decode import Pictures
-from ood_lib.images.listing import Listing, read_headers
+from ood_lib.images.files import are_files, is_path
+from ood_lib.images.reading import read_rows, table_of
+from ood_lib.images.rows import known_rows, some
 from ood_lib.images.scale import (
     BYTES,
     EIGHT_BIT,
@@ -36,12 +38,25 @@ FEWEST_PIXELS = 64
 Images = np.ndarray | list[Any]
 
 
-def read_images(images: Any, backbone: Backbone | None, name: str = "images") -> Images:
+def read_training(
+    source: Any, labels: Any, backbone: Backbone | None
+) -> tuple[Images, Any, InputFormat]:
+    """The labelled images of the training split, their labels, and the format that they set."""
+    rows = known_rows(read_rows(source, "images", labels), "images")
+    skipped = (
+        [f"images has files that are no images: {some(rows.skipped)}."] if rows.skipped else []
+    )
+    _warn([*rows.warnings, *skipped])
+    images = _checked(rows.images, backbone, "images")
+    found = InputFormat.of(images, backbone)
+    return images, rows.labels, replace(found, scale=replace(found.scale, features=rows.features))
+
+
+def _checked(images: Any, backbone: Backbone | None, name: str) -> Images:
     """One array. A backbone also takes images of several sizes, and reads files one by one."""
-    images, _ = unpack_dataset(images)
     if not (backbone and isinstance(images, list) and images):
         return as_array(images, name)
-    if are_paths(images):
+    if are_files(images):
         return images
     arrays = as_list(images, name)
     is_uniform = len({(array.shape, array.dtype) for array in arrays}) == 1
@@ -49,13 +64,14 @@ def read_images(images: Any, backbone: Backbone | None, name: str = "images") ->
 
 
 def _pictures(images: Any, name: str, known: Scale | None) -> tuple[Pictures, Scale, list[str]]:
-    if not are_paths(images):
+    if not are_files(images):
         return as_pictures(images, name, known)
-    listing, scale, cautions = read_headers(Listing.of(images), name, known)
-    if len(listing.files) > len(images):
-        page = next(page for page in listing.names if page.endswith("#2"))
+    table = table_of(read_rows(images, name), name, known)
+    if len(table) > len(images):
+        page = next(page for page in table.names if "#" in page)
         raise InputError(f"{name} has a file of several pages. Name each, as in {page}.")
-    return listing.files, scale, cautions
+    assert table.pictures is not None
+    return table.pictures, table.scale, table.warnings
 
 
 @dataclass(frozen=True)
@@ -69,7 +85,7 @@ class InputFormat:
 
     @classmethod
     def of(cls, images: Images, backbone: Backbone | None) -> InputFormat:
-        """From what ``read_images`` gave."""
+        """From what ``read_training`` gave."""
         shape: tuple[int, ...] = getattr(images, "shape", (0, 0, 0))
         if is_single_image(shape[:3]):
             _warn([f"images is read as {shape[0]} strips of {shape[1:3]}, not as a single image."])
@@ -91,10 +107,17 @@ class InputFormat:
         return cls(array.shape[1:], scale, is_plain or kind in (EIGHT_BIT, SIXTEEN_BIT), None)
 
     def check(self, images: Any, name: str) -> Any:
-        if self.backbone or tuple(getattr(images, "shape", ())[1:]) != self.shape[:2]:
+        if is_path(images):
+            raise InputError(
+                f"{name} must be arrays, a Dataset or a list of files, not a path, since the "
+                "scores carry no names. For folders, use ood_lib.detect."
+            )
+        images = rows_in_memory(images, name, self.scale.features).images
+        is_alike = len(self.shape) == 1 or tuple(getattr(images, "shape", ())[1:]) == self.shape[:2]
+        if self.backbone or not is_alike:
             images, doubts = as_batch(images, name, self.scale)
             _warn(doubts)
-        checked = read_images(images, self.backbone, name)
+        checked = _checked(images, self.backbone, name)
         if not self.backbone and (shape := np.shape(checked)[1:]) != self.shape:
             raise InputError(
                 f"{name} holds images of shape {shape}, but the training images have "
@@ -112,7 +135,8 @@ class InputFormat:
             _warn(cautions if warn else [])
             features = extract_features(pictures, self.backbone, device)
             for position, reason in features.problems.items():
-                raise InputError(f"Cannot use {name}[{position}], {images[position]}: {reason}.")
+                file = getattr(images[position], "address", images[position])
+                raise InputError(f"Cannot use {name}[{position}], {file}: {reason}.")
             return torch.from_numpy(features.vectors)
         if images.ndim == 2:
             _warn(_vector_scale(images, name, self.scale)[1] if self.scale.ranges else [])

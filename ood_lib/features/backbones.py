@@ -220,6 +220,11 @@ def find_backbone(model: Any, size: int | None = None) -> Backbone:
 frozen = find_backbone
 
 
+def input_side(model: object) -> int | None:
+    """The side of the images that a pretrained model takes; None for one that takes any."""
+    return find_backbone(model).size if is_backbone(model) else None
+
+
 def backbone_from_record(record: Mapping[str, Any] | str, model: Any = None) -> Backbone:
     """The backbone of a saved file. ``model`` is the user's module, or the weights' new place.
 

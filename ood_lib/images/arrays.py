@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -12,9 +12,8 @@ import torch
 from PIL import Image
 
 from ood_lib.errors import InputError
-from ood_lib.images.containers import is_path, unpack_dataset
 from ood_lib.images.decode import read_values, survey, values_in, values_of
-from ood_lib.images.files import ImageFile, UnreadableImageError
+from ood_lib.images.files import ImageFile, UnreadableImageError, are_files
 from ood_lib.images.scale import FLOAT, INTEGER, Scale, find_scale, kind_of, sample
 
 CHANNEL_COUNTS = (1, 3, 4)
@@ -32,15 +31,15 @@ def _one_image(item: Any, name: str) -> np.ndarray:
     try:
         if isinstance(item, bytes):
             return values_in(item)
-        if not is_path(item):
+        if not are_files([item]):
             return _to_numpy(item)
-        file = ImageFile.at(item)
+        file = item if isinstance(item, ImageFile) else ImageFile.at(item)
+        name = f"{name}, {file.address}"
         if file.page is None and len(survey(file).pages) > 1:
-            raise UnreadableImageError(f"it has several pages; name each, as in {item}#1")
+            raise UnreadableImageError(f"it has several pages; name each, as in {file.address}#1")
         return read_values(file)
     except UnreadableImageError as error:
-        place = f", {item}" if is_path(item) else ""
-        raise InputError(f"Cannot use {name}{place}: {error}.") from error
+        raise InputError(f"Cannot use {name}: {error}.") from error
     except (ValueError, OSError) as error:  # uneven nested lists, or a lazily opened file
         raise InputError(f"{name} is not an image: {error}") from error
 
@@ -74,12 +73,6 @@ def as_list(items: list[Any], name: str) -> list[np.ndarray]:
 
 def as_array(images: Any, name: str = "images") -> np.ndarray:
     """Return (N, height, width, channels), or (N, features), with the values unchanged."""
-    if is_path(images):
-        raise InputError(
-            f"{name} must be an array, a tensor or a Dataset, not a path. "
-            "For folders, use ood_lib.detect."
-        )
-    images, _ = unpack_dataset(images)
     if isinstance(images, list) and images:
         return stack(as_list(images, name), name)
     array = _to_numpy(images)
@@ -109,6 +102,8 @@ def stack(arrays: list[np.ndarray], name: str) -> np.ndarray:
 
 def _channels_last(array: np.ndarray, name: str, count: int) -> np.ndarray:
     shape = (count, *array.shape[1:])
+    if array.ndim > 2 and max(shape[1:]) == array[0].size > max(CHANNEL_COUNTS):
+        return array.reshape(len(array), -1)  # vectors with spare axes, as pooling leaves them
     if array.ndim not in (2, 3, 4):
         raise InputError(
             f"{name} has shape {shape}. Give (N, height, width), with channels first or "
@@ -134,6 +129,9 @@ def is_single_image(shape: tuple[int, ...]) -> bool:
 def as_batch(images: Any, name: str, known: Scale | None) -> tuple[Any, list[str]]:
     """Three axes are grey images, or one colour image. The known images may tell which."""
     if len(shape := tuple(getattr(images, "shape", ()))) != 3:
+        return images, []
+    expects_vectors = known is None or known.is_grey is None
+    if min(shape[1:]) == 1 and (shape[1] == 1 or expects_vectors):
         return images, []
     if is_single_image(shape):
         return [images], []
@@ -179,25 +177,38 @@ def as_bytes(array: np.ndarray, name: str = "images") -> np.ndarray:
     return as_pictures(array, name)[0]
 
 
-def as_labels(labels: Any, count: int, name: str = "labels") -> np.ndarray:
-    def plain(item: Any) -> Any:
-        return item.tolist() if isinstance(item, torch.Tensor | np.ndarray | np.generic) else item
+def label_list(labels: Any, count: int, name: str = "labels") -> list[Any]:
+    """Plain numbers or texts, with None for those that are missing."""
 
-    if labels is None:
+    def plain(item: Any) -> Any:
+        if isinstance(item, torch.Tensor | np.ndarray | np.generic):
+            item = item.tolist()
+        if isinstance(item, list | tuple):
+            if len(item) != 1:
+                raise InputError(
+                    f"{name} have {len(item)} values each. Give one label an image, not one-hot."
+                )
+            return plain(item[0])
+        if isinstance(item, float) and item.is_integer():
+            return int(item)
+        if isinstance(item, bytes):
+            return item.decode()
+        return item if isinstance(item, str | int | float) and item == item else None
+
+    if isinstance(labels, torch.Tensor) or hasattr(labels, "__array__"):
+        labels = _to_numpy(labels).tolist()
+    if isinstance(labels, str) or not isinstance(labels, Iterable):
         raise InputError(f"{name} are missing. Give one label for each image.")
-    if isinstance(labels, list | tuple | Iterator):
-        labels = np.array([plain(item) for item in labels], dtype=object)
-    array = _to_numpy(labels)
-    if array.ndim == 2 and array.shape[1] == 1:
-        array = array[:, 0]
-    if array.ndim != 1:
-        raise InputError(f"{name} have shape {array.shape}. Give one label an image, not one-hot.")
-    if len(array) != count:
-        raise InputError(f"There are {count} images but {len(array)} {name}. Give one for each.")
-    values = [plain(value) for value in array.tolist()]
-    if any(not isinstance(value, str | bytes | int | float) or value != value for value in values):
+    values = [plain(item) for item in labels]
+    if len(values) != count:
+        raise InputError(f"There are {count} images but {len(values)} {name}. Give one for each.")
+    return values
+
+
+def as_labels(labels: Any, count: int, name: str = "labels") -> np.ndarray:
+    if None in (values := label_list(labels, count, name)):
         raise InputError(f"Some {name} are missing (None or NaN). Remove or label those images.")
-    return np.array([value.decode() if isinstance(value, bytes) else value for value in values])
+    return np.array(values)
 
 
 def encode_labels(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

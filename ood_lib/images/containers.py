@@ -1,10 +1,13 @@
-"""Take images and their labels out of the containers that Python users hold them in."""
+"""The rows of the containers that Python users hold images in, and of NumPy's files."""
 
 from __future__ import annotations
 
-import os
+import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from numbers import Number
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,61 +17,142 @@ from PIL import Image
 from torch.utils import data
 
 from ood_lib.errors import InputError
+from ood_lib.images.arrays import label_list
+from ood_lib.images.files import is_path
+from ood_lib.images.npz import read_npy, read_npz
+from ood_lib.images.rows import SPLIT_WORD, SPLITS, Rows, find_roles, plain, rows_of_columns
 
-# In lower case. An earlier one wins.
-IMAGE_KEYS = (
-    "image images img pixel_values bytes path filepath file_path image_path file filename "
-    "file_name x data"
+CHEST_FINDINGS = (
+    "atelectasis cardiomegaly effusion infiltration mass nodule pneumonia pneumothorax "
+    "consolidation edema emphysema fibrosis pleural hernia"
 )
-LABEL_KEYS = "label labels target targets class fine_label category y"
-
-
-def is_path(value: Any) -> bool:
-    return isinstance(value, str | os.PathLike)
-
-
-def are_paths(images: Any) -> bool:
-    return isinstance(images, list) and bool(images) and all(map(is_path, images))
 
 
 def unpack_dataset(images: Any, labels: Any = None) -> tuple[Any, Any]:
     """An array, a tensor or a list of single images; and their labels. Given labels win."""
-    images, own_labels = _unpack(images)
-    return images, own_labels if labels is None else labels
+    rows = rows_in_memory(images, "images")
+    return rows.images, rows.labels if labels is None else labels
 
 
-def _unpack(source: Any) -> tuple[Any, Any]:
+def rows_in_memory(source: Any, name: str, features: tuple[str, ...] = ()) -> Rows:
+    """Each item is fetched once, since a Dataset may transform it at random."""
     if isinstance(source, Image.Image):
-        return [source], None
+        return Rows([source])
     if isinstance(source, pd.DataFrame):
-        if all(map(pd.api.types.is_numeric_dtype, source.dtypes)):
-            return source.to_numpy(float), None
-        source = dict(source.items())
-    if isinstance(source, Mapping) or _is_images_and_labels(source):
-        images, labels = _fields(source)
-        return _unpack(images)[0], labels
-    if isinstance(source, np.ndarray | pd.Series | pd.Index) and source.dtype.kind in "OUT":
-        source = source.tolist()
-    is_rows = isinstance(source, Iterable) or hasattr(source, "__getitem__")
-    if not is_rows or hasattr(source, "__array__") or isinstance(source, str | bytes):
-        return source, None
-
-    has_rows = isinstance(source, data.Dataset | data.DataLoader)
-    in_batches = isinstance(source, data.DataLoader) and source.batch_sampler is not None
-    images, labels = [], []
-    for row in _rows(source):
-        is_record = isinstance(row, Mapping) or _is_image_and_label(row, has_rows)
-        image, label = _fields(row) if is_record else (row, None)
-        if in_batches or getattr(image, "ndim", 0) == 4:
-            images += list(image)
-            labels += [None] * len(image) if label is None else list(label)
+        if not source.columns.is_unique:  # such headings cannot be matched
+            return Rows(source.to_numpy())
+        rows = rows_of_columns({key: each.tolist() for key, each in source.items()}, name, features)
+    elif isinstance(source, Mapping):
+        return _rows_of_mapping(source, name, features)
+    elif _is_images_and_labels(source):
+        rows = rows_in_memory(source[0], name, features)
+        return rows if source[1] is None else replace(rows, labels=source[1])
+    else:
+        if isinstance(source, np.ndarray | pd.Series | pd.Index) and source.dtype.kind in "OUT":
+            source = source.tolist()
+        has_items = isinstance(source, Iterable) or hasattr(source, "__getitem__")
+        if not has_items or hasattr(source, "__array__") or isinstance(source, str | bytes):
+            return Rows(source)
+        columns = _columns_of_records(source)
+        if columns.keys() <= {"image", "label"}:
+            rows = Rows(columns["image"], labels=columns.get("label"))
         else:
-            images.append(image)
-            labels.append(label)
-    return images, None if all(label is None for label in labels) else labels
+            rows = rows_of_columns(columns, name, features)
+    if not isinstance(rows.images, list):
+        return rows
+    # Hugging Face keeps an image that is not yet decoded as {"bytes": ..., "path": ...}.
+    images = [
+        each.get("bytes") or each.get("path") if isinstance(each, Mapping) else each
+        for each in rows.images
+    ]
+    return replace(rows, images=images)
 
 
-def _rows(source: Any) -> Iterator[Any]:
+def _rows_of_mapping(source: Mapping[Any, Any], name: str, features: tuple[str, ...]) -> Rows:
+    """Keys such as x_train, test_images or train alone divide it into splits."""
+    columns = {
+        key: column.tolist() if isinstance(column, pd.Series) else column
+        for key, column in source.items()
+    }
+    class_names = {}
+    for key in list(columns):
+        is_names = plain(key) == "classes" and len(set(columns[key])) == len(columns[key])
+        if is_names or plain(key) in ("classnames", "labelnames"):
+            class_names = dict(enumerate(np.asarray(columns.pop(key)).astype(str).tolist()))
+    splits: dict[str, dict[str, Any]] = defaultdict(dict)
+    for key, column in columns.items():
+        if match := re.fullmatch(rf"(.*?)({SPLIT_WORD})(.*)", plain(key)):
+            splits[SPLITS[match[2]]][match[1] + match[3] or "images"] = column
+    parts = {split: part for split, part in splits.items() if "images" in find_roles(part)}
+    if parts and "images" not in find_roles(columns):
+        rows = _joined({key: _rows_of_mapping(part, name, features) for key, part in parts.items()})
+    elif len(columns) == 1:  # whatever its name
+        rows = rows_in_memory(*columns.values(), name, features)
+    else:
+        rows = rows_of_columns(columns, name, features)
+        rows = replace(rows, images=rows_in_memory(rows.images, name).images)
+    return replace(rows, class_names=class_names)
+
+
+def _joined(parts: dict[str, Rows]) -> Rows:
+    arrays = [part.images for part in parts.values()]
+    is_alike = all(isinstance(each, np.ndarray) for each in arrays) and (
+        len({(each.shape[1:], each.dtype) for each in arrays}) == 1
+    )
+    columns: dict[str, Any] = {}
+    for role in ("labels", "groups"):
+        if any(getattr(part, role) is not None for part in parts.values()):
+            columns[role] = [value for part in parts.values() for value in _filled(part, role)]
+    return replace(
+        parts.get("train") or next(iter(parts.values())),
+        images=np.concatenate(arrays) if is_alike else [one for each in arrays for one in each],
+        splits=[split for split, part in parts.items() for _ in range(len(part.images))],
+        **columns,
+    )
+
+
+def _filled(part: Rows, role: str) -> list[Any]:
+    values, count = getattr(part, role), len(part.images)
+    return [None] * count if values is None else label_list(values, count, role)
+
+
+def rows_of_array_file(path: Path, name: str) -> Rows:
+    if path.suffix.lower() == ".npy":
+        return Rows(np.array(read_npy(path)))
+    arrays, names = read_npz(path), {}
+    for key, findings in arrays.items():
+        is_labels = "labels" in find_roles([re.sub(SPLIT_WORD, "", key)])
+        if is_labels and findings.ndim == 2 and findings.shape[1] > 1 and findings.max() == 1:
+            # An image's only finding is its class. Those with none or several form a class each.
+            counts, last = findings.sum(axis=1), findings.shape[1]
+            arrays[key] = np.select([counts == 0, counts > 1], [last, last + 1], findings.argmax(1))
+            names = {last: "none", last + 1: "several"}
+    if path.name.lower().startswith("chestmnist"):
+        names |= dict(enumerate(CHEST_FINDINGS.split()))
+    if not arrays:
+        raise InputError(f"{path} holds no arrays. Save images and labels in it.")
+    rows = rows_in_memory(arrays, name)
+    return replace(rows, class_names=names | rows.class_names, labels_from=path.name)
+
+
+def _columns_of_records(source: Any) -> dict[Any, list[Any]]:
+    is_dataset = isinstance(source, data.Dataset | data.DataLoader)
+    in_batches = isinstance(source, data.DataLoader) and source.batch_sampler is not None
+    columns: dict[Any, list[Any]] = defaultdict(list)
+    count = 0
+    for record in _records(source):
+        if not isinstance(record, Mapping):
+            fields = record if _is_image_and_label(record, is_dataset) else [record]
+            record = dict(zip(("image", "label"), fields, strict=False))
+        is_batch = in_batches or any(getattr(each, "ndim", 0) == 4 for each in record.values())
+        for key, value in record.items():
+            columns[key] += [None] * (count - len(columns[key]))
+            columns[key] += list(value) if is_batch and not _is_one_value(value) else [value]
+        count = max(map(len, columns.values()), default=0)
+    return columns
+
+
+def _records(source: Any) -> Iterator[Any]:
     if isinstance(source, data.DataLoader):
         return iter(_in_order(source))
     if isinstance(source, Iterable) or not hasattr(source, "__len__"):
@@ -88,24 +172,6 @@ def _in_order(loader: Any) -> Any:
     return data.DataLoader(
         loader.dataset, loader.batch_size, sampler=order, collate_fn=loader.collate_fn
     )
-
-
-def _fields(record: Any) -> tuple[Any, Any]:
-    """The image or images of a pair or a dict, and the label or labels."""
-    if not isinstance(record, Mapping):
-        return record[0], record[1] if len(record) > 1 else None
-    values = {str(key).lower(): value for key, value in record.items() if value is not None}
-    image, label = (
-        next((values[key] for key in wanted.split() if key in values), None)
-        for wanted in (IMAGE_KEYS, LABEL_KEYS)
-    )
-    if image is None:
-        raise InputError(
-            f"Found the keys {', '.join(map(str, list(record)[:10]))}, but none named image or "
-            "path. Rename the one that holds the images, or pass its value."
-        )
-    # Hugging Face keeps an image that is not yet decoded as {"bytes": ..., "path": ...}.
-    return _fields(image)[0] if isinstance(image, Mapping) else image, label
 
 
 def _is_one_value(value: Any) -> bool:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import io
+import threading
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -22,7 +24,7 @@ from ood_lib.images.files import (
     missing_extra,
 )
 from ood_lib.images.resizing import DEFAULT_METHOD, resize_picture
-from ood_lib.images.scale import Scale
+from ood_lib.images.scale import Scale, on_white
 
 # A file, or a uint8 array of shape (height, width, channels).
 Picture = Path | ImageFile | np.ndarray
@@ -31,21 +33,21 @@ Pictures = Sequence[Picture] | np.ndarray
 # Told apart by content, never by suffix. Formats that Pillow hands to another program are left out.
 FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF")
 HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
-NOT_IMAGES = {
-    b"PK\3\4": "a zip archive; give it by itself, or unpack it",
-    b"\x1f\x8b": "a compressed archive; unpack it",
-    b"%PDF": "a PDF; export its pages as images",
-}
+STACKS = {"DICOM": dicom.Scan, "TIFF": tiff.Stack}
 MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}  # by number of channels
 # By EXIF orientation: whether to swap rows and columns, then the steps down and across.
 UPRIGHT = {2: (0, 1, -1), 3: (0, -1, -1), 4: (0, -1, 1), 5: (1, 1, 1), 6: (1, 1, -1)}
 UPRIGHT |= {7: (1, -1, -1), 8: (1, -1, 1)}
+MORE_FRAMES = "more frames than are read"
+_one_stack = threading.Lock()
 
 
 class Contents(NamedTuple):
     pages: Sequence[int] = (0,)
     is_deep: bool = False  # its values may need a scale
-    is_partial: bool = False  # it has more frames than are read
+    unused: str = ""  # what it holds beyond what is read
+    window: str = ""  # of a DICOM file
+    problem: str = ""  # why it is no image
 
 
 def _format(file: IO[bytes]) -> str:
@@ -58,9 +60,6 @@ def _format(file: IO[bytes]) -> str:
         return "HEIC"
     if start.startswith(b"\x89PNG") and start[24:26] in (b"\x10\2", b"\x10\4", b"\x10\6"):
         return "16-bit colour PNG"
-    for signature, reason in NOT_IMAGES.items():
-        if start.startswith(signature):
-            raise UnreadableImageError(reason)
     return "TIFF" if start[:4] in tiff.SIGNATURES else "JPEG" if start[:2] == b"\xff\xd8" else ""
 
 
@@ -85,10 +84,7 @@ def _heic(file: IO[bytes]) -> Any:
         import pillow_heif
     except ImportError as error:
         raise missing_extra("HEIC", "heic") from error
-    try:
-        images = pillow_heif.open_heif(file)
-    except (ValueError, EOFError) as error:
-        raise UnreadableImageError(f"a truncated or damaged HEIC file ({error})") from error
+    images = pillow_heif.open_heif(file)
     check_size(*images.size)
     return images
 
@@ -100,34 +96,56 @@ def _opened(picture: Path | ImageFile) -> Iterator[IO[bytes]]:
         yield file
 
 
-def survey(picture: Path | ImageFile) -> Contents:
-    """From the header alone. What is wrong with a file shows when it is decoded."""
-    with suppress(UnreadableImageError), _opened(picture) as file:
-        match _format(file):
-            case "JPEG":  # a phone's further images are previews, depth and gain maps
+def survey(file: ImageFile) -> Contents:
+    """From the header alone. Other things that are wrong with a file show when it is decoded."""
+    try:
+        with _opened(file) as content:
+            name = _format(content)
+            if name == "JPEG":  # a phone's further images are previews, depth and gain maps
                 return Contents()
-            case "DICOM":
-                return Contents(range(dicom.count_frames(file)), is_deep=True)
-            case "TIFF":
-                return Contents(*tiff.survey(file))
-            case "HEIC":
-                return Contents(is_partial=len(_heic(file)) > 1)
-            case name:
-                with _pillow(file) as image:
-                    is_deep = bool(name) or image.mode.startswith(("I", "F"))
-                    return Contents((0,), is_deep, getattr(image, "is_animated", False))
-    return Contents()
+            if name in STACKS:
+                stack = STACKS[name](content) if file.page is None else _stack(file)
+                return Contents(stack.pages, stack.is_deep, stack.unused, stack.window)
+            if name == "HEIC":
+                return Contents(unused=MORE_FRAMES if len(_heic(content)) > 1 else "")
+            with _pillow(content) as image:
+                is_deep = bool(name) or image.mode.startswith(("I", "F"))
+                is_animated = getattr(image, "is_animated", False)
+                return Contents((0,), is_deep, MORE_FRAMES if is_animated else "")
+    except UnreadableImageError as error:
+        return Contents(problem=str(error))
+
+
+def _stack(file: ImageFile) -> Any:
+    return _parsed(ImageFile(file.path, file.member), file.version)
+
+
+@functools.lru_cache(maxsize=1)
+def _parsed(file: ImageFile, _version: Any) -> Any:
+    """Kept, because parsing a stack again for each of its pages would take quadratic time."""
+    with file.open() as content:
+        kept = io.BytesIO(content.read())
+    reader = STACKS.get(_format(kept))
+    return reader and reader(kept)
+
+
+def _decoded(picture: Path | ImageFile, side: int | None) -> Image.Image | np.ndarray:
+    file = ImageFile.of(picture)
+    if file.page is not None and file.path.is_file():
+        with _one_stack, warnings.catch_warnings(action="ignore"), explained():
+            if (stack := _stack(file)) and (found := stack.read(file.page)):
+                return _upright(*found)
+    with _opened(file) as content:
+        return decode(content, file.page or 0, side)
 
 
 def decode(file: IO[bytes], page: int = 0, side: int | None = None) -> Image.Image | np.ndarray:
     """Upright, with the stored values. A large JPEG is decoded at a fraction above ``side``."""
     name = _format(file)
-    if name == "DICOM":
-        return _upright(dicom.read(file, page), 1)
     if name == "HEIC":
         return _heic(file).to_pillow()
-    if name == "TIFF" and (values := tiff.read(file, page)) is not None:
-        return _upright(*values)
+    if name in STACKS and (found := STACKS[name](file).read(page)):
+        return _upright(*found)
     with _pillow(file) as image:
         if page:
             image.seek(page)
@@ -141,7 +159,9 @@ def decode(file: IO[bytes], page: int = 0, side: int | None = None) -> Image.Ima
 
             file.seek(0)
             channels = imagecodecs.png_decode(file.read())
-            return _upright(channels[..., : 3 if channels.shape[2] > 2 else 1], orientation)
+            if channels.shape[2] in (2, 4):
+                channels = on_white(channels[..., :-1], channels[..., -1:])
+            return _upright(channels, orientation)
         if orientation in UPRIGHT or image.mode.startswith(("I", "F")):
             return _upright(values_of(image), orientation)
         return image
@@ -177,8 +197,8 @@ def values_in(content: bytes) -> np.ndarray:
 
 
 def read_values(picture: Path | ImageFile, side: int | None = None) -> np.ndarray:
-    with _opened(picture) as file:
-        return np.atleast_3d(values_of(decode(file, ImageFile.of(picture).page or 0, side)))
+    with explained():
+        return np.atleast_3d(values_of(_decoded(picture, side)))
 
 
 def to_rgb(image: Image.Image | np.ndarray, scale: Scale | None = None) -> Image.Image:
@@ -198,9 +218,8 @@ def open_picture(picture: Picture, smallest_side: int | None = None) -> Image.Im
     """8-bit RGB, under the scale of the set that the picture belongs to."""
     if isinstance(picture, np.ndarray):
         return to_rgb(picture)
-    place = ImageFile.of(picture)
-    with _opened(place) as file:
-        return to_rgb(decode(file, place.page or 0, smallest_side), place.scale)
+    with explained():
+        return to_rgb(_decoded(picture, smallest_side), ImageFile.of(picture).scale)
 
 
 def stored_size(picture: Picture) -> tuple[int, int]:

@@ -1,4 +1,4 @@
-"""The files of a folder or a zip archive, and what their subfolders mean."""
+"""The rows of a folder or a zip archive: what its subfolders mean, and what is no image of it."""
 
 from __future__ import annotations
 
@@ -8,19 +8,204 @@ import unicodedata
 import zipfile
 from collections import defaultdict, deque
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 from itertools import takewhile
-from pathlib import Path
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import numpy as np
 
 from ood_lib.errors import InputError
-from ood_lib.images.files import members_of
+from ood_lib.images import lists
+from ood_lib.images.decode import open_picture, survey
+from ood_lib.images.files import ImageFile, UnreadableImageError, has_image_suffix, members_of
+from ood_lib.images.rows import NO_SPLIT, Rows, counted, some, split_named, with_meaning
+from ood_lib.images.scale import sample
 
 SYSTEM_NAMES = {"thumbs.db", "ehthumbs.db", "desktop.ini", "__macosx", "@eadir", "icon\r"}
 SYSTEM_NAMES |= {".ds_store", ".directory", ".gitkeep", ".gitignore", ".localized"}
-SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
-SPLITS |= dict.fromkeys(("val", "valid", "validation", "dev", "eval", "evaluation"), "val")
-SPLITS |= {"groundtruth": "masks"}
-# seg_train, Test Set and train2017 are splits; test_tube and bullet_train are classes.
-SPLIT_NAME = rf"(?:seg|data|images?)?({'|'.join(SPLITS)})(?:data|set|split|images?|imgs?)*\d*"
+ANNOTATIONS = (".txt", ".xml", ".json", ".csv", ".yaml", ".yml", ".mat", ".xmp", ".aae", ".tfw")
+MASK_WORD = r"mask|seg|segmentation\w*|gt|ground[_ -]?truth|label|annotation|anno|trimap"
+Files = dict[str, ImageFile]  # by their names below the folder
+
+
+def rows_of_folder(path: Path, skip: Sequence[Path], needs_labels: bool) -> Rows:
+    if path.is_dir():
+        names, skipped = list_folder(path, skip)
+        files = {name: ImageFile(path / name) for name in names}
+    else:
+        files, skipped = {name: ImageFile(path, name) for name in list_archive(path)}, {}
+    images, others, left_out = sort_files(files)
+    if not images:
+        name, reason = next(iter(others.items()))
+        raise InputError(f"{path} holds no readable image ({name}: {reason}). Check the path.")
+    names = list(images)
+    splits, class_paths = find_splits(names) or (None, names)
+    labels = np.empty(len(names), object)
+    for split in set(splits or [""]):  # each may have its own wrapping folders
+        inside = [row for row in range(len(names)) if not splits or splits[row] == split]
+        labels[inside] = class_labels([class_paths[row] for row in inside])
+    rows = Rows([*images.values()], names, list(labels), splits, labels_from="the subfolders")
+    listed = _read_lists(names, {name: files[name] for name in others})
+    skipped |= {name: reason for name, reason in others.items() if name not in listed}
+    if 2 * rows.labels.count("") > len(labels) and any(labels) and not (splits or listed):
+        left_out.append("the names of the subfolders, since most images lie outside them")
+        rows = replace(rows, labels=[""] * len(names))
+    rows = _with_lists(rows, listed, needs_labels)
+    if needs_labels and len(set(rows.labels)) == 1:
+        _refuse_unread_labels(names, {name: files[name] for name in others if name not in listed})
+    if rows.splits is not None:  # an image beside the splits may be anything
+        rows = replace(rows, splits=[split or NO_SPLIT for split in rows.splits])
+    return replace(rows, skipped=skipped, left_out=tuple(left_out))
+
+
+def sort_files(files: Files) -> tuple[Files, dict[str, str], list[str]]:
+    """The images; why each other file is none; and a count of what only accompanies images."""
+    copies = _find_copies(files)
+    left_out = [f"{folder}, a copy of {original or './'}" for folder, original in copies.items()]
+    images, others = {}, {}
+    for name, file in files.items():
+        if name.startswith(tuple(copies)):
+            continue
+        if not has_image_suffix(name) and (problem := survey(file).problem):
+            others[name] = problem
+        else:
+            images[name] = file
+    stems = {spelling for name in images for spelling in (_stem(name), os.path.basename(name))}
+    annotations = {n for n in others if n.lower().endswith(ANNOTATIONS) and _stem(n) in stems}
+    masks = _find_masks(images)
+    for names, noun in ((annotations, "annotation file"), (masks, "mask")):
+        if names:
+            left_out.append(f"{counted(len(names), noun)}, such as {min(names)}")
+    images = {name: file for name, file in images.items() if name not in masks}
+    return images, {n: why for n, why in others.items() if n not in annotations}, left_out
+
+
+def _stem(name: str) -> str:
+    return os.path.splitext(os.path.basename(name))[0]
+
+
+def _content(file: ImageFile) -> bytes:
+    with suppress(UnreadableImageError), file.open() as content:
+        return content.read()
+    return os.fsencode(file.address)
+
+
+def _find_copies(files: Files) -> dict[str, str]:
+    """Folders near the top that repeat a folder around or beside them, as unpacking twice does."""
+    inside = defaultdict(list)
+    for name in files:
+        for slash in list(re.finditer("/", name))[:2]:
+            inside[name[: slash.end()]].append(name[slash.end() :])
+    copies: dict[str, str] = {}
+    first_with: dict[int, str] = {}
+    for folder in sorted(inside, key=len):
+        names, own = inside[folder], PurePosixPath(folder)
+        originals = [f"{parent}/".removeprefix("./") for parent in own.parents]
+        twin = first_with.setdefault(hash((*names, _content(files[folder + names[0]]))), folder)
+        is_namesake = PurePosixPath(twin).name in own.name and twin.count("/") == folder.count("/")
+        # Two classes or two splits stay apart, even if they hold the same pictures.
+        if twin != folder and not split_named(own.name) and (is_namesake or "/" in names[0]):
+            originals += [twin] if PurePosixPath(twin).parent == own.parent else []
+        for original in originals:
+            if (
+                not folder.startswith(tuple(copies))
+                and all(original + name in files for name in names)
+                and all(
+                    _content(files[original + name]) == _content(files[folder + name])
+                    for name in sample(names, 9)
+                )
+            ):
+                copies[folder] = original
+    return copies
+
+
+def _find_masks(images: Files) -> set[str]:
+    """Images that are named after another one, as masks are, and hold far less than it does."""
+    ending = re.compile(rf"[_ .-]?({MASK_WORD})s?([_-]\d+)?$|^({MASK_WORD})s?[_ .-]", re.I)
+    mask_folder = re.compile(rf"(^|[/_ -])({MASK_WORD})s?/", re.I)
+    unmarked = {name for name in images if not mask_folder.search(name)}
+    by_stem = {_stem(name): name for name in images if name in unmarked}
+    not_png = {os.path.splitext(n)[0]: n for n in images if not n.lower().endswith(".png")}
+    # Each candidate with its image, by the way in which it is named.
+    families: dict[Any, dict[str, str]] = defaultdict(dict)
+    for name in images:
+        stem = _stem(name)
+        bare = ending.sub("", stem)
+        if (bare != stem or name not in unmarked) and bare in by_stem:
+            families[bare != stem, os.path.splitext(name)[1]][name] = by_stem[bare]
+        elif name.lower().endswith(".png") and name[:-4] in not_png:
+            families[False, ""][name] = not_png[name[:-4]]
+    masks: set[str] = set()
+    for family in families.values():
+        pairs = sample(list(family.items()), 9)
+        if np.median([_entropy(images[a]) - 0.6 * _entropy(images[b]) for a, b in pairs]) < 0:
+            masks |= family.keys()
+    return masks
+
+
+def _entropy(file: ImageFile) -> float:
+    with suppress(UnreadableImageError):
+        return abs(open_picture(file).convert("L").entropy())
+    return 0.0
+
+
+def _read_lists(names: list[str], others: Files) -> dict[str, Rows]:
+    """The lists beside the images that name mostly these images, each by its name in the folder."""
+    found = {}
+    for name, file in others.items():
+        is_ours = re.search(r"review|(^|/)(scores|kinds)\.csv", name)
+        if name.lower().endswith(lists.SUFFIXES) and not is_ours:
+            with suppress(InputError):  # most such files are notes
+                rows, split = lists.rows_of_list(file), split_named(_stem(name))
+                home = name.removesuffix(os.path.basename(name))
+                matched = lists.match_names(rows.images, names, home, split)
+                if 2 * matched.count("") < len(matched):
+                    splits = rows.splits or ([split] * len(matched) if split else None)
+                    found[name] = replace(rows, names=matched, splits=splits)
+    return found
+
+
+def _with_lists(rows: Rows, listed: dict[str, Rows], needs_labels: bool) -> Rows:
+    """Lists add splits and groups. They give the labels too, unless the subfolders do."""
+    names, own = rows.names or [], rows.labels
+    has_classes = len({label for label in own if label and not split_named(label)}) > 1
+    columns: dict[str, dict[str, Any]] = defaultdict(dict)
+    for name, each in listed.items():
+        if needs_labels:
+            each = with_meaning(replace(each, unused={}) if has_classes else each, name)
+        for role in ("labels", "splits", "groups"):
+            cells = zip(each.names or (), getattr(each, role) or (), strict=False)
+            columns[role] |= {image: cell for image, cell in cells if cell}
+    labels = columns["labels"]
+    if has_classes:
+        pairs = {(folder, labels[n]) for n, folder in zip(names, own, strict=True) if n in labels}
+        is_one_to_one = len(pairs) == len(dict(pairs)) == len({label for _, label in pairs})
+        if needs_labels and not is_one_to_one:
+            raise InputError(
+                f"The subfolders and {some(listed)} give different labels. Give the list itself to "
+                "use its labels, or move it out of the folder to use the subfolders."
+            )
+    elif labels:
+        rows = replace(rows, labels=[labels.get(n, "") for n in names], labels_from=some(listed))
+    if splits := columns["splits"]:
+        pairs_ = zip(names, rows.splits or [""] * len(names), strict=True)
+        rows = replace(rows, splits=[splits.get(name, split) for name, split in pairs_])
+    groups = [columns["groups"].get(name, "") for name in names]
+    return replace(rows, groups=groups)
+
+
+def _refuse_unread_labels(names: list[str], others: Files) -> None:
+    stems = [os.fsencode(_stem(name)) for name in sample(names, 9)]
+    for name, file in others.items():
+        if re.search("label|meta|annot|truth", _stem(name), re.I) and (
+            not name.lower().endswith(ANNOTATIONS) or any(stem in _content(file) for stem in stems)
+        ):
+            raise InputError(
+                f"{name} may hold the labels, but cannot be read as a list. Save it as CSV with "
+                "the columns path,label; or move it out of the folder if the images have none."
+            )
 
 
 def _is_clutter(name: str, is_folder: bool) -> bool:
@@ -75,13 +260,6 @@ def list_archive(path: Path) -> list[str]:
     if not names:
         raise InputError(f"The archive {path} holds no files. Add images to it.")
     return sorted(names)
-
-
-def split_named(name: str) -> str | None:
-    match = re.fullmatch(
-        SPLIT_NAME, re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).lower())
-    )
-    return SPLITS[match[1]] if match else None
 
 
 def find_splits(names: list[str]) -> tuple[list[str], list[str]] | None:

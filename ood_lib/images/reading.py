@@ -1,25 +1,34 @@
-"""Read any source of images into a table."""
+"""Read any source of images into a table, and say what was understood."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Sequence
+import math
+import os
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import regex
 
 from ood_lib.errors import InputError
-from ood_lib.images.arrays import as_array, as_batch, as_labels, as_list, as_pictures, stack
-from ood_lib.images.containers import are_paths, is_path, unpack_dataset
-from ood_lib.images.folders import class_labels
-from ood_lib.images.listing import Listing, list_files, read_headers
-from ood_lib.images.npz import npz_parts
-from ood_lib.images.scale import Scale
+from ood_lib.images import folders, lists
+from ood_lib.images.arrays import as_array, as_batch, as_list, as_pictures, label_list, stack
+from ood_lib.images.containers import rows_in_memory, rows_of_array_file
+from ood_lib.images.decode import read_values, survey
+from ood_lib.images.files import ImageFile, UnreadableImageError, are_files, is_path
+from ood_lib.images.rows import Rows, counted, known_rows, some, split_named
+from ood_lib.images.scale import Scale, find_scale, sample
 from ood_lib.images.table import ImageTable
 from ood_lib.storage import user_path
+
+SECONDS_FOR_A_PATTERN = 5.0
+MOST_REPEATS = 10**6  # the product of a pattern's counts, which are unrolled in memory
 
 
 def read_table(
@@ -31,106 +40,246 @@ def read_table(
     known: ImageTable | None = None,
     skip: Sequence[Any] = (),
 ) -> ImageTable:
-    """Without ``known``, these are the known images."""
-    pattern = groups if isinstance(groups, str) else None
-    scale = None if known is None else known.scale
-    table = _collect(source, name, labels, skip, scale, None if pattern else groups)
-    if pattern:
-        found = [re.search(pattern, each) for each in table.names]
-        table = replace(
-            table, groups=np.array([(m and m[min(1, m.re.groups)]) or "" for m in found])
-        )
-    return replace(table, understood=f"{name}: {len(table):,} images.")
+    """Read images or feature vectors, in the source's own order.
 
+    Parameters
+    ----------
+    source
+        A folder, a zip archive, a list, an array file or one image file; or anything in memory
+        that docs/images.md names.
+    name
+        What messages call the source, such as "train".
+    labels
+        One for each image of a source in memory. They replace its own.
+    groups
+        One for each image, or a regular expression that finds the group in each name.
+    known
+        The known images, by whose value scale and feature columns these are read. Without it
+        these are the known images, and only the labelled ones of the training split are kept.
+    skip
+        Folders that may lie inside this one, and are not part of it.
 
-def _collect(
-    source: Any,
-    name: str,
-    labels: Any = None,
-    skip: Sequence[Any] = (),
-    scale: Scale | None = None,
-    groups: Any = None,
-) -> ImageTable:
-    """``scale`` is that of the known images. Without it, these are the known images.
+    Returns
+    -------
+    ImageTable
 
-    ``skip`` names folders that may lie inside this one and are not part of it.
+    Examples
+    --------
+    >>> table = read_table(np.eye(3), "train", labels=["cat", "dog", "dog"])
+    >>> table.understood
+    'train: 3 vectors of 3 features in 2 classes (cat 1, dog 2); labels from the argument labels.'
     """
+    scale = None if known is None else known.scale
+    rows = read_rows(source, name, labels, scale, skip)
+    images, doubts = as_batch(rows.images, name, scale)
+    rows = replace(rows, images=images, warnings=(*rows.warnings, *doubts))
+    pattern = groups if isinstance(groups, str) else None
+    if groups is not None and pattern is None:
+        rows = replace(rows, groups=label_list(groups, len(images), "groups"))
+    if known is None:
+        rows = known_rows(rows, name)
+    elif rows.labels is not None:
+        try:
+            rows = replace(rows, labels=label_list(rows.labels, len(images)))
+        except InputError:  # new images need no labels, so theirs may be masks
+            if labels is not None:
+                raise
+            rows = replace(rows, labels=None)
+    if rows.class_names and rows.labels is not None:
+        rows = replace(rows, labels=[rows.class_names.get(each, each) for each in rows.labels])
+    table = table_of(rows, name, scale)
+    if pattern is not None:
+        table = replace(table, groups=find_groups(table.names, pattern))
+    return replace(table, understood=_understood(table, rows, name, known is None))
+
+
+def read_rows(
+    source: Any, name: str, labels: Any = None, known: Scale | None = None, skip: Sequence[Any] = ()
+) -> Rows:
+    """All rows of a source, whatever their split or label, with no image opened yet."""
     if is_path(source):
         if labels is not None:
             raise InputError(
                 "A folder's labels are its subfolders, and a file holds its own. Leave out labels."
             )
-        path = user_path(source)
-        if path.suffix.lower() in (".npz", ".npy") and not path.is_dir():
-            return _from_npz(path, name, scale, groups)
-        others = [user_path(other) for other in skip if is_path(other)]
-        listing = list_files(source, others, labelled=scale is None)
+        return _rows_on_disk(
+            source, name, known is None, [user_path(p) for p in skip if is_path(p)]
+        )
+    rows = rows_in_memory(source, name, known.features if known else ())
+    if are_files(rows.images):
+        names = [getattr(path, "address", None) or os.fspath(path) for path in rows.images]
+        rows = replace(rows, images=[ImageFile.at(path) for path in names], names=names)
+    return (
+        rows if labels is None else replace(rows, labels=labels, labels_from="the argument labels")
+    )
+
+
+def _rows_on_disk(source: Any, name: str, needs_labels: bool, skip: list[Path]) -> Rows:
+    path = user_path(source)
+    suffix, file = path.suffix.lower(), ImageFile.at(path)
+    if suffix in (".npz", ".npy") and not path.is_dir():
+        return rows_of_array_file(path, name)
+    if not os.fspath(source) or not file.path.exists():
+        raise InputError(f"There is no folder or file {os.fspath(source)!r}. Check the path.")
+    if path.is_dir() or suffix == ".zip":
+        return folders.rows_of_folder(path, skip, needs_labels)
+    if suffix in lists.SUFFIXES:
+        rows = lists.rows_of_list(file)
+        origin = f"{rows.labels_from} of {path.name}"
+        return replace(
+            rows, images=_listed(path, rows.images), names=rows.images, labels_from=origin
+        )
+    if problem := survey(file).problem:
+        raise InputError(f"Cannot use {path}: {problem}.")
+    return Rows([file], [path.name])
+
+
+def _listed(path: Path, cells: list[str]) -> list[ImageFile]:
+    """Relative to the list; or else found by their ends below it, or in a folder near it."""
+    home = path.absolute().parent
+    tried = sample(cells, 9)
+    if not any(lists.locate(home, cell).path.exists() for cell in tried):
+        files = {name: ImageFile(home / name) for name in folders.list_folder(home)[0]}
+        images = folders.sort_files(files)[0]
+        if any(names := lists.match_names(cells, images, "", split_named(path.stem))):
+            return [
+                ImageFile(home / (name or cell)) for name, cell in zip(names, cells, strict=True)
+            ]
+        # OpenOOD keeps data/benchmark_imglist/NAME/LIST.txt, for images in data/images_classic/.
+        near = (each for parent in home.parents[:2] for each in (parent, *parent.glob("*/")))
+        found = [each for each in near if all(os.path.isfile(each / cell) for cell in tried)]
+        if len(found) != 1 or "/" not in tried[0]:
+            raise InputError(
+                f"The images of {path}, such as {cells[0]}, are not found. Write the paths "
+                "relative to its folder, under the heading path."
+            )
+        home = found[0]
+    return [lists.locate(home, cell) for cell in cells]
+
+
+def table_of(rows: Rows, name: str, known: Scale | None, strict: bool = True) -> ImageTable:
+    """Find the rows' value scale. A file of several pages becomes a row for each."""
+    pictures = vectors = None
+    if are_files(rows.images):
+        rows, scale, cautions = _with_pages(rows, name, known)
+        pictures = [file.path if file.is_whole_file else file for file in rows.images]
     else:
-        images, own_labels = unpack_dataset(source)
-        if labels is None and own_labels is not None:
-            # New images need no labels, so theirs may be blank, or masks.
-            with suppress(*([] if scale is None else [InputError])):
-                labels = as_labels(own_labels, len(images))
-        if not are_paths(images):
-            return _from_memory(images, name, labels, scale, groups)
-        given = None if labels is None else as_labels(labels, len(images)).tolist()
-        listing = replace(Listing.of(images), labels=given)
-    if groups is not None:
-        listing = replace(listing, groups=as_labels(groups, len(listing.names), "groups").tolist())
-    return _from_listing(listing, name, scale)
-
-
-def _left_out(name: str, used: int, total: int) -> list[str]:
-    caution = (
-        f"{name} is divided into splits, so only its first split ({used:,} of {total:,}) counts as "
-        "known: a test split may hold unknown kinds. To use more, put them in one set of classes."
-    )
-    return [caution] if used < total else []
-
-
-def _from_listing(whole: Listing, name: str, known: Scale | None) -> ImageTable:
-    part = whole.parts()[0]
-    listing, scale, cautions = read_headers(part, name, known)
-    labels, class_paths, groups = listing.labels, listing.class_paths, listing.groups
-    labels = labels or (class_paths and class_labels(class_paths))
+        is_list = isinstance(rows.images, list) and rows.images
+        arrays = as_list(rows.images, name) if is_list else as_array(rows.images, name)
+        if arrays[0].ndim == 1:
+            vectors = stack(arrays, name) if isinstance(arrays, list) else arrays
+            vectors = vectors.astype(np.float32, copy=known is None)
+            scale, cautions = Scale(features=rows.features), []
+        else:
+            pictures, scale, cautions = as_pictures(arrays, name, known, strict)
     return ImageTable(
-        listing.names,
-        [file.path if file.is_whole_file else file for file in listing.files],
-        labels=None if labels is None else np.array(labels),
-        groups=None if groups is None else np.array(groups, str),
+        rows.names or [str(row) for row in range(len(rows.images))],
+        pictures,
+        vectors,
+        labels=_column(rows.labels),
+        groups=_column(rows.groups).astype(str),
+        splits=_column(rows.splits).astype(str),
         scale=scale,
-        skipped=listing.problems,
-        warnings=_left_out(name, len(part.names), len(whole.names)) + cautions,
+        skipped=rows.skipped,
+        warnings=[*rows.warnings, *cautions],
     )
 
 
-def _from_npz(path: Path, name: str, known: Scale | None, groups: Any) -> ImageTable:
-    parts, class_names = npz_parts(path)
-    arrays = [np.atleast_1d(images) for images, _ in parts]
-    if known is not None:
-        images = arrays[0] if len(arrays) == 1 else [each for array in arrays for each in array]
-        return _from_memory(images, name, None, known, groups)
-    numbers = as_labels(parts[0][1], len(arrays[0]), f"labels in {path}").tolist()
-    labels = [str(class_names.get(each, each)) for each in numbers] if class_names else numbers
-    collection = _from_memory(arrays[0], name, labels, None, groups)
-    left_out = _left_out(name, len(arrays[0]), sum(map(len, arrays)))
-    return replace(collection, warnings=left_out + collection.warnings)
+def _column(values: Any) -> np.ndarray:
+    values = [] if values is None else label_list(values, len(values))
+    return np.array(["" if value is None else value for value in values])
 
 
-def _from_memory(
-    images: Any, name: str, labels: Any, known: Scale | None, groups: Any
-) -> ImageTable:
-    images, doubts = as_batch(images, name, known)
-    arrays = (
-        as_list(images, name) if isinstance(images, list) and images else as_array(images, name)
-    )
-    collection = ImageTable(
-        [str(position) for position in range(len(arrays))],
-        labels=None if labels is None else as_labels(labels, len(arrays)),
-        groups=None if groups is None else as_labels(groups, len(arrays), "groups").astype(str),
-    )
-    if arrays[0].ndim == 1:
-        vectors = stack(arrays, name) if isinstance(arrays, list) else arrays
-        return replace(collection, vectors=vectors.astype(np.float32, copy=known is None))
-    pictures, scale, cautions = as_pictures(arrays, name, known)
-    return replace(collection, pictures=pictures, scale=scale, warnings=doubts + cautions)
+def _with_pages(rows: Rows, name: str, known: Scale | None) -> tuple[Rows, Scale, list[str]]:
+    assert rows.names is not None
+    origins, names, files, deep, plain = [], [], [], [], []
+    remarks: dict[str, list[str]] = {}
+    windows: Counter[str] = Counter()
+    for row, (own_name, file) in enumerate(zip(rows.names, rows.images, strict=True)):
+        contents = survey(file)
+        is_stack = file.page is None and len(contents.pages) > 1
+        for page in contents.pages if file.page is None else [file.page]:
+            # The only page may follow its thumbnail.
+            files.append(replace(file, page=page) if is_stack or page else file)
+            names.append(f"{own_name}#{page + 1}" if is_stack else own_name)
+            origins.append(row)
+            (deep if contents.is_deep else plain).append(len(files) - 1)
+        if is_stack:
+            remark = "several pages or frames, each read as an image of its own"
+            remarks.setdefault(remark, []).append(names[-1])
+        if contents.unused:
+            remarks.setdefault(contents.unused, []).append(own_name)
+        if contents.window:
+            windows[contents.window] += 1
+
+    scale, cautions = find_scale(_sampled(files, deep, plain), name, known)
+    first = next(_readable(files), None)
+    window = max(windows, key=windows.__getitem__, default="")
+    scale = replace(scale, is_grey=None if first is None else first.shape[2] == 1, window=window)
+    for at in deep:
+        files[at] = replace(files[at], scale=scale)
+    for remark, examples in remarks.items():
+        cautions.append(
+            f"{len(examples):,} file(s) of {name} hold {remark}, such as {examples[0]}."
+        )
+    if windows and known and known.window:
+        windows[known.window] += 0
+    if len(windows) > 1:
+        cautions.append(
+            f"The DICOM files of {name}{' and the known ones' if known else ''} have different "
+            f"windows ({some(windows, 3)}). Each is read by its own, so a window alone can get an "
+            "image flagged. Give them one window, or none."
+        )
+    return replace(rows.take(origins), images=files, names=names), scale, cautions
+
+
+def _readable(files: Iterable[ImageFile]) -> Iterator[np.ndarray]:
+    for file in files:
+        with suppress(UnreadableImageError):
+            yield read_values(file, side=8)
+
+
+def _sampled(files: list[ImageFile], deep: list[int], plain: list[int]) -> Iterator[np.ndarray]:
+    """Of 8-bit files it only matters that there are some."""
+    yield from _readable(files[at] for at in sample(deep))
+    yield from islice(_readable(files[at] for at in plain), 1)
+
+
+def find_groups(names: list[str], pattern: str) -> np.ndarray:
+    """What the pattern's first parentheses, or else all of it, match in each name."""
+    counts = regex.findall(r"\{(\d{1,30})", pattern)
+    if math.prod(max(int(count), 1) for count in counts) > MOST_REPEATS:
+        raise InputError("groups repeats its parts too often. Write + in place of a large count.")
+    deadline = time.process_time() + SECONDS_FOR_A_PATTERN + len(names) / 10_000
+    try:
+        search = regex.compile(pattern).search
+        found = [search(name, timeout=max(deadline - time.process_time(), 0)) for name in names]
+    except (regex.error, OverflowError, RecursionError) as error:
+        raise InputError(f"groups is not a regular expression: {error}. Mend it.") from error
+    except TimeoutError as error:
+        raise InputError(
+            "groups takes too long to match. Avoid a repetition within another, as in (.*)*."
+        ) from error
+    if names and not any(found):
+        raise InputError(f"groups matches no name, such as {names[0]}. Mend the expression.")
+    return np.array([(match and match[min(1, match.re.groups)]) or "" for match in found], str)
+
+
+def _understood(table: ImageTable, rows: Rows, name: str, is_known: bool) -> str:
+    text = f"{name}: {counted(len(table), 'image')}"
+    if table.vectors is not None:
+        text = f"{name}: {counted(len(table), 'vector')} of {table.vectors.shape[1]:,} features"
+    if is_known and (table.labels != "").any():
+        classes, counts = np.unique(table.labels, return_counts=True)
+        sizes = some((f"{each} {n:,}" for each, n in zip(classes, counts, strict=True)), 10)
+        text += f" in {counted(len(classes), 'class')} ({sizes}); labels from {rows.labels_from}"
+    elif is_known:
+        text += " without labels"
+    if groups := set(table.groups) - {""}:
+        text += f"; {counted(len(groups), 'group')}"
+    left_out = list(rows.left_out)
+    if rows.unused:
+        left_out.append(f"{counted(len(rows.unused), 'column')} ({some(rows.unused)})")
+    if rows.skipped:
+        left_out.append(f"{counted(len(rows.skipped), 'other file')} ({some(rows.skipped, 3)})")
+    return f"{text}.\n  Left out: {'; '.join(left_out)}." if left_out else f"{text}."

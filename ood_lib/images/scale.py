@@ -69,6 +69,8 @@ class Scale:
 
     ranges: dict[str, Range] = field(default_factory=dict)  # empty in a version 1 file
     is_grey: bool | None = None  # tells one colour image from three grey ones
+    window: str = ""  # the commonest among DICOM files
+    features: tuple[str, ...] = ()  # the headings of a feature table
 
     def to_bytes(self, values: np.ndarray) -> np.ndarray:
         if values.dtype == np.uint8:
@@ -82,14 +84,16 @@ class Scale:
 
     def to_header(self) -> dict[str, Any]:
         ranges = {kind: list(each) for kind, each in self.ranges.items()}
-        return {"ranges": ranges, "is_grey": self.is_grey}
+        return vars(self) | {"ranges": ranges}
 
     @classmethod
     def from_header(cls, header: dict[str, Any] | None) -> Scale:
         if header is None:
             return cls()
         ranges = {kind: Range(*each) for kind, each in header["ranges"].items()}
-        return cls(ranges, header["is_grey"])
+        return cls(
+            ranges, header["is_grey"], header.get("window", ""), tuple(header.get("features", ()))
+        )
 
 
 def _by_itself(values: np.ndarray) -> Range:
@@ -180,8 +184,26 @@ class _Seen:
         return fitting[0], not fitting[0].is_stretched  # another type may have another offset
 
 
-def sample(items: Sequence[Item] | np.ndarray) -> list[Any]:
-    count = min(len(items), SAMPLE_SIZE)
+def without_gaps(values: np.ndarray, is_gap: np.ndarray) -> np.ndarray:
+    """Padding and missing data become as dark as the darkest value, so that they set no range."""
+    if not is_gap.any():
+        return values
+    return np.where(is_gap, 0 if is_gap.all() else values[~is_gap].min(), values).astype(
+        values.dtype
+    )
+
+
+def on_white(values: np.ndarray, alpha: np.ndarray, is_premultiplied: bool = False) -> np.ndarray:
+    """Viewers show transparent pixels as white, whatever colour lies under them."""
+    whites = sorted(USUAL_WHITES + SENSOR_WHITES)[values.dtype.kind != "f" :]
+    white = next((each for each in whites if each >= alpha.max()), alpha.max())
+    opacity = alpha / white
+    shown = values * (1 if is_premultiplied else opacity) + white * (1 - opacity)
+    return (shown if values.dtype.kind == "f" else np.rint(shown)).astype(values.dtype)
+
+
+def sample(items: Sequence[Item] | np.ndarray, most: int = SAMPLE_SIZE) -> list[Any]:
+    count = min(len(items), most)
     return [items[index] for index in np.linspace(0, len(items) - 1, count).astype(int)]
 
 

@@ -22,7 +22,7 @@ TEXT_COLUMNS = ("labels", "groups", "splits")
 
 def take(column: Any, rows: Sequence[int] | np.ndarray) -> Any:
     """Some rows of a list or an array. A column that is None stays None."""
-    if isinstance(column, list):
+    if isinstance(column, list | tuple):
         return [column[row] for row in rows]
     return None if column is None else column[np.asarray(rows, np.int64)]
 
@@ -57,8 +57,11 @@ class ImageTable:
 
     def take(self, rows: Sequence[int] | np.ndarray) -> ImageTable:
         """The table of these rows, in this order."""
-        columns = ("names", "pictures", "vectors", *TEXT_COLUMNS)
-        return replace(self, **{name: take(getattr(self, name), rows) for name in columns})
+        columns = {
+            name: take(getattr(self, name), rows) for name in ("names", "vectors", *TEXT_COLUMNS)
+        }
+        pictures = None if self.pictures is None else [self.pictures[row] for row in rows]
+        return replace(self, pictures=pictures, **columns)
 
     def __add__(self, other: ImageTable) -> ImageTable:
         joined: dict[str, Any] = {"pictures": None, "vectors": None}

@@ -1,86 +1,109 @@
-"""TIFF's pages, and the values of those that Pillow would misread."""
+"""TIFF files as series: an image for each plane, with its channels joined, at its full size."""
 
 from __future__ import annotations
 
-import functools
 import logging
-import os
-from contextlib import suppress
 from typing import IO, Any
 
 import numpy as np
 import tifffile
-from tifffile import PHOTOMETRIC
+from tifffile import EXTRASAMPLE, PHOTOMETRIC
 
-from ood_lib.images.files import UnreadableImageError, check_size
+from ood_lib.images.files import MAX_PIXELS, UnreadableImageError, check_size
+from ood_lib.images.scale import on_white, without_gaps
 
 SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 PLAIN = (PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.RGB)
-ALPHA = (tifffile.EXTRASAMPLE.ASSOCALPHA, tifffile.EXTRASAMPLE.UNASSALPHA)
+USUAL_NO_DATA = (-9999, -32768)
 logging.getLogger("tifffile").addHandler(logging.NullHandler())  # a file's status tells its damage
 
 
-def _is_deep(page: Any) -> bool:
-    is_eight_bit = page.dtype is None or page.dtype.name in ("uint8", "bool")
-    return page.photometric in PLAIN and not is_eight_bit
+class Stack:
+    """The images of one file. Each has the number of its first page."""
 
+    window = ""
 
-def _is_beyond_pillow(page: Any, index: int) -> bool:
-    """It is slow to reach the later pages of a stack, and knows no grey image of several bands."""
-    has_bands = page.photometric != PHOTOMETRIC.RGB and page.samplesperpixel > 2
-    return page.photometric in PLAIN and page.bitspersample == 8 and (index > 0 or has_bands)
-
-
-def survey(file: IO[bytes]) -> tuple[list[int], bool, bool]:
-    """The pages that are no thumbnail, pyramid level or mask; whether any is not 8-bit; and
-    whether the file has more images than pages that can be found."""
-    with tifffile.TiffFile(file) as tiff:
-        every = {index: page.aspage() for index, page in enumerate(tiff.pages)}
-        pages = [index for index, page in every.items() if not (page.is_reduced or page.is_mask)]
-        is_deep = any(_is_deep(every[index]) for index in pages or [0])
+    def __init__(self, file: IO[bytes]) -> None:
+        self.tiff = tiff = tifffile.TiffFile(file, _multifile=False)
+        self.planes: dict[int, list[Any]] = {}  # a page for each channel
+        self.unused = ""
+        for series in tiff.series:
+            first = series.keyframe
+            if first.is_reduced or first.is_mask or series.name in ("Thumbnail", "Label", "Macro"):
+                continue
+            fitting = (each for each in series.levels if _pixels(each.keyframe) <= MAX_PIXELS)
+            level = next(fitting, series)
+            for numbered, pages in zip(_planes(series), _planes(level), strict=False):
+                self.planes[numbered[0].index] = pages
+            if first.samplesperpixel > 3 and not _has_alpha(first):
+                self.unused = "more bands than red, green and blue"
+        self.planes = self.planes or {0: [tiff.pages.first]}
+        self.pages = sorted(self.planes)
+        self.is_deep = any(
+            pages[0].dtype not in ("uint8", "bool") for pages in self.planes.values()
+        )
         file.seek(tiff.pages.next_page_offset or 0)
-        is_partial = any(file.read(tiff.tiff.offsetsize))  # the last page points to another
-        if len(every) == 1 and (tiff.is_imagej or tiff.is_shaped):
-            with suppress(Exception):  # a description may have outlived an edit of the image
-                is_partial |= tiff.series[0].is_truncated
-        return pages or [0], is_deep, is_partial
+        points_on = any(file.read(tiff.tiff.offsetsize))
+        if points_on or any(series.is_truncated for series in tiff.series):
+            self.unused = "more frames than are read"
 
-
-@functools.lru_cache(maxsize=4)
-def _offsets(path: str, *_version: int) -> list[int]:
-    with tifffile.TiffFile(path) as tiff:
-        return [page.offset for page in tiff.pages]
-
-
-def _page(tiff: tifffile.TiffFile, file: IO[bytes], index: int) -> Any:
-    """Walking a stack from its start for each page would take quadratic time."""
-    if not index or not hasattr(file, "name"):
-        return tiff.pages[index].aspage()
-    status = os.fstat(file.fileno())
-    offsets = _offsets(file.name, status.st_ino, status.st_size, status.st_mtime_ns)
-    tiff.filehandle.seek(offsets[index])
-    return tifffile.TiffPage(tiff, index)
-
-
-def read(file: IO[bytes], index: int) -> tuple[np.ndarray, Any] | None:
-    """Values as (height, width, channels) and their orientation, or None to leave it to Pillow."""
-    with tifffile.TiffFile(file) as tiff:
-        page = _page(tiff, file, index)
-        if page.imagedepth > 1:
+    def read(self, number: int) -> tuple[np.ndarray, Any] | None:
+        """Values as (height, width, channels) and their orientation, or None for Pillow to read."""
+        pages = self.planes.get(number) or [self.tiff.pages[number]]
+        first = pages[0].keyframe
+        check_size(first.imagewidth, first.imagelength)
+        if first.imagedepth > 1:
             raise UnreadableImageError("a volume in one page; save a page for each slice")
-        if not (_is_deep(page) or _is_beyond_pillow(page, index)):
+        ends = np.add(pages[-1].dataoffsets, pages[-1].databytecounts)
+        if ends.max() > self.tiff.filehandle.size + first.imagewidth:  # some writers round up
+            raise UnreadableImageError("truncated: its pixels end early")
+        is_plain = first.photometric in PLAIN or first.compression == tifffile.COMPRESSION.JPEG
+        is_cmyk = first.photometric == PHOTOMETRIC.SEPARATED
+        if len(pages) == 1 and (is_cmyk or not is_plain or first.bitspersample < 8):
             return None
-        separate, _, height, width, interleaved = page.shaped
-        check_size(width, height)
-        has_alpha = any(extra in ALPHA for extra in page.extrasamples[:1])
-        # NumPy users' colour images may be tagged as grey.
-        colours = 3 if page.photometric == PHOTOMETRIC.RGB else separate * interleaved - has_alpha
-        if colours not in (1, 3):
-            raise UnreadableImageError(f"{colours} channels; save one of them, or three")
-        planes = np.moveaxis(page.asarray().reshape(page.shaped), 0, -1)
-        values: np.ndarray = planes.reshape(height, width, separate * interleaved)
-        values = values[..., : colours + (has_alpha and values.dtype == np.uint8)]
-        if page.photometric == PHOTOMETRIC.MINISWHITE:
-            white = {"u": 2**page.bitspersample - 1, "i": -1, "f": 1}[values.dtype.kind]
-            values[..., :colours] = white - values[..., :colours]
-        return values, page.tags.valueof("Orientation")
+        values = np.concatenate([_values(page) for page in pages], axis=2)
+        if (channels := values.shape[2]) > 3:
+            raise UnreadableImageError(f"{channels} channels; save one of them, or three")
+        if channels == 2:  # as red and green
+            values = np.dstack([values, np.full_like(values[..., :1], values.min())])
+        return values, first.tags.valueof("Orientation")
+
+
+def _pixels(page: Any) -> int:
+    return page.imagewidth * page.imagelength
+
+
+def _has_alpha(page: Any) -> bool:
+    return bool({EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA} & set(page.extrasamples[:1]))
+
+
+def _planes(series: Any) -> list[list[Any]]:
+    """Its pages, with those that differ only in their channel put together."""
+    pages = list(series)
+    channel = series.axes.find("C")
+    outer = int(np.prod(series.shape[: channel + 1]))
+    if channel < 0 or len(pages) % outer:  # no channels, or all of them within a page
+        return [[page] for page in pages if page is not None]
+    order = np.arange(len(pages)).reshape(-1, series.shape[channel], len(pages) // outer)
+    planes = order.swapaxes(1, 2).reshape(-1, series.shape[channel])
+    return [
+        found for plane in planes if (found := [pages[at] for at in plane if pages[at] is not None])
+    ]
+
+
+def _values(page: Any) -> np.ndarray:
+    tags = page.keyframe
+    values = np.moveaxis(page.asarray().reshape(tags.shaped), 0, -1)
+    values = values.reshape(tags.imagelength, tags.imagewidth, -1)
+    # NumPy users' colour images may be tagged as grey.
+    colours = 3 if tags.photometric == PHOTOMETRIC.RGB else values.shape[2] - _has_alpha(tags)
+    shades, extra = values[..., :colours], values[..., colours:]
+    if shades.dtype != np.uint8:
+        declared = [tags.nodata] if "GDAL_NODATA" in tags.tags else []
+        is_gap = np.isin(shades, [*USUAL_NO_DATA, *declared]) | (shades < np.float64(-1e30))
+        shades = without_gaps(shades, is_gap | (np.isnan(shades) & bool(declared)))
+    if tags.photometric == PHOTOMETRIC.MINISWHITE:
+        shades = {"u": 2**tags.bitspersample - 1, "i": -1, "f": 1}[shades.dtype.kind] - shades
+    if not _has_alpha(tags):
+        return shades
+    return on_white(shades, extra[..., :1], tags.extrasamples[0] == EXTRASAMPLE.ASSOCALPHA)

@@ -12,7 +12,7 @@ import pandas as pd
 from ood_lib.calibration import Scored
 from ood_lib.errors import InputError
 from ood_lib.features.extraction import Features
-from ood_lib.screening.collection import Collection
+from ood_lib.images.table import ImageTable
 from ood_lib.screening.decision import Decision
 from ood_lib.screening.groups import first_copies
 from ood_lib.screening.known import KnownImages
@@ -21,7 +21,7 @@ from ood_lib.screening.sample import Sample
 COLUMNS = ["path", "score", "p_value", "flagged", "predicted_class", "status"]
 
 
-def require_readable(collection: Collection, features: Features, what: str) -> None:
+def require_readable(collection: ImageTable, features: Features, what: str) -> None:
     if not len(features.readable):
         position, reason = next(iter(features.problems.items()))
         raise InputError(
@@ -34,14 +34,14 @@ def require_readable(collection: Collection, features: Features, what: str) -> N
 class Batch:
     """Indices count the readable images."""
 
-    images: Collection
+    images: ImageTable
     features: Features
     known: KnownImages
     originals: np.ndarray  # of each image's first copy; the known images come first, below 0
 
     @classmethod
     def of(
-        cls, images: Collection, features: Features, known: KnownImages, is_alone: bool = False
+        cls, images: ImageTable, features: Features, known: KnownImages, is_alone: bool = False
     ) -> Batch:
         """``is_alone`` tests the copies of known images too."""
         require_readable(images, features, "new")
@@ -64,7 +64,7 @@ class Batch:
         return np.flatnonzero(self.originals < 0)
 
     def sample(self, indices: np.ndarray, as_given: np.ndarray | None = None) -> Sample:
-        images = replace(self.images, own_vectors=None).subset(self.features.readable[indices])
+        images = replace(self.images, vectors=None).take(self.features.readable[indices])
         given = None if as_given is None else as_given[indices]
         vectors = self.features.vectors  # gigabytes, perhaps, and so not copied without need
         return Sample.of(
@@ -73,7 +73,7 @@ class Batch:
 
     def by_row(self, values: np.ndarray, otherwise: Any) -> np.ndarray:
         """From a value for each tested image to one for each row of the table."""
-        rows = np.full(len(self.images.names) + len(self.images.unlisted), otherwise, values.dtype)
+        rows = np.full(len(self.images.names) + len(self.images.skipped), otherwise, values.dtype)
         is_new = self.originals >= 0
         found = values[np.searchsorted(self.tested, self.originals[is_new])]
         rows[self.features.readable[is_new]] = found
@@ -88,7 +88,7 @@ class Batch:
         scores[repeats], p_values[repeats] = untested, 1.0
         targets[repeats] = known.targets[self.originals[self.untested]]
 
-        status = ["ok"] * len(names) + [f"skipped: {why}" for why in self.images.unlisted.values()]
+        status = ["ok"] * len(names) + [f"skipped: {why}" for why in self.images.skipped.values()]
         for position, reason in self.features.problems.items():
             status[position] = f"skipped: {reason}"
         for index in np.setdiff1d(np.arange(len(readable)), self.tested):
@@ -100,7 +100,7 @@ class Batch:
             )
         classes = [*known.classes, ""]
         columns = (
-            pd.Series([*names, *self.images.unlisted], dtype=object),
+            pd.Series([*names, *self.images.skipped], dtype=object),
             scores,
             p_values,
             self.by_row(decision.flagged, False),

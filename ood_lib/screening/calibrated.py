@@ -14,8 +14,10 @@ from ood_lib.device import choose_device
 from ood_lib.errors import InputError
 from ood_lib.features.backbones import Backbone, backbone_from_record
 from ood_lib.images.containers import is_path, unpack_dataset
+from ood_lib.images.reading import read_table
+from ood_lib.images.table import ImageTable
 from ood_lib.screening.batch import Batch, require_readable
-from ood_lib.screening.collection import Collection, collect
+from ood_lib.screening.collection import features_of
 from ood_lib.screening.decision import Promise, decide
 from ood_lib.screening.evidence import Evidence, describe
 from ood_lib.screening.known import KnownImages
@@ -52,15 +54,15 @@ class CalibratedDetector:
         ``groups`` is a regular expression that finds each name's group, or a group for each image.
         """
         promise, pattern = Promise.of(fdr, fpr), groups if isinstance(groups, str) else None
-        options: dict[str, Any] = {"skip": [out], "scale": self._known.images.scale}
+        options: dict[str, Any] = {"skip": [out], "known": self._known.images}
         options["groups"] = groups if pattern is None else None
         if isinstance(self._scorer, Scorer) and self._scorer.is_fitted_by_user:
             images, as_given = _collect_for(self._scorer.detector, new, "new", **options)
         else:
-            images, as_given = collect(new, "new", **options), None
+            images, as_given = read_table(new, "new", **options), None
         if out is not None:
             make_folder(out)
-        features = images.features(self._backbone, choose_device(self._scorer.device))
+        features = features_of(images, self._backbone, choose_device(self._scorer.device))
         batch = Batch.of(images, features, self._known)
         sample = batch.sample(batch.tested, as_given)
         if len(sample) > 1:
@@ -132,7 +134,7 @@ class CalibratedDetector:
         evidence = replace(evidence, facts=facts, heatmap=heatmap, features=str(self._backbone))
         resolution = measure_sample(batch.images.pictures, batch.features)
         resizing = resize_warnings(self._known.resolution, resolution)
-        warnings = [*dict.fromkeys(decision.warnings + resizing + batch.images.cautions + warnings)]
+        warnings = [*dict.fromkeys(decision.warnings + resizing + batch.images.warnings + warnings)]
         for message in warnings:
             warn(message, stacklevel=3)
         table = batch.table(scored, decision, untested)
@@ -155,11 +157,14 @@ def calibrate(detector: Detector, known_images: Any) -> CalibratedDetector:
         )
     scorer, backbone = Scorer.fitted(detector)
     images, as_given = _collect_for(
-        scorer.detector, known_images, "known_images", scale=detector.format_.scale
+        scorer.detector,
+        known_images,
+        "known_images",
+        known=ImageTable([], scale=detector.format_.scale),
     )
-    features = images.features(backbone, choose_device(detector.device))
+    features = features_of(images, backbone, choose_device(detector.device))
     require_readable(images, features, "known")
-    unlabelled = replace(images, given_labels=None, class_paths=None, scale=detector.format_.scale)
+    unlabelled = replace(images, labels=np.array([]), scale=detector.format_.scale)
     known = KnownImages.of(unlabelled, features)
     rows = known.distinct()
     (sample,) = grouped([known.sample(rows, as_given)])
@@ -173,11 +178,11 @@ def calibrate(detector: Detector, known_images: Any) -> CalibratedDetector:
 
 def _collect_for(
     detector: Detector, source: Any, name: str, **options: Any
-) -> tuple[Collection, np.ndarray | None]:
+) -> tuple[ImageTable, np.ndarray | None]:
     """Arrays reach a fitted detector as they are: standardised, or finer than 8 bits."""
     input_format = detector.format_
     if len(input_format.shape) == 1:
-        return collect(source, name, **options), None
+        return read_table(source, name, **options), None
     if not is_path(source):
         source = unpack_dataset(source, None)[0]
     if is_path(source) or (isinstance(source, list) and source and is_path(source[0])):
@@ -186,8 +191,8 @@ def _collect_for(
                 "This detector was fitted on standardised images, and cannot know how to prepare "
                 f"files. Give {name} as arrays, prepared in the same way."
             )
-        return collect(source, name, **options), None
+        return read_table(source, name, **options), None
     array = input_format.check(source, name)
     if input_format.is_pixels:
-        return collect(array, name, **options), array
-    return collect(array.reshape(len(array), -1), name, **options), array
+        return read_table(array, name, **options), array
+    return read_table(array.reshape(len(array), -1), name, **options), array

@@ -16,11 +16,13 @@ from ood_lib.device import choose_device
 from ood_lib.errors import InputError, check_seed
 from ood_lib.features.backbones import Backbone
 from ood_lib.features.extraction import extracting_on
+from ood_lib.images.reading import read_table
+from ood_lib.images.review import read_confirmed
+from ood_lib.images.table import ImageTable
 from ood_lib.screening.alone import without_suspects
 from ood_lib.screening.batch import Batch, require_readable
 from ood_lib.screening.calibrated import CalibratedDetector
-from ood_lib.screening.collection import Collection, collect
-from ood_lib.screening.confirmed import collect_confirmed
+from ood_lib.screening.collection import features_of
 from ood_lib.screening.decision import Promise, decide, decide_alone
 from ood_lib.screening.evidence import Evidence, counted, describe
 from ood_lib.screening.known import KnownImages
@@ -78,30 +80,30 @@ def detect(
     check_seed(seed)
     chosen = chosen_detector(detector, model, seed, device)
     pattern, given = _read_groups(groups)
-    training = collect(train, "train", labels, skip=[new, out], groups=given[0])
+    training = read_table(train, "train", labels=labels, skip=[new, out], groups=given[0])
     new_images = training
     if new is not train:
-        new_images = collect(new, "new", skip=[train, out], scale=training.scale, groups=given[1])
-    additions = collect_confirmed(confirmed, training.scale)
+        new_images = read_table(new, "new", skip=[train, out], known=training, groups=given[1])
+    additions = read_confirmed(confirmed, training, [new_images])
     scorer, backbone = Scorer.unfitted(chosen, training, chosen_device)
     check_look(look, detector is None and scorer.shape is None, backbone)
     if out is not None:
         make_folder(out)
 
     known, skipped = _read(training, "training", backbone, chosen_device)
-    features, classes = new_images.features(backbone, chosen_device), len(known.classes)
+    features, classes = features_of(new_images, backbone, chosen_device), len(known.classes)
     if detector is None and classes == 1 and scorer.detector.name == "reto":  # which needs two
         scorer = Scorer(KernelRETO(None, seed=seed, device=device))
     is_kernel = type(scorer.detector) is KernelRETO
     if look is None and detector is None and is_kernel and suits_patches(known, backbone):
         look = "patches"
     is_alone = is_kernel and set(features.fingerprints) == set(known.fingerprints)
-    warnings = training.cautions + _label_warnings(known, look)
+    warnings = training.warnings + _label_warnings(known, look)
     if additions is not None and is_alone:
         raise InputError("One collection alone has no known images to add to. Leave out confirmed.")
     if additions is not None:
         known, lost = _with_confirmed(known, additions, backbone, chosen_device)
-        warnings += additions.cautions + _skip_warnings(lost, "confirmed")
+        warnings += additions.warnings + _skip_warnings(lost, "confirmed")
     warnings += _skip_warnings(skipped, "training")
 
     batch, rows = Batch.of(new_images, features, known, is_alone), known.distinct()
@@ -162,17 +164,17 @@ def _read_groups(groups: Any) -> tuple[str | None, tuple[Any, Any]]:
 
 
 def _read(
-    images: Collection, what: str, backbone: Backbone | None, device: torch.device
+    images: ImageTable, what: str, backbone: Backbone | None, device: torch.device
 ) -> tuple[KnownImages, dict[str, str]]:
     """Also the files that were skipped, with the reasons."""
-    features = images.features(backbone, device)
+    features = features_of(images, backbone, device)
     require_readable(images, features, what)
     skipped = {images.names[at]: reason for at, reason in features.problems.items()}
-    return KnownImages.of(images, features), skipped | images.unlisted
+    return KnownImages.of(images, features), skipped | images.skipped
 
 
 def _with_confirmed(
-    known: KnownImages, images: Collection, backbone: Backbone | None, device: torch.device
+    known: KnownImages, images: ImageTable, backbone: Backbone | None, device: torch.device
 ) -> tuple[KnownImages, dict[str, str]]:
     confirmed, skipped = _read(images, "confirmed", backbone, device)
     if confirmed.vectors.shape[1] != known.vectors.shape[1]:

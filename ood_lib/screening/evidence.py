@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ood_lib.calibration import Calibration
-from ood_lib.images.containers import is_path
+from ood_lib.images.files import is_path
 from ood_lib.screening.batch import Batch
 from ood_lib.screening.decision import Decision, Promise
 from ood_lib.screening.sample import Sample
@@ -49,7 +49,7 @@ class Evidence:
 
     @property
     def skipped(self) -> int:
-        return len(self.batch.features.problems) + len(self.batch.images.unlisted)
+        return len(self.batch.features.problems) + len(self.batch.images.skipped)
 
     @property
     def scored(self) -> int:

@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from ood_lib.errors import InputError
-from ood_lib.images.containers import is_path
+from ood_lib.images.files import is_path
 from ood_lib.screening.kinds import FEWEST_IN_A_KIND, VARIETY, Kinds
 from ood_lib.screening.result import FILES, SUMMARY_VERSION
 from ood_lib.storage import PathLike, user_path

@@ -13,8 +13,8 @@ from ood_lib.detectors.kernel_novelty import Constants, KnownModel
 from ood_lib.detectors.kernel_ridge import KernelRidge
 from ood_lib.features.extraction import Features
 from ood_lib.geometry import nearest
-from ood_lib.screening.collection import Collection
-from ood_lib.screening.confirmed import label_of
+from ood_lib.images.review import label_of
+from ood_lib.images.table import ImageTable
 from ood_lib.screening.groups import first_copies
 from ood_lib.screening.resolution import MEASURES, measure_sample
 from ood_lib.screening.sample import Sample, concatenated
@@ -28,7 +28,7 @@ MOST_OF_A_SIDE = 1500
 class KnownImages:
     """One entry for each readable training image."""
 
-    images: Collection
+    images: ImageTable
     vectors: np.ndarray
     fingerprints: np.ndarray
     targets: np.ndarray
@@ -37,10 +37,10 @@ class KnownImages:
     confirmed: int = 0  # how many of the last ones came from a review
 
     @classmethod
-    def of(cls, collection: Collection, features: Features) -> KnownImages:
+    def of(cls, collection: ImageTable, features: Features) -> KnownImages:
         rows, pictures = features.readable, collection.pictures
-        readable = collection.subset(rows)
-        classes, targets = np.unique(collection.labels(rows), return_inverse=True)
+        readable = collection.take(rows)
+        classes, targets = np.unique(readable.labels, return_inverse=True)
         resolution = measure_sample(pictures, features)
         return cls(
             readable, features.vectors, features.fingerprints, targets, classes.tolist(), resolution
@@ -87,7 +87,7 @@ class KnownImages:
 
     def sample(self, rows: np.ndarray, as_given: np.ndarray | None = None) -> Sample:
         given = None if as_given is None else as_given[rows]
-        return Sample.of(self.images.subset(rows), self.vectors[rows], given)
+        return Sample.of(self.images.take(rows), self.vectors[rows], given)
 
     def to_bundle(self) -> tuple[dict[str, Any], Arrays]:
         header = self.images.to_header() | {
@@ -99,7 +99,7 @@ class KnownImages:
 
     @classmethod
     def from_bundle(cls, header: dict[str, Any], arrays: Arrays) -> KnownImages:
-        images = Collection.from_header(header)
+        images = ImageTable.from_header(header)
         fingerprints = np.array(header["fingerprints"])
         resolution = arrays.get(MEASURES, np.empty(0))
         return cls(

@@ -10,7 +10,7 @@ import numpy as np
 
 from ood_lib import __version__
 from ood_lib.calibration import share_margin
-from ood_lib.screening.collection import Collection
+from ood_lib.images.table import ImageTable
 from ood_lib.screening.thumbnails import data_uri, thumbnail, with_heat
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ def _histogram(result: Detection) -> dict[str, Any]:
     return {"bars": bars, "ticks": edges[:: BINS // 4], "most": most}
 
 
-def _picture(images: Collection, position: int, heat: np.ndarray | None = None) -> dict[str, Any]:
+def _picture(images: ImageTable, position: int, heat: np.ndarray | None = None) -> dict[str, Any]:
     image, file = thumbnail(images, position, THUMBNAIL_SIDE), images.file(position)
     return {
         "name": images.names[position],

@@ -8,22 +8,22 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from ood_lib.screening.collection import Collection
+from ood_lib.images.table import ImageTable
 from ood_lib.screening.groups import joined, named_groups, near_copies
 
 MOST_FOR_COMPARISON = 1000
 
 
-def concatenated(first: Collection, second: Collection) -> Collection:
+def concatenated(first: ImageTable, second: ImageTable) -> ImageTable:
     """Without their labels."""
     pictures = None
     if first.pictures is not None and second.pictures is not None:
         pictures = [*first.pictures, *second.pictures]
     groups = np.concatenate([_given_groups(first), _given_groups(second)])
-    return Collection(first.names + second.names, pictures, groups=groups, scale=first.scale)
+    return ImageTable(first.names + second.names, pictures, groups=groups, scale=first.scale)
 
 
-def _given_groups(images: Collection) -> np.ndarray:
+def _given_groups(images: ImageTable) -> np.ndarray:
     return np.full(len(images.names), "") if images.groups is None else images.groups
 
 
@@ -31,13 +31,13 @@ def _given_groups(images: Collection) -> np.ndarray:
 class Sample:
     """Each field has one entry for each image."""
 
-    images: Collection
+    images: ImageTable
     vectors: np.ndarray
     groups: np.ndarray
     as_given: np.ndarray | None = None  # for a detector that was fitted on such an array
 
     @classmethod
-    def of(cls, images: Collection, vectors: np.ndarray, as_given: Any = None) -> Sample:
+    def of(cls, images: ImageTable, vectors: np.ndarray, as_given: Any = None) -> Sample:
         return cls(images, vectors, np.arange(len(vectors)), as_given)
 
     def __len__(self) -> int:
@@ -45,7 +45,7 @@ class Sample:
 
     def __getitem__(self, rows: np.ndarray) -> Sample:
         as_given = None if self.as_given is None else self.as_given[rows]
-        return Sample(self.images.subset(rows), self.vectors[rows], self.groups[rows], as_given)
+        return Sample(self.images.take(rows), self.vectors[rows], self.groups[rows], as_given)
 
     def __add__(self, other: Sample) -> Sample:
         images = concatenated(self.images, other.images)

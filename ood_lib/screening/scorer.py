@@ -22,8 +22,10 @@ from ood_lib.errors import InputError
 from ood_lib.features.backbones import DEFAULT_BACKBONE, Backbone, find_backbone, is_backbone
 from ood_lib.geometry import nearest
 from ood_lib.images.decode import pixels, stored_size
+from ood_lib.images.reading import read_table
+from ood_lib.images.table import ImageTable
 from ood_lib.models.networks import NETWORKS, is_network
-from ood_lib.screening.collection import Collection, collect
+from ood_lib.screening.collection import features_of
 from ood_lib.screening.sample import Sample
 from ood_lib.storage import Arrays
 
@@ -63,7 +65,7 @@ class Scorer:
 
     @classmethod
     def unfitted(
-        cls, detector: Detector, known: Collection, device: torch.device
+        cls, detector: Detector, known: ImageTable, device: torch.device
     ) -> tuple[Scorer, Backbone | None]:
         model = detector.model
         has_network = model is not None and not is_backbone(model)
@@ -78,8 +80,8 @@ class Scorer:
         if twin.needs_outliers and not (twin.is_oracle and twin.outliers is None):
             side = min(backbone.size, 64)
             crops = photo_crops(OUTLIER_CROPS, (side, side, 3), twin.seed)
-            outliers = collect(crops if twin.outliers is None else twin.outliers, "outliers")
-            twin.outliers = outliers.features(backbone, device).vectors
+            outliers = read_table(crops if twin.outliers is None else twin.outliers, "outliers")
+            twin.outliers = features_of(outliers, backbone, device).vectors
         return cls(twin), backbone
 
     @classmethod
@@ -165,7 +167,7 @@ def _on_vectors(detector: Detector) -> Detector:
     return twin
 
 
-def _shape_for(model: Any, known: Collection) -> tuple[int, int, int]:
+def _shape_for(model: Any, known: ImageTable) -> tuple[int, int, int]:
     """A user's network gets the images as they are, at the size of the first."""
     if isinstance(model, str) and model in NETWORKS:
         return NETWORK_SIDE, NETWORK_SIDE, 3

@@ -8,14 +8,14 @@ import io
 import numpy as np
 from PIL import Image
 
-from ood_lib.screening.collection import Collection
+from ood_lib.images.table import ImageTable
 
 HEAT_COLOUR = (255, 40, 0)
 # Patch scores, in the units of an image's score, from no tint to the strongest.
 COLD, HOT = 0.0, 3.0
 
 
-def thumbnail(images: Collection, position: int, side: int) -> Image.Image | None:
+def thumbnail(images: ImageTable, position: int, side: int) -> Image.Image | None:
     if (image := images.open(position, side)) is None:
         return None
     image = image.convert("RGB")

@@ -18,6 +18,7 @@ from ood_lib.detectors.classifiers import ClassifierDetector
 from ood_lib.detectors.ensemble import Ensemble
 from ood_lib.detectors.registry import DETECTORS, detector_class, make_detector, settings_of
 from ood_lib.errors import InputError, as_number, check_choice, check_seed
+from ood_lib.features.backbones import input_side
 from ood_lib.metrics import all_metrics
 from ood_lib.study.outcomes import fit_on as fit_on
 from ood_lib.study.outcomes import outcome_of
@@ -160,7 +161,9 @@ class Experiment:
         with warnings.catch_warnings():  # the setting's note says it
             warnings.filterwarnings("ignore", ".* is a partial copy")
             seed = self.drawing_seed(seed)
-            return load_setting(self.id_data, self.ood_data, seed=seed, **options)
+            return load_setting(
+                self.id_data, self.ood_data, seed=seed, model_side=input_side(self.model), **options
+            )
 
     def drawing_seed(self, seed: int | None = None) -> int:
         return next(each for each in (self.data_seed, seed, *self.seeds) if each is not None)

@@ -10,8 +10,8 @@ import ipywidgets
 import numpy as np
 
 from ood_lib.errors import InputError
-from ood_lib.screening.collection import Collection
-from ood_lib.screening.confirmed import JUNK, label_of, read_review, write_review
+from ood_lib.images.review import JUNK, label_of, read_review, write_review
+from ood_lib.images.table import ImageTable, same_place
 from ood_lib.screening.result import Detection
 from ood_lib.screening.thumbnails import data_uri, thumbnail, with_heat
 from ood_lib.storage import PathLike, user_path
@@ -49,11 +49,11 @@ class Review(Widget):
     def __init__(self, result: Detection, path: PathLike = "review.csv") -> None:
         super().__init__()
         self.result, self.path = result, user_path(path).absolute()
-        self.images: Collection = result._evidence.batch.images
+        self.images: ImageTable = result._evidence.batch.images
         self.known = result._evidence.batch.known
         if self.images.address(0) is None:
             raise InputError("A review lists files. Give detect a folder or paths, and not arrays.")
-        self.marks, self.marked_singly = self._on_disk(), set[int]()
+        self.marks = self._on_disk()
         self.groups, self.page, self.chosen = self._groups(), 0, -1
 
         self.group = _control(ipywidgets.Dropdown, "260px", options=list(self.groups))
@@ -82,7 +82,8 @@ class Review(Widget):
         self._turn_to(0)
 
     def _on_disk(self) -> dict[str, str]:
-        return read_review(self.path, to_rewrite=True) if self.path.exists() else {}
+        marks = read_review(self.path, [self.images]) if self.path.exists() else {}
+        return {same_place(at): mark.label for at, mark in marks.items() if not mark.is_stale}
 
     def _groups(self) -> dict[str, np.ndarray]:
         result = self.result
@@ -108,7 +109,7 @@ class Review(Widget):
         return self.groups[self.group.value][self.page * ON_A_PAGE :][:ON_A_PAGE]
 
     def _mark_of(self, at: int) -> str:
-        return self.marks.get(str(self.images.address(at)), NO_MARK)
+        return self.marks.get(same_place(str(self.images.address(at))), NO_MARK)
 
     def _turn_to(self, page: int) -> None:
         pages = math.ceil(len(self.groups[self.group.value]) / ON_A_PAGE)
@@ -160,20 +161,17 @@ class Review(Widget):
 
     def _mark_one(self) -> None:
         self._mark([self.chosen])
-        self.marked_singly.add(self.chosen)
 
     def _mark_all(self) -> None:
-        self._mark([at for at in self.groups[self.group.value] if at not in self.marked_singly])
+        self._mark(list(self.groups[self.group.value]), as_group=True)
 
-    def _mark(self, rows: list[int]) -> None:
+    def _mark(self, rows: list[int], as_group: bool = False) -> None:
         label = self.label.value
         if label == NEW_CLASS and not (label := self.name.value.strip()):
             raise InputError("The new class has no name. Type one.")
-        # Read again, because someone may have added rows in a spreadsheet.
-        marks = self._on_disk() | {str(self.images.address(at)): label for at in rows}
-        marks = {address: mark for address, mark in marks.items() if mark}
-        write_review(self.path, marks)
-        self.marks = marks
+        labels = {str(self.images.address(at)): label for at in rows}
+        write_review(self.path, labels, [self.images], as_group)
+        self.marks = marks = self._on_disk()
         self._offer_labels(label if label in marks.values() else self.label.value)
         self._show_marks()
 

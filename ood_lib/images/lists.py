@@ -1,0 +1,186 @@
+"""Lists of images, as spreadsheets save them and as data sets ship them."""
+
+from __future__ import annotations
+
+import csv
+import json
+import os
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from ood_lib.errors import InputError
+from ood_lib.images.files import IMAGE_SUFFIX, ImageFile, UnreadableImageError, decode_text
+from ood_lib.images.rows import Rows, find_roles, plain, rows_of_columns
+from ood_lib.storage import user_path
+
+SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl", ".lst", ".list")
+DELIMITERS = ",;\t|"
+HEADER_WITHIN = 30  # lines
+ID_HEADING = r"(image|img|file|photo|sample)?(id|ids|idcode|name)"
+
+
+@dataclass
+class Sheet:
+    """The cells of a list. Each row is as long as the header."""
+
+    header: list[str]
+    rows: list[list[str]]
+    delimiter: str = ","
+    above: str = ""  # a title
+
+    @property
+    def path_column(self) -> int:
+        """By its heading, else by its cells, else the column of ids."""
+        if heading := find_roles(self.header).get("images"):
+            return self.header.index(heading)
+        files = (at for row in self.rows[:9] for at, cell in enumerate(row) if _has_file(cell))
+        ids = (at for at, cell in enumerate(self.header) if re.fullmatch(ID_HEADING, plain(cell)))
+        return next(files, next(ids, 0))
+
+
+def _has_file(text: str) -> bool:
+    return bool(re.search(rf"{IMAGE_SUFFIX}\b", text))
+
+
+def read_sheet(file: ImageFile) -> Sheet:
+    try:
+        with file.open() as content:
+            text = decode_text(content.read()).replace("\0", "").rstrip("\x1a")
+    except UnreadableImageError as error:
+        raise InputError(f"Cannot read the list {file.address}: {error}. Check it.") from error
+    lines = [line for line in re.split(r"\r\n?|\n", text) if not line.startswith("```")]
+    try:
+        sheet = _of_json_lines(lines) if text.lstrip().startswith("{") else _of_lines(lines)
+    except (csv.Error, ValueError, AttributeError) as error:
+        raise InputError(f"{file.address} is no valid list: {error}. Save it as CSV.") from error
+    width = len(sheet.header)
+    for row in sheet.rows:
+        if any(row[width:]):
+            raise InputError(
+                f"The row {sheet.delimiter.join(row)[:80]!r} of {file.address} has more cells than "
+                "the header. Put quotes around a value that holds the separator."
+            )
+    rows = (row for row in sheet.rows if any(row) and row != sheet.header)
+    sheet.rows = [(row + [""] * width)[:width] for row in rows]
+    return sheet
+
+
+def _of_json_lines(lines: list[str]) -> Sheet:
+    records = [json.loads(line) for line in lines if line.strip()]
+    header = list({key: None for record in records for key in record})
+    rows = [["" if each.get(key) is None else str(each[key]) for key in header] for each in records]
+    return Sheet(header, rows)
+
+
+def _of_lines(lines: list[str]) -> Sheet:
+    start, has_header = _find_start(lines)
+    first = lines[start]
+    # Other headings may hold any of the separators, so the one beside the path's counts.
+    cells, separators = re.split(f"[{DELIMITERS}]", first), re.findall(f"[{DELIMITERS}]", first)
+    column = Sheet(cells, [cells]).path_column
+    if not has_header and re.search(rf"{IMAGE_SUFFIX} +\w|{IMAGE_SUFFIX} +-1", first):
+        separators = []
+    if separators or (has_header and find_roles([first])):
+        delimiter = separators[max(column - 1, 0)] if separators else ","
+        rows = _cells(lines[start:], delimiter)
+    else:  # "path label", where the path may hold spaces too
+        delimiter, row = ",", re.compile(rf"(.*{IMAGE_SUFFIX}|\S*)\s*(.*)")
+        rows = [list(row.findall(line.strip())[0]) for line in lines[start:]]
+    if has_header:
+        return Sheet(rows[0], rows[1:], delimiter, "".join(f"{line}\n" for line in lines[:start]))
+    header = [f"column {number + 1}" for number in range(max(len(rows[0]), 2))]
+    header[column] = "path"
+    if len(header) == 2:
+        header[1 - column] = "label"
+    return Sheet(header, rows, delimiter)
+
+
+def _find_start(lines: list[str]) -> tuple[int, bool]:
+    """The line on which the table starts, below any title, and whether that is a header."""
+    top = lines[:HEADER_WITHIN]
+    first_file = next((at for at, line in enumerate(top) if _has_file(line)), None)
+    filled = [at for at, line in enumerate(top[:first_file]) if line.strip(f"{DELIMITERS} ")]
+
+    def usual_headings(at: int) -> int:
+        cells = re.split(f"[{DELIMITERS}]", top[at])
+        cells = top[at].split() if len(cells) == 1 and not find_roles(cells) else cells
+        ids = any(re.fullmatch(ID_HEADING, plain(cell)) for cell in cells)
+        return 0 if len(cells) > 3 and cells == top[at].split() else len(find_roles(cells)) + ids
+
+    best = max(reversed(filled), key=usual_headings, default=None)
+    if best is not None and (usual_headings(best) or first_file is not None):
+        return best, True
+    return (filled[0] if filled else first_file or 0), False
+
+
+def _cells(lines: list[str], delimiter: str) -> list[list[str]]:
+    """A cell may span lines, but a quote that is never closed ends with its line."""
+
+    def read(text: Iterable[str], strict: bool) -> list[list[str]]:
+        reader = csv.reader(text, delimiter=delimiter, skipinitialspace=True, strict=strict)
+        return [[cell.strip() for cell in row] for row in reader]
+
+    with suppress(csv.Error):
+        rows = read((f"{line}\n" for line in lines), strict=True)
+        if not any(_has_file(cell.partition("\n")[2]) for row in rows for cell in row):
+            return rows
+    return [row for line in lines for row in read([line], strict=False)]
+
+
+def tidy_label(cell: str) -> str:
+    """A spreadsheet may write 1 as 1.0 or 1.00E+00, and macOS spells accents as two code points."""
+    is_number = re.fullmatch(r"-?\d+([.,]\d+([eE][+-]?\d+)?|[eE][+-]\d+)", cell)
+    if is_number and (number := float(cell.replace(",", "."))).is_integer():
+        return str(int(number))
+    return " ".join(unicodedata.normalize("NFC", cell).replace("\N{MINUS SIGN}", "-").split())
+
+
+def rows_of_list(file: ImageFile) -> Rows:
+    """Its images are still the cells as they were typed."""
+    sheet = read_sheet(file)
+    rows = [row for row in sheet.rows if row[sheet.path_column]]
+    if not rows:
+        raise InputError(f"{file.address} lists no images. Add a row for each, below path,label.")
+    columns = dict(enumerate(map(list, zip(*rows, strict=True))))
+    paths = columns.pop(sheet.path_column)
+    others = {sheet.header[at]: list(map(tidy_label, cells)) for at, cells in columns.items()}
+    return rows_of_columns(others | {"image": paths}, file.address)
+
+
+def locate(folder: Path, cell: str) -> ImageFile:
+    name = cell.replace("\\", "/")
+    for spelling in (cell, name, *(unicodedata.normalize(form, name) for form in ("NFC", "NFD"))):
+        file = ImageFile.at(folder / user_path(spelling))
+        if os.path.exists(file.path):
+            break
+    return file
+
+
+def match_names(cells: list[str], names: Iterable[str], home: str, split: str | None) -> list[str]:
+    """The name that each cell stands for, or "". A cell may lack its folders or its suffix.
+
+    Where several fit, those in the list's folder ``home``, and then in its ``split``, are meant.
+    """
+    by_end = defaultdict(list)
+    for name in names:
+        parts = unicodedata.normalize("NFC", name).split("/")
+        for end in ("/".join(parts[at:]) for at in range(len(parts))):
+            for spelling in {end, os.path.splitext(end)[0]}:
+                by_end[spelling].append(name)
+
+    def match(cell: str) -> str:
+        end = unicodedata.normalize("NFC", cell).replace("\\", "/").removeprefix("./").lstrip("/")
+        found = by_end.get(end, [""])
+        for pattern in (re.escape(home + end) + r"(\.\w+)?$", re.escape(home), f".*{split}.*/"):
+            if len(found) > 1:
+                found = [name for name in found if re.match(pattern, name, re.I)] or found
+        if len(found) > 1:
+            raise InputError(f"The listed {cell} may be {found[0]} or {found[1]}. Write its path.")
+        return found[0]
+
+    return [match(cell) for cell in cells]
