@@ -80,7 +80,7 @@ def test_the_number_of_kinds(sizes):
 
 def test_a_review_makes_a_kind_known_and_the_next_kind_is_still_found(week, tmp_path):
     result, file = detect(week / "train", week / "day1", model="pixels"), tmp_path / "review.csv"
-    file.write_text("path;label\nelsewhere.png;junk\n")
+    file.write_text("path,label\nelsewhere.png,junk\n")
     review = widgets.review(result, file)
     review.mark_all.click()
     assert "has no name" in review.problem.value

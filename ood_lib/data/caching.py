@@ -11,10 +11,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ood_lib.storage import Arrays, PathLike, cache_dir, digest, read_cached, write_bundle
+from ood_lib.cache import cached
+from ood_lib.storage import PathLike, digest
 
-KIND = "set of prepared images"
-VERSION = 1  # raise it when decoding, cropping, resizing or a corruption changes
+VERSION = 2  # raise it when decoding, cropping, resizing or a corruption changes
 MEMORY_BYTES = 2**30
 MEMORY_ENTRIES = 256
 Value = TypeVar("Value")
@@ -63,16 +63,5 @@ def in_memory(
     return value
 
 
-def bundle_on_disk(
-    key: Iterable[Any], build: Callable[[], tuple[dict[str, Any], Arrays]]
-) -> tuple[dict[str, Any], Arrays]:
-    path = cache_dir() / "data" / f"{digest(VERSION, *key)}.safetensors"
-    if entry := read_cached(path, KIND, VERSION):
-        return entry
-    header, arrays = build()
-    write_bundle(path, KIND, VERSION, header, arrays)
-    return header, arrays
-
-
 def on_disk(key: Iterable[Any], build: Callable[[], np.ndarray]) -> np.ndarray:
-    return bundle_on_disk(key, lambda: ({}, {"images": build()}))[1]["images"]
+    return cached("data", (VERSION, *key), lambda: {"images": build()})["images"]

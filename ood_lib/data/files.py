@@ -11,14 +11,15 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from ood_lib.data.caching import bundle_on_disk, on_disk, stamp
+from ood_lib.cache import cached
+from ood_lib.data.caching import VERSION, on_disk, stamp
 from ood_lib.errors import InputError
 from ood_lib.images.decode import MODES, conform, open_picture, resized
 from ood_lib.images.files import ImageFile, UnreadableImageError
 from ood_lib.images.resizing import DEFAULT_METHOD, resize, resize_picture
 from ood_lib.images.table import ImageTable
 from ood_lib.progress import progress_bar
-from ood_lib.storage import Arrays, PathLike
+from ood_lib.storage import PathLike
 
 FILES_PER_CACHE_ENTRY = 1000
 SMALL_SIDE = 64  # of the copies that stand for photos, unless a size is asked for
@@ -96,14 +97,14 @@ def join(first: Images, second: Images) -> Images:
 def small_copies(table: ImageTable) -> tuple[ImageTable, ImageFiles, bool]:
     """The readable rows as one array of small pictures; their files; and whether any is larger."""
     files = ImageFiles(np.array([ImageFile.of(each) for each in table.pictures], object), ())  # type: ignore[arg-type, union-attr]
-    header, arrays = bundle_on_disk(("small", files._state()), lambda: _shrunk(files.paths))
-    skipped = {table.names[row]: reason for row, reason in header["problems"]}
-    rows, images = arrays["rows"], arrays["images"]
+    small = cached("data", (VERSION, "small", files._state()), lambda: _shrunk(files.paths))
+    skipped = {table.names[row]: reason for row, reason in small["problems"]}
+    rows, images = small["rows"], small["images"]
     readable = replace(table.take(rows), pictures=images, skipped=table.skipped | skipped)
-    return readable, replace(files[rows], image_shape=images.shape[1:]), header["is_shrunk"]
+    return readable, replace(files[rows], image_shape=images.shape[1:]), small["is_shrunk"]
 
 
-def _shrunk(files: np.ndarray) -> tuple[dict[str, Any], Arrays]:
+def _shrunk(files: np.ndarray) -> dict[str, Any]:
     """All get the commonest size, and one channel if all are grey."""
     images, problems, is_shrunk = {}, [], False
     with progress_bar("Reading images", len(files), "image") as bar:
@@ -123,8 +124,8 @@ def _shrunk(files: np.ndarray) -> tuple[dict[str, Any], Arrays]:
     array = conform(list(images.values()), (height, width, 3))
     if (array == array[..., :1]).all():
         array = array[..., :1]
-    header = {"problems": problems, "is_shrunk": is_shrunk}
-    return header, {"rows": np.array(list(images)), "images": array}
+    rows = np.array(list(images))
+    return {"rows": rows, "images": array, "problems": problems, "is_shrunk": is_shrunk}
 
 
 def is_repeat(images: np.ndarray, step: int = 1000) -> np.ndarray:

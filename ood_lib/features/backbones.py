@@ -21,6 +21,7 @@ from ood_lib.device import can_use_bfloat16, laid_out, precision_name, prefers_i
 from ood_lib.errors import InputError, check_count, unknown_name
 from ood_lib.features.encoders import Encoder, vision_part
 from ood_lib.features.tuned import TunedEncoder, can_tune
+from ood_lib.models.fine_tuned import is_fine_tuned, own_side
 from ood_lib.models.networks import is_network
 from ood_lib.models.pretrained import PREPROCESSOR, Weights, cause_of, find_weights
 from ood_lib.storage import digest
@@ -222,6 +223,8 @@ frozen = find_backbone
 
 def input_side(model: object) -> int | None:
     """The side of the images that a pretrained model takes; None for one that takes any."""
+    if is_fine_tuned(model):
+        return own_side(str(model))
     return find_backbone(model).size if is_backbone(model) else None
 
 
