@@ -255,7 +255,7 @@ class Experiment:
         }
 
     def evaluate(
-        self, method: str, detector: Detector, setting: Setting, cached: bool = True
+        self, method: str, detector: Detector, setting: Setting, use_cache: bool = True
     ) -> tuple[dict[str, Any], np.ndarray]:
         """One detector's row of results, and its scores. ``measure`` calls this for each.
 
@@ -263,7 +263,7 @@ class Experiment:
         """
         started = time.perf_counter()
         self.give_outliers(method, detector, setting)
-        outcome = outcome_of(detector, setting, cached)
+        outcome = outcome_of(detector, setting, use_cache)
         seconds = round(time.perf_counter() - started, 2)
         accuracy = None
         if outcome.predicted is not None:

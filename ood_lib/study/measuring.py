@@ -67,7 +67,7 @@ def measure(
     for name in experiment.detectors:
         detector = experiment.detector(name, seed)
         row, found.scores[name] = experiment.evaluate(
-            name, detector, found.setting, cached=not keep_fitted
+            name, detector, found.setting, use_cache=not keep_fitted
         )
         if row["id_accuracy"] is None:
             row["id_accuracy"] = np.nan

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import weakref
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -42,35 +41,25 @@ def fit_on(detector: Any, setting: Setting) -> Any:
     return detector.fit(setting.train_images, setting.train_labels, unlabeled=setting.test_images)
 
 
-def outcome_of(detector: Detector, setting: Setting, cached: bool = True) -> Outcome:
-    """The batch's scores and classes. Unless ``cached``, ``detector`` itself ends up fitted."""
+def outcome_of(detector: Detector, setting: Setting, use_cache: bool = True) -> Outcome:
+    """The batch's scores and classes. Without the cache, ``detector`` itself ends up fitted."""
+    fit = _fit_key(detector, setting) if use_cache else None
 
     def compute() -> Arrays:
-        is_shared = cached and not detector.needs_batch
-        fitted = _fit_once(detector, setting) if is_shared else fit_on(detector, setting)
+        is_shared = fit is not None and not detector.needs_batch
+        fitted = _fit_once(detector, setting, fit) if is_shared else fit_on(detector, setting)
         arrays = {"scores": fitted.ood_score(setting.test_images)}
         if isinstance(fitted, ClassifierDetector) and fitted.networks_:
             arrays["predicted"] = fitted.predict_proba(setting.test_images).argmax(axis=1)
         return arrays
 
-    arrays = remembered(detector, setting, "scores", compute) if cached else compute()
+    arrays = cached("scores", [VERSION, fit, _content(setting)[1]], compute) if fit else compute()
     classes = np.unique(setting.train_labels)
     return Outcome(arrays["scores"], classes[arrays["predicted"]] if len(arrays) > 1 else None)
 
 
-def remembered(
-    detector: Detector, setting: Setting, what: Any, compute: Callable[[], Arrays]
-) -> Arrays:
-    """``compute()``, which must depend only on the other arguments and the scoring code."""
-    if (fit := _fit_key(detector, setting)) is None:
-        return compute()
-    return cached("scores", [VERSION, fit, _content(setting)[1], what], compute)
-
-
-def _fit_once(detector: Detector, setting: Setting) -> Any:
+def _fit_once(detector: Detector, setting: Setting, fit: str | None) -> Any:
     """A detector that never sees the batch serves every batch."""
-    if (fit := _fit_key(detector, setting)) is None:
-        return fit_on(detector, setting)
     key = digest(fit, cache_dir())
     if key not in _fitted:
         # A copy, because the caller may change or refit its own.

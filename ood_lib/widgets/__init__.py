@@ -38,8 +38,3 @@ __all__ = [
     "table_explorer",
     "threshold_explorer",
 ]
-
-ensemble_size = lambda results: TableExplorer(results, "members")  # noqa: E731
-composition = lambda results: TableExplorer(results, "ood_ratio")  # noqa: E731
-resize_methods = lambda results, pictures: TableExplorer(results, "resize", None, pictures)  # noqa: E731
-training_variations = lambda results: TableExplorer(results, "variation", "base")  # noqa: E731
