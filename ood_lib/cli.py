@@ -23,6 +23,7 @@ def _path(text: str) -> Path:
 def _add_lab(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--dir", type=_path, help="work on copies here (the checkout, or ./ood-lib-notebooks)")
+    add("--no-solutions", action="store_true", help="leave the solutions out of the copies")
     add("--port", type=int, metavar="N", help="on 127.0.0.1 (the first free one from 8888)")
     add("--no-browser", action="store_true", help="only print the address")
     parser.set_defaults(action=commands.lab)

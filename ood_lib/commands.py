@@ -152,5 +152,5 @@ def list_all(_: argparse.Namespace) -> int:
 def lab(arguments: argparse.Namespace) -> int:
     from ood_lib.runner.lab import open_lab
 
-    open_lab(arguments.dir, arguments.port, browser=not arguments.no_browser)
+    open_lab(arguments.dir, arguments.port, not arguments.no_browser, not arguments.no_solutions)
     return 0

@@ -18,8 +18,8 @@ import pytest
 
 from ood_lib.images.review import read_review
 from ood_lib.runner import dispatch
-from ood_lib.runner.one_notebook import Execution
-from ood_lib.runner.plan import bundled, bundled_notebooks
+from ood_lib.runner.execute import Execution
+from ood_lib.runner.plan import bundled, bundled_notebooks, course_parts
 from ood_lib.storage import write_atomically
 
 sync_api = pytest.importorskip("playwright.sync_api")
@@ -258,7 +258,7 @@ def bind(cli, tmp_path, monkeypatch):
         assert cli("run", *notebooks, "--out", tmp_path / "book")[0] == 0
         return tmp_path / "book"
 
-    monkeypatch.setattr(dispatch, "run_locally", skip)
+    monkeypatch.setattr(dispatch, "execute_all", skip)
     return run
 
 
@@ -293,7 +293,9 @@ def test_every_link_of_the_book_leads_somewhere(bind, reader, tmp_path):
             links += [link for link in found["links"] if not link.startswith("https:")]
         assert not fragment or {fragment, unquote(fragment)} & {*pages[address]["ids"]}, link
 
-    chain = [(book / path.stem / f"{path.stem}.html").as_uri() for path in notebooks]
+    assert {path.stem for path in notebooks} == set(course_parts())
+    chain = [(book / name / f"{name}.html").as_uri() for name in course_parts()]
+    assert "ood_lib.RETO" in pages[(book / "linked/reference.html").as_uri()]["ids"]
     assert [pages[address]["next"] for address in chain] == [*chain[1:], None]
     assert set(chain[1:]) <= set(pages[chain[0]]["links"])
     solved = {path.stem for path in bundled("notebooks").glob("solutions/*.py")}

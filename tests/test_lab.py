@@ -11,6 +11,7 @@ import urllib.request
 import psutil
 import pytest
 
+from ood_lib import InputError
 from ood_lib.runner import lab
 from ood_lib.runner.plan import bundled
 
@@ -74,6 +75,18 @@ def test_an_installed_package_is_copied_and_edits_are_kept(tmp_path, monkeypatch
     copies = {path.name: path.read_text() for path in root.rglob("*.*")}
     shipped = ("b.ipynb", "a.py", "method.md", "smoke.yaml")
     assert copies == {"a.ipynb": "edited"} | dict.fromkeys(shipped, "as shipped")
+
+
+def test_a_students_copy_has_no_solutions(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    students, teachers = lab.workspace(None, solutions=False), lab.workspace(tmp_path / "mine")
+    theirs, mine = (
+        {p.relative_to(root) for p in root.rglob("*.*")} for root in (students, teachers)
+    )
+    assert {path.parent.as_posix() for path in mine - theirs} == {lab.SOLUTIONS}
+    assert not (students / lab.SOLUTIONS).exists()
+    with pytest.raises(InputError, match="already holds the solutions"):
+        lab.workspace(teachers, solutions=False)
 
 
 def test_a_port_that_cannot_be_used_is_explained(cli):

@@ -28,8 +28,8 @@ def test_imports_point_one_way():
     ("file", "line", "contract"),
     [
         ("detectors/knn.py", "import ood_lib.viz.style", "Imports point down"),
-        ("runner/grid.py", "import ood_lib.metrics", "The runner knows no science"),
-        ("runner/grid.py", "import ood_lib.runner.plan", "No circles"),
+        ("runner/params.py", "import ood_lib.metrics", "The runner knows no science"),
+        ("runner/params.py", "import ood_lib.runner.plan", "No circles"),
     ],
 )
 def test_an_import_the_wrong_way_is_found(tmp_path, file, line, contract):

@@ -25,10 +25,9 @@ from ood_lib import RETO, InputError, cluster
 from ood_lib.features import extraction
 from ood_lib.features.cache import FeatureCache
 from ood_lib.metrics import auroc
-from ood_lib.runner import dispatch, receipts
-from ood_lib.runner.grid import folder_name
-from ood_lib.runner.one_notebook import Execution, execute
-from ood_lib.runner.params import parse_value, read_params
+from ood_lib.runner import dispatch, records
+from ood_lib.runner.execute import Execution, execute
+from ood_lib.runner.params import folder_name, parse_value, read_params
 from ood_lib.runner.plan import bundled, plan
 from ood_lib.storage import write_atomically
 from ood_lib.study.experiment import fit_on
@@ -89,7 +88,7 @@ class Tiny:
         return [psutil.Process(int(pid)) for pid in mark.name.split("-")[1:]]
 
     def statuses(self):
-        record = receipts.read_record(self.folder / "sweep.json")
+        record = records.read_record(self.folder / "sweep.json")
         return [run["status"] for run in record.get("runs", [])]
 
     def rows(self):
@@ -240,7 +239,7 @@ def test_failures_lose_no_other_run_and_text_stays_text(cli, tiny, monkeypatch):
     assert {path.read_text() for path in tiny.folder.glob("*/threads")} == {"3"}
 
     index = tiny.index()
-    assert index.h2.text == "Is <b>x</b> & y so?"
+    assert index.h3.text == "Is <b>x</b> & y so?"
     assert index.script is None
     assert label in index.table.text
     failed = index.select(".failed")
@@ -251,8 +250,8 @@ def test_failures_lose_no_other_run_and_text_stays_text(cli, tiny, monkeypatch):
 
 
 def test_only_an_unchanged_finished_run_is_skipped(cli, tiny, monkeypatch, tmp_path):
-    library = shutil.copytree(receipts.PACKAGE, tmp_path / "library")
-    monkeypatch.setattr(receipts, "PACKAGE", library)
+    library = shutil.copytree(records.PACKAGE, tmp_path / "library")
+    monkeypatch.setattr(records, "PACKAGE", library)
     arguments = tiny.arguments("grid: {x: [1]}")
     assert cli(*arguments)[0] == cli(*arguments)[0] == 0
     assert tiny.started() == ["1"]
@@ -308,10 +307,10 @@ def test_a_run_depends_on_the_users_files_that_it_names_or_imports(tiny, monkeyp
     first, second = tiny.plan(params)
     needed = {"mine.py", "helper.py", "nets/small.py", "nets/parts.py", "imported.py"}
     assert (set(first.own_code), set(second.own_code)) == ({*needed, "far.py"}, needed)
-    keys = [receipts.key_of(second, "")]
+    keys = [records.key_of(second, "")]
     for name in files:
         write_atomically(name, files[name] + "\n# edited")
-        keys.append(receipts.key_of(tiny.plan(params)[1], ""))
+        keys.append(records.key_of(tiny.plan(params)[1], ""))
         assert (keys[-1] != keys[-2]) == (name in needed), name
 
 
@@ -320,7 +319,7 @@ def test_a_run_uses_the_code_that_its_key_stands_for(tiny):
     write_notebook(tiny.notebook, "x = 1", "import mine\nraise ValueError(mine.ANSWER)")
     (job,) = tiny.plan("x: 1")
     Path("mine.py").write_text("ANSWER = 'edited while the sweep runs'")
-    assert execute(job, {}, lambda: False).error == "ValueError: 42"
+    assert execute(job.task, {}, lambda: False).error == "ValueError: 42"
 
 
 def test_bad_input_in_a_notebook_gives_one_line_and_no_page(cli, tiny):
@@ -350,10 +349,10 @@ display(PIL.Image.new("RGB", (8, 8)))
     run, *rest = tiny.arguments("x: 2")
     assert cli(run, other, *rest, "--jobs", 2)[0] == cli(run, *rest)[0] == 0
     assert tiny.started() == ["2", "2"]
-    assert [title.text for title in tiny.index().select("h2")] == ["Second?", "Is <b>x</b> & y so?"]
+    assert [title.text for title in tiny.index().select("h3")] == ["Second?", "Is <b>x</b> & y so?"]
     assert [cell.text for cell in tiny.index().select("td")] == ["-2.0", "plain", "007"]
 
-    path = tiny.out / unquote(tiny.index().h2.a["href"])
+    path = tiny.out / unquote(tiny.index().h3.a["href"])
     (saved,) = nbformat.read(path.with_suffix(".ipynb"), 4).metadata.widgets.values()
     assert 7 in [model["state"].get("value") for model in saved["state"].values()]
     page = BeautifulSoup(path.read_text("utf-8"), "html.parser")
@@ -576,7 +575,7 @@ def test_a_cluster_that_cannot_run_the_sweep_says_why(
     worker = start_worker("one")
     wait_for(lambda: scheduler.scheduler.workers)
     with monkeypatch.context() as patch:
-        patch.setattr(receipts, "PACKAGE", tiny.home / "bare")
+        patch.setattr(records, "PACKAGE", tiny.home / "bare")
         assert "has other code" in error_at(scheduler.scheduler_address)
 
     monkeypatch.setattr(dispatch._Ledger, "open", lambda _: (worker.kill(), worker.wait()))

@@ -20,6 +20,7 @@ import nbformat
 from bs4 import BeautifulSoup
 
 from ood_lib.runner.notebook_page import markdown_html, notebook_html, whole_page
+from ood_lib.runner.reference import reference_html
 from ood_lib.storage import digest, write_atomically
 
 APPENDIX = "linked"  # the folder for solutions, docs and params
@@ -42,6 +43,13 @@ def write_page(notebook: nbformat.NotebookNode, source: Path, page: Path, root: 
     if (source.parent / solutions).is_file():
         body += f'<p><a href="{_quoted(solutions)}">Solutions to the exercises</a></p>'
     _write(source.stem, body, source.resolve(), page, root, set())
+
+
+def write_reference(root: Path) -> str:
+    """Returns its address from the contents page."""
+    page = root / APPENDIX / "reference.html"
+    write_atomically(page, whole_page("API reference", reference_html()))
+    return _address(page, root / "index.html")
 
 
 def _write(title: str, body: str, source: Path, page: Path, root: Path, done: set[Path]) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import base64
 import sys
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
@@ -12,12 +12,12 @@ from typing import Any
 import nbformat
 
 from ood_lib.errors import InputError
-from ood_lib.runner import receipts, sweep
+from ood_lib.runner import records
 from ood_lib.runner.book import write_page
+from ood_lib.runner.execute import Execution
 from ood_lib.runner.index_page import write_index
-from ood_lib.runner.local_pool import run_locally
-from ood_lib.runner.one_notebook import Execution
 from ood_lib.runner.plan import PDF_TAG, Job
+from ood_lib.runner.pool import execute_all
 from ood_lib.storage import explain, is_partial, make_folder, write_atomically
 
 Caption = Callable[[dict[str, Any]], str]  # a run's parameters in one line
@@ -31,10 +31,17 @@ def run_jobs(
     ledger = _Ledger(jobs, force)
     status = 0
     with ExitStack() as stack:
-        executions = _start(ledger.to_do, at_once, scheduler, stack)
+        client = None
+        if scheduler is not None and ledger.to_do:
+            from ood_lib.cluster import connect
+
+            client = connect(scheduler)
+            stack.callback(client.close)
+            _say(f"Sending {len(ledger.to_do)} run(s) to {scheduler} ...")
         ledger.open()
         stack.callback(ledger.close)
-        for job, execution in stack.enter_context(closing(executions)):
+        executions = stack.enter_context(closing(execute_all(ledger.to_do, at_once, client)))
+        for job, execution in executions:
             try:
                 ledger.store(job, execution)
             except (InputError, OSError) as error:
@@ -46,35 +53,19 @@ def run_jobs(
     return status
 
 
-def _start(
-    jobs: Sequence[Job], at_once: int, scheduler: str | None, stack: ExitStack
-) -> Generator[tuple[Job, Execution], None, None]:
-    """Nothing runs before the first execution is asked for."""
-    if scheduler is None or not jobs:
-        return run_locally(jobs, at_once, lambda job: _say(f"Running {job} ..."))
-
-    from ood_lib.cluster import connect
-    from ood_lib.runner.dask_pool import run_on_cluster
-
-    client = connect(scheduler)
-    stack.callback(client.close)
-    _say(f"Sending {len(jobs)} run(s) to {scheduler} ...")
-    return run_on_cluster(jobs, client)
-
-
 class _Ledger:
     """Keeps the records in the output folder in step with the runs."""
 
     def __init__(self, jobs: Sequence[Job], force: bool) -> None:
-        library = receipts.library_digest()
+        library = records.library_digest()
         self.jobs = jobs
-        self.keys = {job.folder: receipts.key_of(job, library) for job in jobs}
+        self.keys = {job.folder: records.key_of(job, library) for job in jobs}
         self.sweeps: dict[Path, list[Job]] = {}
         self.receipts: dict[Path, dict[str, Any]] = {}
         for job in jobs:
             if job.point:
                 self.sweeps.setdefault(job.home, []).append(job)
-                if not force and (found := receipts.intact_receipt(job, self.keys[job.folder])):
+                if not force and (found := records.intact_receipt(job, self.keys[job.folder])):
                     self.receipts[job.folder] = found
         self.to_do = [job for job in jobs if job.folder not in self.receipts]
         self.before = {job.folder: _snapshot(job) for job in self.to_do}
@@ -85,11 +76,11 @@ class _Ledger:
         for job in self.to_do:
             make_folder(job.folder)
             if job.point:
-                (job.folder / receipts.RECEIPT).unlink(missing_ok=True)
+                (job.folder / records.RECEIPT).unlink(missing_ok=True)
         for home, jobs in self.sweeps.items():
-            (home / receipts.RECEIPT).unlink(missing_ok=True)
-            sweep.write_record(jobs, self.receipts)
-            sweep.write_tables(jobs, self.receipts)
+            (home / records.RECEIPT).unlink(missing_ok=True)
+            records.write_sweep(jobs, self.receipts)
+            records.write_tables(jobs, self.receipts)
 
     def store(self, job: Job, execution: Execution) -> None:
         for name, content in execution.files.items():
@@ -102,25 +93,28 @@ class _Ledger:
         if execution.notebook and not execution.bad_input:
             name = f"{stem}.failed" if execution.error else stem
             notebook = nbformat.reads(execution.notebook, as_version=4)
+            notebook.metadata.get("papermill", {}).update(
+                input_path=str(job.notebook), output_path=None
+            )
             _take_pdfs(notebook, job)
             write_atomically(job.folder / f"{name}.ipynb", nbformat.writes(notebook))
             write_page(notebook, job.notebook, job.folder / f"{name}.html", job.root)
         before = self.before[job.folder]
         written = [name for name, state in _snapshot(job).items() if state != before.get(name)]
-        self.receipts[job.folder] = receipts.write_receipt(
+        self.receipts[job.folder] = records.write_receipt(
             job, self.keys[job.folder], execution.error, [] if execution.error else written
         )
         if job.point:
-            sweep.write_record(self.sweeps[job.home], self.receipts)
+            records.write_sweep(self.sweeps[job.home], self.receipts)
         else:
-            (job.folder / sweep.RECORD).unlink(missing_ok=True)
+            (job.folder / records.SWEEP).unlink(missing_ok=True)
 
     def close(self) -> None:
         """Also after Ctrl-C, so that the tables hold what has finished."""
         finished = {f for f, receipt in self.receipts.items() if receipt["status"] == "finished"}
         for home, jobs in self.sweeps.items():
-            sweep.write_record(jobs, self.receipts)
-            sweep.write_tables(jobs, self.receipts)
+            records.write_sweep(jobs, self.receipts)
+            records.write_tables(jobs, self.receipts)
             _report_sweep(home, sum(job.folder in finished for job in jobs), len(jobs))
         for root in dict.fromkeys(job.root for job in self.jobs):
             if (page := write_index(root)) and finished:
@@ -147,7 +141,7 @@ def _snapshot(job: Job) -> Snapshot:
         for path in paths
         if path.is_file() and not is_partial(path)
     }
-    for name in (receipts.RECEIPT, job.page.name):  # the page's links change with later runs
+    for name in (records.RECEIPT, job.page.name):  # the page's links change with later runs
         states.pop(name, None)
     return {name: (s.st_mtime_ns, s.st_size, s.st_ino) for name, s in states.items()}
 
@@ -171,7 +165,7 @@ def _report(job: Job, execution: Execution, caption: Caption) -> None:
 
 def _summary_of(folder: Path, caption: Caption) -> str:
     """The summary table, under what it was measured on. Empty without one."""
-    record = receipts.read_record(folder / "run.json")
+    record = records.read_record(folder / "run.json")
     if "parameters" not in record or not (folder / "summary.csv").is_file():
         return ""
     origin = caption(record["parameters"])
@@ -180,21 +174,12 @@ def _summary_of(folder: Path, caption: Caption) -> str:
 
 
 def _table_text(path: Path) -> str:
-    import pandas as pd
-
-    if not sweep.read_table(path)[1]:
-        return ""
-    options = {"keep_default_na": False, "na_values": [""], "encoding_errors": "replace"}
-    table = pd.read_csv(path, dtype=str, **options)
-    for name, cells in table.items():
-        written = cells.dropna()
-        if written.str.fullmatch(sweep.NUMBER).all() and written.str.contains(r"\.").any():
-            table[name] = cells.astype(float)  # lines up the decimal points
-    return table.to_string(index=False, na_rep="-")
+    table = records.read_table(path).replace("", "-")
+    return table.to_string(index=False) if len(table) else ""
 
 
 def _report_sweep(home: Path, finished: int, total: int) -> None:
     if (home / "summary.csv").is_file():
         print(_table_text(home / "summary.csv"))
-    print(f"{finished} of {total} runs finished.\nRecord: {home / sweep.RECORD}")
+    print(f"{finished} of {total} runs finished.\nRecord: {home / records.SWEEP}")
     print(f"Results: {home / 'results.csv'}\n" if (home / "results.csv").is_file() else "")

@@ -18,6 +18,7 @@ HOST = "127.0.0.1"
 FIRST_PAGE = "notebooks/00_index.ipynb"
 COPY_FOLDER = Path("ood-lib-notebooks")
 COPIED = ("notebooks/*.ipynb", "notebooks/[!._]*/*.*", "params/*/*.yaml", "docs/*.*")
+SOLUTIONS = "notebooks/solutions"
 
 
 class OwnKernelOnly(KernelSpecManager):
@@ -28,14 +29,18 @@ class OwnKernelOnly(KernelSpecManager):
         return []
 
 
-def workspace(folder: Path | None) -> Path:
+def workspace(folder: Path | None, solutions: bool = True) -> Path:
     """The checkout, or a folder with copies of the notebooks and their files. None is replaced."""
     home = bundled("notebooks").parent
-    if folder is None and (home / "pyproject.toml").is_file() and os.access(home, os.W_OK):
+    is_checkout = (home / "pyproject.toml").is_file() and os.access(home, os.W_OK)
+    if folder is None and solutions and is_checkout:
         return home
     folder = make_folder(folder or COPY_FOLDER).resolve()
+    if not solutions and (folder / SOLUTIONS).exists():
+        raise InputError(f"{folder} already holds the solutions. Name a new folder with --dir.")
     for source in (file for pattern in COPIED for file in home.glob(pattern)):
-        if not os.path.lexists(copy := folder / source.relative_to(home)):
+        is_wanted = solutions or not source.is_relative_to(home / SOLUTIONS)
+        if is_wanted and not os.path.lexists(copy := folder / source.relative_to(home)):
             write_atomically(copy, source.read_bytes())
     return folder
 
@@ -50,11 +55,11 @@ def _check_port(port: int) -> None:
         raise InputError(f"Cannot listen on port {port}: {cause}. Choose another.") from error
 
 
-def open_lab(folder: Path | None, port: int | None, browser: bool) -> None:
+def open_lab(folder: Path | None, port: int | None, browser: bool, solutions: bool) -> None:
     """Serve until Ctrl-C. Jupyter prints the address, with its token, on standard error."""
     if port is not None:
         _check_port(port)
-    root = workspace(folder)
+    root = workspace(folder, solutions)
     print(f"Notebooks: {root / 'notebooks'}", file=sys.stderr)
 
     from jupyterlab.labapp import LabApp

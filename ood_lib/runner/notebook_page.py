@@ -77,11 +77,11 @@ def notebook_html(notebook: nbformat.NotebookNode) -> str:
     notebook.cells = [c for c in notebook.cells if PDF_TAG not in c.metadata.get("tags", ())]
     for cell in notebook.cells:
         if "outputs" in cell:
-            cell.outputs = [output for output in cell.outputs if not _shows_nothing(output)]
+            cell.outputs = [output for output in cell.outputs if not shows_nothing(output)]
     return _exporter().from_notebook_node(notebook)[0]
 
 
-def _shows_nothing(output: nbformat.NotebookNode) -> bool:
+def shows_nothing(output: nbformat.NotebookNode) -> bool:
     data = output.get("data", {})
     return data == {"text/plain": ""} or set(data) - {"text/plain"} == {WIDGET_VIEW}
 

@@ -3,17 +3,27 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from ood_lib.errors import InputError, unknown_name
-from ood_lib.runner.grid import Point, expand, folder_name
 from ood_lib.runner.own_code import modules_in, own_files
-from ood_lib.runner.params import GRID, assigned_values, check_names, check_version, read_params
+from ood_lib.runner.params import (
+    GRID,
+    Point,
+    assigned_values,
+    check_names,
+    check_version,
+    expand,
+    folder_name,
+    read_params,
+)
 from ood_lib.storage import user_path
 
+INDEX = "00_index"
 PDF_TAG = "pdf-figures"
 PDF_CELL = """%config InlineBackend.figure_formats = ["png", "pdf"]
 __import__("matplotlib").rcParams["pdf.fonttype"] = 42  # publishers refuse the default, Type 3"""
@@ -75,6 +85,18 @@ def question_of(source: str) -> str:
     return next((line.lstrip("#").strip() for line in lines if line.startswith("#")), "")
 
 
+def course_parts() -> dict[str, str]:
+    """Each notebook's part, in the course's order: the index's heading above its first link."""
+    parts, heading = {INDEX: ""}, ""
+    for cell in _cells((bundled("notebooks") / f"{INDEX}.ipynb").read_text("utf-8")):
+        text = "".join(cell["source"])
+        for title, notebook in re.findall(r"^## (.*)|\]\((\w+)\.ipynb", text, re.MULTILINE):
+            heading = title or heading
+            if notebook and heading:
+                parts.setdefault(notebook, heading)
+    return parts
+
+
 def _profile_file(notebook: Path, profile: str) -> Path:
     places = (notebook.resolve().parent.parent / "params", bundled("params"))
     files = (place / notebook.stem / f"{profile}.yaml" for place in places)
@@ -84,8 +106,18 @@ def _profile_file(notebook: Path, profile: str) -> Path:
 
 
 @dataclass(frozen=True)
+class Task:
+    """What a kernel needs for a run, on any machine."""
+
+    name: str
+    source: str
+    parameters: dict[str, Any]
+    own_code: dict[str, bytes]
+
+
+@dataclass(frozen=True)
 class Job:
-    """One execution of a notebook."""
+    """One execution of a notebook, and where its results go."""
 
     notebook: Path
     source: str = field(repr=False)  # as it was when planned, whatever is edited meanwhile
@@ -95,6 +127,10 @@ class Job:
     root: Path  # where the index page goes
     point: Point = field(default_factory=dict)  # empty outside a sweep
     own_code: dict[str, bytes] = field(default_factory=dict, repr=False)  # by relative path
+
+    @property
+    def task(self) -> Task:
+        return Task(self.notebook.name, self.source, self.parameters, self.own_code)
 
     @property
     def home(self) -> Path:
