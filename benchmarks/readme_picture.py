@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from budget_picture import budget_plot
 from common import CIFAR10, RESULTS
 from PIL import Image, ImageOps
 from real_sets import Row, draw
@@ -18,7 +19,6 @@ from real_sets import Row, draw
 from ood_lib import detect
 from ood_lib.study.kept import training_budget
 from ood_lib.study.published import published_auroc
-from ood_lib.viz.budget import budget_plot
 from ood_lib.viz.style import KNOWN, NEUTRAL, UNKNOWN, panels
 from ood_lib.viz.table_plots import ranking
 

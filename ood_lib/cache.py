@@ -32,7 +32,6 @@ KINDS = {
     "features": Kind("features and measures of images", r"[^/]+-v\d+\.sqlite(-journal)?"),
     "scores": Kind("detectors' scores", BUNDLE),
     "data": Kind("prepared images", BUNDLE),
-    "toy": Kind("ensembles trained on points in the plane", BUNDLE),
     "demo": Kind(
         "stand-in image folders",
         rf"{DIGEST}/(train/class-[^/]*/\d{{5,}}|new/\d{{5,}}-(un)?known)\.png",

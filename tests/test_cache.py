@@ -37,7 +37,7 @@ def test_clearing_deletes_all_that_ood_lib_wrote_and_nothing_else(cli, empty_cac
     RETO(members=2, epochs=1).fit(data.train_images, data.train_labels, unlabeled=data.test_images)
     FeatureCache("pixels@32-float32").put({"key": ENTRY})
     train, _ = write_demo_folders(data)
-    for kind in ("scores", "data", "toy"):
+    for kind in ("scores", "data"):
         write_bundle(cache / kind / f"{digest(kind)}-v1.safetensors", kind, 1, {}, {})
     (cache / "models" / f"{digest('damaged')}-v1.safetensors").write_bytes(b"cut sh")
     leave_partial(cache / "models", age=3600)

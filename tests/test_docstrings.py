@@ -2,27 +2,22 @@
 
 import doctest
 import importlib
-from pathlib import Path
+import pkgutil
 
-import pytest
 from bs4 import BeautifulSoup
 
+import ood_lib
 from ood_lib.runner.reference import reference_html
 
-ROOT = Path(__file__).parents[1]
-WITH_EXAMPLES = [
-    ".".join(path.relative_to(ROOT).with_suffix("").parts)
-    for path in sorted(ROOT.glob("ood_lib/**/*.py"))
-    if ">>> " in path.read_text("utf-8")
-]
 
-
-@pytest.mark.parametrize("module", WITH_EXAMPLES)
-def test_the_examples_run(module, tmp_path, monkeypatch):
+def test_the_examples_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
-    failed, attempted = doctest.testmod(importlib.import_module(module), optionflags=flags)
-    assert (failed, attempted > 0) == (0, True)
+    modules = [module.name for module in pkgutil.walk_packages(ood_lib.__path__, "ood_lib.")]
+    modules.remove("ood_lib.__main__")
+    results = [doctest.testmod(importlib.import_module(m), optionflags=flags) for m in modules]
+    assert sum(result.failed for result in results) == 0
+    assert sum(result.attempted for result in results) > 100
 
 
 def test_the_reference_sets_arguments_and_examples():

@@ -57,36 +57,6 @@ class KeptRun:
             raise self._damaged(f"{name}.csv")
         return table
 
-    def data(self) -> list[str]:
-        """The names of the known data."""
-        results = self.table("results")
-        if "id_data" in results:
-            return [str(name) for name in results["id_data"].unique()]
-        parameters = self.record().get("parameters")
-        named = isinstance(parameters, dict) and parameters.get("id_data")
-        return [str(named)] if named else []
-
-    def origin(self) -> str:
-        """Where the tables came from."""
-        record = self.record()
-        try:
-            parameters, versions = record["parameters"], record["versions"]
-            given = [
-                f"{name} = {value}"
-                for name, value in parameters.items()
-                if value is not None and name not in ("params_version", "profile")
-            ]
-            note = f" Data: {record['data_note']}" if record["data_note"] else ""
-            return (
-                f"From {self.folder.parent.parent.name}/{self.folder.parent.name}/"
-                f"{self.folder.name}, written by the notebook {record['notebook']} at the profile "
-                f"{parameters['profile']}, on {record['machine']} ({record['device']}, "
-                f"{record['precision']}), with ood_lib {versions['ood_lib']} and torch "
-                f"{versions['torch']}. Parameters: {'; '.join(given)}.{note}"
-            )
-        except (KeyError, TypeError, AttributeError) as error:
-            raise self._damaged("run.json") from error
-
 
 def across_runs(runs: Sequence[KeptRun]) -> pd.DataFrame:
     """RETO and ``detect`` on the splits that were measured with several models.

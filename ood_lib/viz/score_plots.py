@@ -12,8 +12,8 @@ from matplotlib.figure import Figure
 
 from ood_lib.metrics import auroc, roc
 from ood_lib.viz.style import KNOWN, NEUTRAL, PALETTE, UNKNOWN, colour_of, legend_below, panels
+from ood_lib.viz.table_plots import PICTURES_IN_A_ROW, picture_rows
 
-GALLERY_COLUMNS = 12
 ACCURACY_LINES = {
     "train_accuracy": ("training set, true label", NEUTRAL),
     "validation_accuracy": ("validation set, true label", PALETTE[2]),
@@ -23,18 +23,9 @@ ACCURACY_LINES = {
 
 
 def _image_rows(rows: Mapping[str, np.ndarray], images: np.ndarray, is_ood: np.ndarray) -> Figure:
-    figure, (unused,) = panels(1, 1, (GALLERY_COLUMNS * 0.9, len(rows) * 1.35))
-    unused.remove()
-    strips = figure.subfigures(len(rows), squeeze=False)[:, 0]
-    for strip, (title, indices) in zip(strips, rows.items(), strict=True):
-        strip.suptitle(title, x=0.005, ha="left", fontsize=11)
-        for position, index in enumerate(indices[:GALLERY_COLUMNS], start=1):
-            axes = strip.add_subplot(1, GALLERY_COLUMNS, position, xticks=[], yticks=[])
-            image, colour = images[index], UNKNOWN if is_ood[index] else KNOWN
-            axes.imshow(image if image.shape[2] > 2 else image[..., 0], "gray", vmin=0, vmax=255)
-            axes.set_xlabel("unknown" if is_ood[index] else "known", color=colour, fontsize=9)
-            axes.spines[:].set(color=colour, linewidth=2.5)
-    return figure
+    firsts = {title: indices[:PICTURES_IN_A_ROW] for title, indices in rows.items()}
+    pictures = {title: images[indices] for title, indices in firsts.items()}
+    return picture_rows(pictures, {title: is_ood[indices] for title, indices in firsts.items()})
 
 
 def samples(images: np.ndarray, is_ood: np.ndarray) -> Figure:
@@ -128,20 +119,4 @@ def promised_and_observed(rates: pd.DataFrame) -> Figure:
             axes.axline((0, 0), slope=1, color=NEUTRAL, ls=":", label="the promise")
         axes.set(xlabel=f"promised {promised}", ylabel=observed)
     legend_below(figure, all_axes[0], columns=4)
-    return figure
-
-
-def disputed_shares(results: pd.DataFrame) -> Figure:
-    """Bars are one standard deviation over seeds."""
-    figure, (axes,) = panels(1, 1, (9, 4))
-    names = "Figure " + results["figure"].astype(str) + ": " + results["detector"]
-    shares = results.assign(case=names + ", " + results["model"]).melt(
-        "case", ["unknown_disputed", "known_disputed"], "points", "share"
-    )
-    shares["points"] = shares["points"].str.replace("_disputed", " points")
-    style = {"palette": [UNKNOWN, KNOWN], "saturation": 1, "errorbar": "sd", "capsize": 0.2}
-    sns.barplot(shares, x="share", y="case", hue="points", ax=axes, err_kws={"lw": 1}, **style)
-    axes.set(xlabel="share of the batch's points on which the members disagree", ylabel="")
-    axes.get_legend().remove()
-    legend_below(figure, axes, columns=2)
     return figure

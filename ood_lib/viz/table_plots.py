@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import seaborn as sns
+from IPython.display import HTML
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
@@ -17,13 +18,13 @@ from ood_lib.viz.style import (
     MARKERS,
     NAMES,
     NEUTRAL,
-    PALETTE,
     UNKNOWN,
     colour_of,
     legend_below,
     panels,
 )
 
+PICTURES_IN_A_ROW = 12
 PUBLISHED: dict[str, Any] = {"marker": "|", "color": "black", "markersize": 13, "ls": ""}
 
 
@@ -107,16 +108,6 @@ def dots(results: pd.DataFrame, rows: str, by: str, metric: str = "auroc") -> Fi
     return figure
 
 
-def bars(results: pd.DataFrame, groups: str, bars: str) -> Figure:
-    figure, (axes,) = panels(1, 1, (8, 3.8))
-    colours = [PALETTE[index] for index in (3, 0, 9, 2, 4)][: results[bars].nunique()]
-    sns.barplot(results, x=groups, y="auroc", hue=bars, errorbar="sd", palette=colours, ax=axes)
-    axes.set(xlabel=None, ylabel="AUROC (0.5 is guessing)")
-    axes.set_ylim(min(0.5, results["auroc"].min() - 0.02), 1)
-    sns.move_legend(axes, "center left", bbox_to_anchor=(1, 0.5), title=None, frameon=False)
-    return figure
-
-
 def lines(results: pd.DataFrame, x: str, by: str | None = None, log: bool = False) -> Figure:
     """Each detector's AUROC against a column."""
     groups = list(results.groupby(by, sort=False)) if by else [("", results)]
@@ -177,39 +168,28 @@ def scatter(table: pd.DataFrame, x: str, y: str, diagonal: bool = False) -> Figu
     return figure
 
 
-def confidence(table: pd.DataFrame) -> Figure:
-    groups = table.groupby("ensemble", sort=False)
-    figure, all_axes = panels(groups.ngroups, 3, (3.9, 3.2))
-    for axes, (name, rows) in zip(all_axes, groups, strict=True):
-        for label, is_ood, colour in (("known", False, KNOWN), ("unknown", True, UNKNOWN)):
-            values = rows.loc[rows["is_ood"] == is_ood, "confidence"]
-            axes.hist(values, np.linspace(0, 1, 31), color=colour, alpha=0.6, label=label)
-        axes.set(xlabel="a member's largest softmax output", ylabel="predictions", title=name)
-    legend_below(figure, all_axes[0])
-    return figure
-
-
-def picture_rows(pictures: Mapping[str, np.ndarray], count: int = 10) -> Figure:
-    """The first few images of each kind."""
-    figure, all_axes = panels(len(pictures), 1, (9, 1.2))
+def picture_rows(
+    pictures: Mapping[str, np.ndarray], is_ood: Mapping[str, np.ndarray] | None = None
+) -> Figure:
+    """The first few images of each kind. With ``is_ood``, each is marked as known or unknown."""
+    figure, all_axes = panels(len(pictures), 1, (10.8, 1.25 if is_ood is None else 1.45))
     for axes, (name, images) in zip(all_axes, pictures.items(), strict=True):
-        spaced = np.pad(images[:count], [(0, 0), (0, 0), (0, 1), (0, 0)], constant_values=255)
-        _show(axes, np.concatenate(spaced, axis=1))
-        axes.set_title(name, fontsize=10, loc="left", parse_math=False)
+        height = 0.94 * images.shape[1] / images.shape[2]
+        for place, image in enumerate(images[:PICTURES_IN_A_ROW]):
+            shown = image if image.shape[2] > 2 else image[..., 0]
+            box = {"extent": (place, place + 0.94, 0, height), "interpolation": "nearest"}
+            axes.imshow(shown, "gray", vmin=0, vmax=255, **box)
+            if is_ood is not None:
+                kind, colour = ("unknown", UNKNOWN) if is_ood[name][place] else ("known", KNOWN)
+                axes.text(place + 0.47, -0.05, kind, color=colour, ha="center", va="top", size=9)
+        axes.set(xlim=(0, PICTURES_IN_A_ROW), ylim=(0, height), aspect="equal")
+        axes.set_axis_off()
+        axes.set_title(name, fontsize=11, loc="left", parse_math=False)
     return figure
 
 
-def _show(axes: Any, image: np.ndarray) -> None:
-    shown = image if image.shape[2] > 2 else image[..., 0]
-    axes.imshow(shown, "gray", vmin=0, vmax=255, interpolation="nearest")
-    axes.set_axis_off()
-
-
-def picture_columns(pictures: Mapping[str, np.ndarray], energy: Mapping[str, float]) -> Figure:
-    """The first few images of each kind, under their mean high-frequency energy."""
-    figure, all_axes = panels(len(pictures), 10, (1.25, 5.5))
-    for axes, (name, images) in zip(all_axes, pictures.items(), strict=True):
-        _show(axes, np.concatenate(images[:4]))
-        label = name.replace("-", "\n").replace("the known ", "known\n")
-        axes.set_title(f"{label}\n{energy[name]:.3f}", fontsize=9)
-    return figure
+def table(rows: pd.DataFrame, folded: bool = False) -> HTML:
+    """All rows, where a notebook would cut a long table short."""
+    page = rows.to_html(na_rep="", border=0)
+    summary = f"<summary>Show the {len(rows):,} rows</summary>"
+    return HTML(f"<details>{summary}{page}</details>" if folded else page)

@@ -2,7 +2,7 @@
 
 Where widgets cannot run (an exported page, a notebook without its kernel), each leaves a figure.
 
-``results`` is a notebook's results.csv as a DataFrame. ``save("figure.pdf")`` keeps a figure.
+Where a widget has one figure, ``save("figure.pdf")`` keeps it as it stands.
 
 - playground(data, model, seed): boundaries and disagreement in the plane; the only one that trains
 - epoch_slider(reto, is_ood): curves, scores and AUROC at one epoch

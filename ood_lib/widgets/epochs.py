@@ -19,7 +19,26 @@ BINS = np.linspace(0, 1, 26)
 
 
 class EpochSlider(Explorer):
-    """``reto`` was fitted with ``track=True``, and ``is_ood`` is the truth about its batch."""
+    """Move through the epochs of a RETO training: its accuracies, its scores and its AUROC.
+
+    Parameters
+    ----------
+    reto : RETO
+        Fitted with ``track=True``, which keeps the members' outputs after each epoch.
+    is_ood : array of bool
+        Which images of its batch are unknown.
+
+    Examples
+    --------
+    >>> from ood_lib import RETO, load_setting, widgets
+    >>> data = load_setting("digits:0-4", "digits:5-9")
+    >>> reto = RETO(members=2, epochs=3, track=True)
+    >>> reto = reto.fit(data.train_images, data.train_labels, unlabeled=data.test_images)
+    >>> slider = widgets.epoch_slider(reto, data.is_ood)
+    >>> slider["epoch"] = 2
+    >>> "At epoch 2" in slider.caption.value
+    True
+    """
 
     def __init__(self, reto: RETO, is_ood: np.ndarray) -> None:
         if (outputs := getattr(reto, "trajectory_", None)) is None:

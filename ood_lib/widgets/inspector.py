@@ -20,7 +20,25 @@ NEIGHBOURS = 12
 
 
 class ImageInspector(Explorer):
-    """``detector`` is fitted on ``setting``. Pass its ``scores`` on the batch to save a pass."""
+    """Look at one image of a batch: each member's prediction, and the nearest training images.
+
+    Parameters
+    ----------
+    detector : Detector
+        Fitted on ``setting``.
+    setting : Setting
+        The training images and the batch, from ``load_setting``.
+    scores : array, optional
+        The detector's scores of the batch, if you have them. Otherwise they are computed.
+
+    Examples
+    --------
+    >>> from ood_lib import KNN, load_setting, widgets
+    >>> data = load_setting("digits:0-4", "digits:5-9")
+    >>> inspector = widgets.image_inspector(KNN().fit(data.train_images), data)
+    >>> "rank 1 of" in inspector.caption.value
+    True
+    """
 
     def __init__(self, detector: Any, setting: Setting, scores: np.ndarray | None = None) -> None:
         batch = setting.test_images
@@ -43,7 +61,11 @@ class ImageInspector(Explorer):
         )
         self.neighbours = nearest(queries, references, NEIGHBOURS)[1]
         is_ood = setting.is_ood[self.offered]
-        kinds = {"all images": is_ood | ~is_ood, "unknown images": is_ood, "known images": ~is_ood}
+        kinds = {
+            "all images": np.ones_like(is_ood),
+            "unknown images": is_ood,
+            "known images": ~is_ood,
+        }
         self.kinds = {kind: np.flatnonzero(rows) for kind, rows in kinds.items() if rows.any()}
         super().__init__(
             kind=menu("among", self.kinds, 220),
