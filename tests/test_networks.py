@@ -1,12 +1,14 @@
 import numpy as np
 import pytest
 import safetensors.torch
+import timm
 import torch
 import torchvision
 from torch import nn
 
-from ood_lib import MSP, InputError
-from ood_lib.models.networks import NETWORKS
+from ood_lib import MSP, RETO, InputError, load
+from ood_lib.models.networks import NETWORKS, network_builder
+from ood_lib.models.pretrained import find_weights
 from ood_lib.study.experiment import fit_on
 from ood_lib.training.outside import load_outside
 
@@ -87,3 +89,30 @@ def test_bad_checkpoints(tmp_path):
     for name, message in problems.items():
         with pytest.raises(InputError, match=message):
             load_outside(network, tmp_path / name)
+
+
+def test_a_pretrained_network_is_fine_tuned_at_its_own_size(tmp_path):
+    try:
+        folder = find_weights("timm/resnet18.a1_in1k").folder
+    except InputError as error:
+        pytest.skip(str(error))
+    theirs = timm.create_model(f"local-dir:{folder}", pretrained=True, num_classes=0).eval()
+    images = torch.rand(6, 3, 240, 240, generator=torch.Generator().manual_seed(0))
+    network = network_builder("resnet18+finetune")((3, 240, 240), 2).eval()
+    network.adapt(images)
+    config, change = theirs.pretrained_cfg, torchvision.transforms.functional
+    prepared = change.normalize(change.resize(images[:1], 224), config["mean"], config["std"])
+    (features,) = network.stage_outputs(images[:1])
+    torch.testing.assert_close(features, theirs(prepared), atol=1e-4, rtol=1e-4)
+
+    reto = RETO("resnet18+finetune", batch_size=4, max_steps=1)
+    reto.fit(images[:4], [0, 1, 0, 1], images[4:]).save(tmp_path / "saved")
+    moved = (reto.networks_[1].stages[0][1].conv1.weight - theirs.conv1.weight).abs().max()
+    assert 0 < moved < 0.0011  # one step of Adam, from the pretrained weights
+    scores = load(tmp_path / "saved").ood_score(images[4:])
+    np.testing.assert_array_equal(scores, reto.ood_score(images[4:]))
+
+
+def test_only_a_pretrained_timm_network_can_be_fine_tuned():
+    with pytest.raises(InputError, match="timm has no pretrained model 'resnet81'"):
+        network_builder("resnet81+finetune")

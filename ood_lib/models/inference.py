@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from ood_lib.device import laid_out
+from ood_lib.device import laid_out, threads_for
 from ood_lib.errors import InputError
 from ood_lib.models.networks import MLP
 from ood_lib.models.parts import Network, Shape, pooled
@@ -29,8 +29,9 @@ def batches(network: nn.Module, inputs: torch.Tensor) -> Iterator[torch.Tensor]:
     device = next(network.parameters()).device
     # Small batches of feature maps stay in a CPU's cache; large images must fit a GPU's memory.
     size = 64 if device.type == "cpu" else max(16, min(1024, 2**22 // inputs[0].numel()))
-    for batch in inputs.split(1024 if isinstance(network, MLP) else size):
-        yield laid_out(batch.to(device), plain=not isinstance(network, Network))
+    with threads_for(network, inputs.shape[1:]):
+        for batch in inputs.split(1024 if isinstance(network, MLP) else size):
+            yield laid_out(batch.to(device), plain=not isinstance(network, Network))
 
 
 def mapped(

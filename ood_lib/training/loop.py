@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from ood_lib.device import autocast, laid_out, seeded, sent, wants_compiling
+from ood_lib.device import autocast, laid_out, seeded, sent, threads_for, wants_compiling
 from ood_lib.errors import InputError
 from ood_lib.models.inference import logits, probabilities
 from ood_lib.models.networks import MLP
@@ -52,7 +52,8 @@ def train(network: nn.Module, task: Task, checkpoint: Checkpoint, description: s
                 stacklevel=2,
             )
             network.cpu()
-        record = _train_epochs(network, task, checkpoint, description)
+        with threads_for(network, task.inputs.shape[1:]):
+            record = _train_epochs(network, task, checkpoint, description)
         network.to(device)
         if not record.best_epoch:
             raise InputError(

@@ -143,7 +143,7 @@ def _checked(name: str, value: Any) -> Any:
 
 ADAM = Recipe("adam", 0.001, epochs=10)  # the paper's, for the MLP; also heads and users' modules
 FINE_TUNING = Recipe(  # of a pretrained timm network
-    "adam", 3e-4, epochs=5, batch_size=32, augment=True, fine_tune_rate=1e-4, is_pretrained=True
+    "adam", 0.001, epochs=5, batch_size=32, augment=True, fine_tune_rate=1e-4, is_pretrained=True
 )
 _STEPS = Recipe("sgd", 0.1, epochs=100, weight_decay=5e-4, schedule="steps", augment=True)
 _COSINE = replace(_STEPS, schedule="cosine")

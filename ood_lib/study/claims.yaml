@@ -1,0 +1,504 @@
+# What scorecard.py reads.
+#
+# A run names a table in results/, and says how it was scaled down, or what it needs if it is not
+# there. A claim takes the first of its runs that has its rows. Its entries are pandas queries:
+#   rows          the part of the table that it is about
+#   ours          the rows whose `column` (auroc) is averaged
+#   minus         rows to subtract; of several detectors, the best
+#   with, over    rows to correlate with, over the values of a column
+#   change_from   rows to subtract first, for each detector and seed
+#   figure        the row of published.csv, and figure_minus as minus
+# It expects ours to be `near` the figure or a `level`, or `above` or `below` a level (0).
+runs:
+  cifar-five:
+    table: benchmarks/cifar10_classifier.csv
+    rows: epochs == epochs.max() and part not in ["half-batch", "whole-batch"]
+    scale: "{model}, {epochs} epochs, half of the images, {seeds} seed"
+    needs: cifar10_classifier.py
+  cifar-long:
+    table: benchmarks/cifar10_classifier.csv
+    rows: epochs == epochs.max() and part != "half-batch"
+    scale: "{model}, {epochs} epochs, 2 members for 3 more, half of the images, {seeds} seed"
+    needs: cifar10_classifier.py
+  cifar-scratch:
+    table: benchmarks/training_budget.csv
+    rows: epochs == 100
+    constants: {detector: reto, test_size: 10000, ood_ratio: 0.5}
+    scale: "resnet20, {members} members, half of the images, {seeds} seed"
+    needs: training_budget.py
+  cifar-short:
+    table: laptop-cifar10/01_tour/results.csv
+    scale: "{model}, 20 epochs, 3 members, half of the images, {seeds} seed"
+    needs: notebook tour, laptop-cifar10.yaml
+  cifar-small:
+    table: laptop/07_benchmark/results.csv
+    rows: id_data == "cifar10:0-4"
+    scale: "CIFAR-10 split, {model}, 15 epochs, {train_size:,} images, {seeds} seed"
+    needs: notebook benchmark
+  cifar-pixels:
+    table: laptop-cifar10/01_tour/results.csv
+    scale: half of the images
+    needs: notebook tour, laptop-cifar10.yaml
+  fashion:
+    table: laptop/07_benchmark/results.csv
+    rows: id_data.str.startswith("fashion")
+    scale: "Fashion-MNIST split in full, {seeds} seeds"
+    needs: notebook benchmark
+  toy:
+    table: laptop/06_why_it_works/results.csv
+    scale: "trained on points in the plane, {seeds} seeds"
+    needs: notebook why-it-works
+  curves:
+    table: laptop/02_learning_curves/results.csv
+    scale: &fashion "Fashion-MNIST split, {model}, {train_size:,} images, {seeds} seeds"
+    needs: notebook learning-curves
+  size: {table: laptop/03_ensemble_size/results.csv, scale: *fashion, needs: notebook ensemble-size}
+  ablations: {table: laptop/11_ablations/results.csv, scale: *fashion, needs: notebook ablations}
+  composition:
+    table: laptop/08_test_set_composition/results.csv
+    scale: "CIFAR-10 split, frozen {model}, {train_size:,} images, {seeds} seeds"
+    needs: notebook test-set-composition
+  hardness:
+    table: laptop/09_task_hardness/results.csv
+    scale: "small networks and samples, {seeds} seed(s)"
+    needs: notebook task-hardness
+  corruptions-long:
+    table: laptop-long/10_corruptions/results.csv
+    scale: "generated corruptions, {model}, half of the images, {seeds} seed(s)"
+    needs: notebook corruptions, laptop-long.yaml
+  corruptions:
+    table: laptop/10_corruptions/results.csv
+    scale: "generated corruptions, {model}, 12 epochs, a batch of {test_size}, {seeds} seeds"
+    needs: notebook corruptions
+  medical:
+    table: laptop/12_medical/results.csv
+    scale: "a stand-in: brain MRI at 32 pixels, {model}, {seeds} seeds"
+    needs: notebook medical
+  resizing:
+    table: laptop/13_resize_effects/results.csv
+    scale: "flowers as OOD, {model}, {train_size:,} images, {seeds} seeds"
+    needs: notebook resize-effects
+  variations-seeds:
+    table: laptop-seeds/14_training_variations/results.csv
+    scale: &variations "{model}, 12 epochs, half of the images, {seeds} seed(s)"
+    needs: notebook training-variations, laptop-seeds.yaml
+  variations:
+    table: laptop/14_training_variations/results.csv
+    rows: model == "quicknet"
+    scale: *variations
+    needs: notebook training-variations
+  overlap:
+    table: laptop/15_class_overlap/results.csv
+    rows: model == "quicknet"
+    scale: "a stand-in: model-labelled groups of CIFAR-100, {model}, 12 recipes"
+    needs: notebook class-overlap
+  table1: {table: paper/07_benchmark/results.csv, scale: &full "in full, {seeds} seeds", needs: "a GPU: benchmark, paper.yaml"}
+  table6: {table: paper-table6/07_benchmark/results.csv, scale: *full, needs: "a GPU: benchmark, paper-table6.yaml"}
+  table7: {table: paper-table7/07_benchmark/results.csv, scale: *full, needs: "a GPU: benchmark, paper-table7.yaml"}
+  table8: {table: paper-table8/07_benchmark/results.csv, scale: *full, needs: "MNIST: benchmark, paper-table8.yaml"}
+  table10: {table: paper-table10/07_benchmark/results.csv, scale: *full, needs: "a GPU and CIFAR-10.1: benchmark, paper-table10.yaml"}
+  medical-paper: {table: paper/12_medical/results.csv, scale: *full, needs: "a GPU and Cao et al.'s data: medical, paper.yaml"}
+  variations-paper: {table: paper/14_training_variations/results.csv, scale: *full, needs: "a GPU: training-variations, paper.yaml"}
+
+claims:
+- source: Tifrea, Table 1
+  claim: 'CIFAR-10 split: RETO from scratch'
+  runs: [cifar-five, cifar-scratch]
+  ours: detector == 'reto'
+  figure: table == 1 and id_data == 'cifar10:0-4' and ood_data == 'cifar10:5-9' and detector == 'reto'
+  expect: near
+- source: Tifrea, Table 1
+  claim: 'CIFAR-10 split: fine-tuned RETO'
+  runs: [cifar-five, cifar-long, cifar-short]
+  ours: detector == 'reto-pretrained'
+  figure: table == 1 and id_data == 'cifar10:0-4' and ood_data == 'cifar10:5-9' and detector == 'reto-pretrained'
+  expect: near
+- source: Tifrea, Table 1
+  claim: 'CIFAR-10 split: the vanilla ensemble'
+  runs: [cifar-five, cifar-short]
+  ours: detector == 'ensemble'
+  figure: table == 1 and id_data == 'cifar10:0-4' and ood_data == 'cifar10:5-9' and detector == 'ensemble'
+  expect: near
+- source: Tifrea, Table 1
+  claim: 'CIFAR-10 split: kNN on pixels'
+  runs: [cifar-pixels]
+  ours: detector == 'knn'
+  figure: table == 1 and id_data == 'cifar10:0-4' and ood_data == 'cifar10:5-9' and detector == 'knn'
+  expect: near
+- source: Tifrea, Table 1
+  claim: 'CIFAR-10 split: fine-tuned RETO leads the best rival'
+  runs: [cifar-five, cifar-long, cifar-short]
+  ours: detector == 'reto-pretrained'
+  minus: not detector.str.startswith('reto')
+  figure: table == 1 and id_data == 'cifar10:0-4' and ood_data == 'cifar10:5-9' and detector == 'reto-pretrained'
+  figure_minus: table == 1 and id_data == 'cifar10:0-4' and ood_data == 'cifar10:5-9' and detector not in ['reto', 'reto-pretrained']
+  expect: above
+- source: Tifrea, Table 1
+  claim: 'The other settings (SVHN, CIFAR-100, ObjectNet): RETO on the CIFAR-100 split, for one'
+  runs: [table1]
+  rows: id_data == 'cifar100:0-49'
+  ours: detector == 'reto'
+  figure: table == 1 and id_data == 'cifar100:0-49' and ood_data == 'cifar100:50-99' and detector == 'reto'
+  expect: near
+- source: Tifrea, Section 4.3
+  claim: RETO keeps the vanilla ensemble's accuracy
+  runs: [fashion]
+  ours: detector == 'reto'
+  minus: detector == 'ensemble'
+  column: id_accuracy
+  published: '-0.014'
+  level: -0.014
+  expect: near
+- source: Tifrea, Table 2
+  claim: 'A class split is harder than a strong corruption: the gap in hardness'
+  runs: [hardness]
+  rows: detector == 'hardness'
+  ours: ood_data == 'cifar10:5-9'
+  minus: ood_data.str.endswith('@5')
+  column: hardness
+  published: 0.45 against 0.08
+  expect: above
+- source: Tifrea, Table 3
+  claim: RETO scores held-out images as well as the batch
+  runs: [ablations]
+  rows: ablation == 'held-out images'
+  ours: variant == 'held out'
+  minus: variant == 'in the batch'
+  published: within 0.01
+  level: 0
+  tolerance: 0.01
+  expect: near
+- source: Tifrea, Table 4
+  claim: The discriminator trails RETO on a class split
+  runs: [cifar-small]
+  ours: detector == 'discriminator'
+  minus: detector == 'reto'
+  figure: table == 4 and id_data == 'cifar10:0-4' and ood_data == 'cifar10:5-9' and detector == 'discriminator'
+  figure_minus: table == 1 and id_data == 'cifar10:0-4' and ood_data == 'cifar10:5-9' and detector == 'reto'
+  expect: below
+- source: Tifrea, Table 5
+  claim: Fine-tuned RETO on CIFAR-10's corruptions, severity 2
+  runs: [corruptions-long, corruptions]
+  rows: severity == 2
+  ours: detector == 'reto-pretrained'
+  figure: table == 3 and ood_data == 'cifar10+mean@2' and variant == ''
+  expect: near
+- source: Tifrea, Tables 1 and 5
+  claim: Fine-tuned RETO on CIFAR-10's corruptions, severity 5
+  runs: [corruptions-long, corruptions]
+  rows: severity == 5
+  ours: detector == 'reto-pretrained'
+  figure: table == 1 and id_data == 'cifar10' and ood_data == 'cifar10+mean@5' and detector == 'reto-pretrained'
+  expect: near
+- source: Tifrea, Table 6
+  claim: 'A batch of 1,000: fine-tuned RETO on the CIFAR-10 split'
+  runs: [table6]
+  rows: id_data == 'cifar10:0-4'
+  ours: detector == 'reto-pretrained'
+  figure: table == 6 and id_data == 'cifar10:0-4' and ood_data == 'cifar10:5-9' and detector == 'reto-pretrained'
+  expect: near
+- source: Tifrea, Table 7
+  claim: 'VGG-16: RETO on the CIFAR-10 split'
+  runs: [table7]
+  rows: id_data == 'cifar10:0-4'
+  ours: detector == 'reto'
+  figure: table == 7 and id_data == 'cifar10:0-4' and ood_data == 'cifar10:5-9' and detector == 'reto'
+  expect: near
+- source: Tifrea, Table 8
+  claim: 'Fashion-MNIST split: RETO from scratch'
+  runs: [fashion]
+  ours: detector == 'reto'
+  figure: table == 8 and id_data == 'fashion-mnist:0,2,3,7,8' and ood_data == 'fashion-mnist:1,4,5,6,9' and detector == 'reto'
+  expect: near
+- source: Tifrea, Table 8
+  claim: 'Fashion-MNIST split: fine-tuned RETO'
+  runs: [fashion]
+  ours: detector == 'reto-pretrained'
+  figure: table == 8 and id_data == 'fashion-mnist:0,2,3,7,8' and ood_data == 'fashion-mnist:1,4,5,6,9' and detector == 'reto-pretrained'
+  expect: near
+- source: Tifrea, Table 8
+  claim: 'Fashion-MNIST split: the vanilla ensemble'
+  runs: [fashion]
+  ours: detector == 'ensemble'
+  figure: table == 8 and id_data == 'fashion-mnist:0,2,3,7,8' and ood_data == 'fashion-mnist:1,4,5,6,9' and detector == 'ensemble'
+  expect: near
+- source: Tifrea, Table 8
+  claim: 'Fashion-MNIST split: kNN on pixels'
+  runs: [fashion]
+  ours: detector == 'knn'
+  figure: table == 8 and id_data == 'fashion-mnist:0,2,3,7,8' and ood_data == 'fashion-mnist:1,4,5,6,9' and detector == 'knn'
+  expect: near
+- source: Tifrea, Table 8
+  claim: 'Fashion-MNIST split: outlier exposure'
+  runs: [fashion]
+  ours: detector == 'outlier-exposure'
+  figure: table == 8 and id_data == 'fashion-mnist:0,2,3,7,8' and ood_data == 'fashion-mnist:1,4,5,6,9' and detector == 'outlier-exposure'
+  expect: near
+- source: Tifrea, Table 8
+  claim: 'Fashion-MNIST split: DPN'
+  runs: [fashion]
+  ours: detector == 'dpn'
+  figure: table == 8 and id_data == 'fashion-mnist:0,2,3,7,8' and ood_data == 'fashion-mnist:1,4,5,6,9' and detector == 'dpn'
+  expect: near
+- source: Tifrea, Table 8
+  claim: 'Fashion-MNIST split: Mahalanobis, an oracle'
+  runs: [fashion]
+  ours: detector == 'mahalanobis-oracle'
+  figure: table == 8 and id_data == 'fashion-mnist:0,2,3,7,8' and ood_data == 'fashion-mnist:1,4,5,6,9' and detector == 'mahalanobis-oracle'
+  expect: near
+- source: Tifrea, Table 8
+  claim: 'Fashion-MNIST split: transductive Mahalanobis'
+  runs: [fashion]
+  ours: detector == 'mahalanobis-transductive'
+  figure: table == 8 and id_data == 'fashion-mnist:0,2,3,7,8' and ood_data == 'fashion-mnist:1,4,5,6,9' and detector == 'mahalanobis-transductive'
+  expect: near
+- source: Tifrea, Table 8
+  claim: 'Fashion-MNIST split: MCD'
+  runs: [fashion]
+  ours: detector == 'mcd'
+  figure: table == 8 and id_data == 'fashion-mnist:0,2,3,7,8' and ood_data == 'fashion-mnist:1,4,5,6,9' and detector == 'mcd'
+  expect: near
+- source: Tifrea, Table 8
+  claim: 'Fashion-MNIST split: RETO leads the best rival'
+  runs: [fashion]
+  ours: detector == 'reto'
+  minus: not detector.str.startswith('reto')
+  figure: table == 8 and id_data == 'fashion-mnist:0,2,3,7,8' and ood_data == 'fashion-mnist:1,4,5,6,9' and detector == 'reto'
+  figure_minus: table == 8 and id_data == 'fashion-mnist:0,2,3,7,8' and ood_data == 'fashion-mnist:1,4,5,6,9' and detector not in ['reto', 'reto-pretrained']
+  expect: above
+- source: Tifrea, Table 8
+  claim: 'The settings with MNIST: RETO on its split, for one'
+  runs: [table8]
+  rows: id_data == 'mnist:0-4'
+  ours: detector == 'reto'
+  figure: table == 8 and id_data == 'mnist:0-4' and ood_data == 'mnist:5-9' and detector == 'reto'
+  expect: near
+- source: Tifrea, Table 9
+  claim: Outlier exposure, as an oracle of the corruption, at severity 5
+  runs: [corruptions-long, corruptions]
+  rows: severity == 5
+  ours: detector == 'outlier-exposure-oracle'
+  figure: table == 9 and id_data == 'cifar10' and ood_data == 'cifar10+mean@5' and detector == 'outlier-exposure-oracle'
+  expect: near
+- source: Tifrea, Table 10
+  claim: RETO tells CIFAR-10.1 from CIFAR-10
+  runs: [table10]
+  ours: detector == 'reto'
+  figure: table == 10 and detector == 'reto'
+  expect: near
+- source: Tifrea, Figure 1
+  claim: 'Harder settings have a lower AUROC: the correlation, for fine-tuned RETO'
+  runs: [hardness]
+  ours: detector == 'hardness'
+  column: hardness
+  with: detector == 'reto-pretrained'
+  other_column: auroc
+  over: setting
+  expect: below
+- source: Tifrea, Figure 2
+  claim: Linear members dispute more of the unknown points than of the known
+  runs: [toy]
+  rows: figure == 2
+  ours: detector == 'reto'
+  minus: detector == 'reto'
+  column: unknown_disputed
+  other_column: known_disputed
+  expect: above
+- source: Tifrea, Figure 3
+  claim: RETO leads a vanilla ensemble
+  runs: [toy]
+  rows: figure == 3
+  ours: detector == 'reto'
+  minus: detector == 'ensemble'
+  expect: above
+- source: Tifrea, Figure 3
+  claim: Without early stopping, more known points are disputed
+  runs: [toy]
+  rows: figure == 3
+  ours: detector == 'reto-unregularised'
+  minus: detector == 'reto'
+  column: known_disputed
+  expect: above
+- source: Tifrea, Figure 4
+  claim: 'Too small a model misses the unknown points: networks less linear members'
+  runs: [toy]
+  rows: figure == 4
+  ours: model == 'network'
+  minus: model == 'linear'
+  expect: above
+- source: Tifrea, Figure 5
+  claim: At the stopping epoch, more unknown than known images have the made-up label
+  runs: [curves]
+  ours: chosen
+  minus: chosen
+  column: test_ood
+  other_column: test_id
+  expect: above
+- source: Tifrea, Figures 6 (left), 13
+  claim: RETO leads the best rival on medical images
+  runs: [medical]
+  ours: detector == 'reto-pretrained'
+  minus: detector not in ['reto-pretrained', 'discriminator']
+  expect: above
+- source: Tifrea, Figures 6 (right), 11
+  claim: RETO's lead on the vanilla ensemble holds with half of the batch unknown
+  runs: [composition]
+  rows: test_size == 800 and ood_ratio == 0.5
+  ours: detector == 'reto'
+  minus: detector == 'ensemble'
+  expect: above
+- source: Tifrea, Figures 6 (right), 11
+  claim: With 1% unknown, RETO falls to the vanilla ensemble
+  runs: [composition]
+  rows: test_size == 800 and ood_ratio == 0.01
+  ours: detector == 'reto'
+  minus: detector == 'ensemble'
+  published: comparable
+  level: 0
+  expect: near
+- source: Tifrea, Figures 7 to 9
+  claim: Sample images
+  runs: []
+  why: they make no claim
+- source: Tifrea, Figure 10
+  claim: Two members do nearly as well as five
+  runs: [size]
+  rows: detector == 'reto'
+  ours: members == 2
+  minus: members == 5
+  level: 0
+  expect: near
+- source: Tifrea, Figure 12
+  claim: The effect of the learning rate and the batch size, for WRN-28-10 on CIFAR-100
+  runs: []
+  why: 'a GPU: ablations, paper.yaml'
+- source: Tifrea, Figures 14 to 16
+  claim: RETO leads on X-rays and fundus images
+  runs: [medical-paper]
+  ours: detector == 'reto-pretrained'
+  minus: not detector.str.startswith('reto')
+  expect: above
+- source: Tifrea, Figure 17
+  claim: Disagreement beats the entropy of the mean output
+  runs: [ablations]
+  rows: ablation == 'RETO, stopped early'
+  ours: variant == 'disagreement'
+  minus: variant == 'entropy'
+  expect: above
+- source: Tifrea, Figure 18
+  claim: Early-stopped members are confident on unknown images alone
+  runs: []
+  why: the notebook ablations draws it, and keeps no figure
+- source: Tifrea, Section 3
+  claim: Early stopping beats the last epoch
+  runs: [ablations]
+  rows: variant == 'disagreement'
+  ours: ablation == 'RETO, stopped early'
+  minus: ablation == 'RETO, last epoch'
+  expect: above
+- source: Mariani, Figure 1
+  claim: 'Aliased resizing adds noise: the energy of high frequencies'
+  runs: [resizing]
+  ours: resize == 'bilinear-aliased'
+  minus: resize == 'bilinear'
+  column: high_frequency_energy
+  expect: above
+- source: Mariani, Figure 2
+  claim: That noise lifts Mahalanobis
+  runs: [resizing]
+  rows: detector == 'mahalanobis'
+  ours: resize == 'bilinear-aliased'
+  minus: resize == 'bilinear'
+  expect: above
+- source: Mariani, Figure 2
+  claim: 'It lifts maximum softmax less: the gap between the two effects'
+  runs: [resizing]
+  change_from: resize == 'bilinear'
+  ours: resize == 'bilinear-aliased' and detector == 'msp'
+  minus: resize == 'bilinear-aliased' and detector == 'mahalanobis'
+  expect: below
+- source: Mariani, Figure 3
+  claim: 'Finding shared and unshared classes goes together: the correlation, for maximum softmax'
+  runs: [overlap]
+  rows: detector == 'msp'
+  ours: overlap == 'joint'
+  with: overlap == 'disjoint'
+  over: variation
+  expect: above
+- source: Mariani, Figure 4
+  claim: 'Accuracy and detection go together: the correlation, for maximum softmax'
+  runs: [variations]
+  ours: detector == 'msp'
+  with: detector == 'msp'
+  other_column: test_accuracy
+  over: variation
+  expect: above
+- source: Mariani, Figure 4
+  claim: The same, for Mahalanobis
+  runs: [variations]
+  ours: detector == 'mahalanobis'
+  with: detector == 'mahalanobis'
+  other_column: test_accuracy
+  over: variation
+  expect: above
+- source: Mariani, Table 1, Figure 4
+  claim: MixUp raises the accuracy
+  runs: [variations-seeds, variations]
+  rows: detector == 'msp'
+  ours: variation == 'mixup'
+  minus: variation == 'base'
+  column: test_accuracy
+  expect: above
+- source: Mariani, Table 1, Figure 4
+  claim: MixUp harms maximum softmax
+  runs: [variations-seeds, variations]
+  rows: detector == 'msp'
+  ours: variation == 'mixup'
+  minus: variation == 'base'
+  expect: below
+- source: Mariani, Table 1, Figure 4
+  claim: No weight decay harms it
+  runs: [variations-seeds, variations]
+  rows: detector == 'msp'
+  ours: variation == 'no-weight-decay'
+  minus: variation == 'base'
+  expect: below
+- source: Mariani, Table 1, Figure 4
+  claim: The multi-step schedule harms it
+  runs: [variations-seeds, variations]
+  rows: detector == 'msp'
+  ours: variation == 'multi-step'
+  minus: variation == 'base'
+  expect: below
+- source: Mariani, Table 2
+  claim: 'Erasing helps it: CIFAR-10 against CIFAR-100'
+  runs: [variations-seeds, variations]
+  rows: detector == 'msp' and ood_data == 'cifar100'
+  ours: variation == 'erase'
+  minus: variation == 'base'
+  figure: table == 2 and id_data == 'cifar10' and ood_data == 'cifar100' and detector == 'msp' and variant == 'erase'
+  figure_minus: table == 2 and id_data == 'cifar10' and ood_data == 'cifar100' and detector == 'msp' and variant == 'base'
+  expect: above
+- source: Mariani, Table 2
+  claim: 'Maximum softmax: CIFAR-10 against CIFAR-100'
+  runs: [variations-seeds, variations]
+  rows: detector == 'msp' and ood_data == 'cifar100'
+  ours: variation == 'base'
+  figure: table == 2 and id_data == 'cifar10' and ood_data == 'cifar100' and detector == 'msp' and variant == 'base'
+  expect: near
+- source: Mariani, Table 2
+  claim: 'Mahalanobis: CIFAR-10 against CIFAR-100'
+  runs: [variations-seeds, variations]
+  rows: detector == 'mahalanobis' and ood_data == 'cifar100'
+  ours: variation == 'base'
+  figure: table == 2 and id_data == 'cifar10' and ood_data == 'cifar100' and detector == 'mahalanobis' and variant == 'base'
+  expect: near
+- source: Mariani, Table 2
+  claim: 'CIFAR-100 and SVHN as the known side: erasing helps Mahalanobis on SVHN, for one'
+  runs: [variations-paper]
+  rows: detector == 'mahalanobis' and id_data == 'svhn' and ood_data == 'cifar10'
+  ours: variation == 'erase'
+  minus: variation == 'base'
+  figure: table == 2 and id_data == 'svhn' and ood_data == 'cifar10' and detector == 'mahalanobis' and variant == 'erase'
+  figure_minus: table == 2 and id_data == 'svhn' and ood_data == 'cifar10' and detector == 'mahalanobis' and variant == 'base'
+  expect: above
