@@ -1,5 +1,9 @@
 """The 8-bit path of DINOv2, against transformers' float32 one."""
 
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -49,6 +53,41 @@ def test_it_is_near_float32_and_takes_nothing_from_its_batch(tmp_path, kind):
         assert 0 < error_of(found, expected) < 0.2
         with_others = getattr(tuned, read)(np.stack([0 * IMAGES[0], IMAGES[3]]), CPU)
         np.testing.assert_array_equal(with_others[1], found[3])
+
+
+def test_the_texture_follows_the_class_token_and_equals_transformers(tmp_path):
+    plain = find_backbone(saved(tmp_path))
+    tuned = plain.with_texture()
+    exact = backbone_from_record(tuned.record(CPU) | {"precision": "float32"})
+    network = transformers.Dinov2Model.from_pretrained(tmp_path)
+    pixels = torch.tensor((IMAGES / 255 - 0.25) / 0.5).float().permute(0, 3, 1, 2)
+    output = network(pixels, output_hidden_states=True)
+    parts = [output.pooler_output]
+    for block in (1, 2, 3):
+        patches = torch.nn.functional.layer_norm(output.hidden_states[block][:, 1:], [32])
+        parts += [patches.mean(1), patches.std(1, correction=0)]
+    expected = torch.cat(parts, dim=1).detach().numpy()
+    np.testing.assert_allclose(exact.encode(IMAGES, CPU), expected, atol=1e-3)
+    assert error_of(tuned.encode(IMAGES, CPU), expected) < 0.2
+    np.testing.assert_array_equal(tuned.encode(IMAGES, CPU)[:, :32], plain.encode(IMAGES, CPU))
+    assert tuned.cache_name(CPU) != plain.cache_name(CPU)
+
+
+def test_telemetry_is_off_before_the_runtime_loads():
+    script = """
+import os, sys
+from ood_lib.features.tuned import load_runtime
+assert "onnxruntime" not in sys.modules
+class Watcher:
+    def find_spec(self, name, *_):
+        if name == "onnxruntime":
+            print(os.environ.get("ORT_DISABLE_TELEMETRY"))
+sys.meta_path.insert(0, Watcher())
+load_runtime()
+"""
+    environment = {k: v for k, v in os.environ.items() if k != "ORT_DISABLE_TELEMETRY"}
+    run = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True)
+    assert run.stdout.split() == [b"1"], run.stderr
 
 
 def test_a_saved_detector_keeps_its_features(tmp_path, monkeypatch):

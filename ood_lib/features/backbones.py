@@ -48,6 +48,7 @@ class Backbone:
     # A fitted detector pins these two. None takes what is at hand.
     revision: str | None = None
     precision: str | None = None
+    texture: bool = False  # see with_texture
 
     @property
     def full_name(self) -> str:
@@ -63,13 +64,19 @@ class Backbone:
             return f"{name}@{self.size}-float32"
         # A module's code can change while its weights stay, but then its output changes too.
         probe = None if self.module is None else self.encode(_noise(self.size), device)
-        content = digest(weights, self.normalisation, probe)[:16]
+        content = digest(weights, self.normalisation, probe, self.texture)[:16]
         return f"{name}@{self.size}-{content}-{self._precision_on(device)}"
 
     def pinned(self, device: torch.device) -> Backbone:
         """Keeps to today's revision and precision, on whichever device it runs later."""
         revision = self._weights().revision if self.repository else None
         return replace(self, revision=revision, precision=self._precision_on(device))
+
+    def with_texture(self) -> Backbone:
+        """DINOv2 then also gives statistics of its patches, which show finer differences than its
+        class token does. Other backbones stay as they are."""
+        config = self._weights().settings() if self.repository else {}
+        return replace(self, texture=config.get("model_type") == "dinov2")
 
     def record(self, device: torch.device) -> dict[str, Any]:
         """For a saved file. ``backbone_from_record`` reads it."""
@@ -82,32 +89,33 @@ class Backbone:
             "weights": self._weights_digest(),
             "revision": pinned.revision,
             "precision": self.precision or pinned.precision,
+            "texture": self.texture,
         }
 
     def encode(self, images: np.ndarray, device: torch.device) -> np.ndarray:
         """Features of uint8 images of shape (N, size, size, 3)."""
         if self._precision_on(device) == "int8":
-            return self._tuned()(images)
+            return self._tuned(self.texture)(images)
         batch = self._normalised(images, device)
-        if self._is_pixels:
+        if self.is_pixels:
             return batch.flatten(1).cpu().numpy()
-        return self._read(Encoder.features, batch)
+        return self._read(Encoder.features_and_texture if self.texture else Encoder.features, batch)
 
     def encode_patches(
         self, images: np.ndarray, device: torch.device, block: int | None = None
     ) -> np.ndarray:
         """(N, rows, columns, features) after a block or stage: by default three quarters deep."""
         if self._precision_on(device) == "int8":
-            return self._tuned(True, block)(images)
+            return self._tuned(False, True, block)(images)
         batch = self._normalised(images, device)
-        if self._is_pixels:
+        if self.is_pixels:
             side = min(self.size, max(2, self.size // 8))
             patches = batch.unfold(2, side, side).unfold(3, side, side)
             return patches.permute(0, 2, 3, 1, 4, 5).flatten(3).cpu().numpy()
         return self._read(functools.partial(Encoder.patches, block=block), batch)
 
     @property
-    def _is_pixels(self) -> bool:
+    def is_pixels(self) -> bool:
         return self.repository is None and self.module is None
 
     def _weights(self) -> Weights:
@@ -209,7 +217,7 @@ def find_backbone(model: Any, size: int | None = None) -> Backbone:
         given = str(size)
     if given is None:
         return backbone
-    largest = 32 if backbone._is_pixels else LARGEST_SIZE
+    largest = 32 if backbone.is_pixels else LARGEST_SIZE
     if not given.isdecimal() or int(given) % backbone.size_step or not 0 < int(given) <= largest:
         raise InputError(
             f"The input size of {backbone.name} must be a multiple of {backbone.size_step}, up to "
@@ -251,6 +259,7 @@ def backbone_from_record(record: Mapping[str, Any] | str, model: Any = None) -> 
         normalisation=(tuple(mean), tuple(std)),
         revision=record["revision"] if model is None else backbone.revision,
         precision=record["precision"],
+        texture=record.get("texture", False),  # since version 3
     )
     if backbone._weights_digest() != record["weights"]:
         raise InputError(

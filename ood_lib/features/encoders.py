@@ -13,7 +13,7 @@ from torch import nn
 
 from ood_lib.device import layout_on
 from ood_lib.errors import InputError
-from ood_lib.features.tuned import block_to_read
+from ood_lib.features.tuned import block_to_read, texture_blocks
 from ood_lib.models.pretrained import Weights, loading
 
 
@@ -52,6 +52,21 @@ class Encoder:
         if hasattr(getattr(self.network, "embeddings", None), "cls_token"):
             return output.last_hidden_state[:, 0]
         return _pooled(output.last_hidden_state)
+
+    def features_and_texture(self, batch: torch.Tensor) -> torch.Tensor:
+        """DINOv2's class token, then the mean and deviation of its patches at three depths."""
+        blocks, parts = self._blocks(), []
+
+        def pool(_: nn.Module, given: Any, output: Any) -> None:
+            patches = (output[0] if isinstance(output, tuple) else output)[:, 1:].float()
+            normed = nn.functional.layer_norm(patches, patches.shape[2:], eps=1e-6)
+            parts.extend([normed.mean(1), normed.std(1, correction=0)])
+
+        with ExitStack() as hooks:
+            for depth in texture_blocks(len(blocks)):
+                hooks.enter_context(blocks[depth - 1].register_forward_hook(pool))
+            class_token = self._run(batch).last_hidden_state[:, 0]
+        return torch.cat([class_token.float(), *parts], dim=1)
 
     def patches(self, batch: torch.Tensor, block: int | None) -> torch.Tensor:
         """(N, rows, columns, features) after ``block``, counted from 1. Later ones do not run."""

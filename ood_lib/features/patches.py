@@ -44,7 +44,7 @@ class _PatchEncoder:
 
     def encode(self, images: np.ndarray, device: torch.device) -> np.ndarray:
         patches = self.backbone.encode_patches(images, device)
-        if not self.backbone._is_pixels:  # raw pixels keep their length, which is their brightness
+        if not self.backbone.is_pixels:  # raw pixels keep their length, which is their brightness
             patches /= np.linalg.norm(patches, axis=3, keepdims=True).clip(min=1e-30)
         if patches.shape[3] > MOST_FEATURES:
             patches = patches @ _projection(patches.shape[3])

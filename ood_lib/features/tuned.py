@@ -11,6 +11,7 @@ a sixth, but moves the features three times as far as this rounding does.
 from __future__ import annotations
 
 import math
+import os
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -22,7 +23,7 @@ from ood_lib.cache import cached
 from ood_lib.errors import InputError
 from ood_lib.models.pretrained import Weights, loading
 
-VERSION = 1
+VERSION = 2
 # Without VNNI, sums of products overflow at 127. One limit for all keeps detectors portable.
 LARGEST_WEIGHT = 63
 CONTRIBUTED = ("DynamicQuantizeMatMul", "MultiHeadAttention", "Gelu")  # by ONNX Runtime
@@ -35,19 +36,28 @@ def can_tune(weights: Weights) -> bool:
     return kind == ("dinov2", "gelu", True, "float32") and not config.get("use_swiglu_ffn")
 
 
+def load_runtime() -> Any:
+    """ONNX Runtime, which would otherwise report to its makers and store a device id."""
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read once, as the runtime loads
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()  # for the Windows builds that ignore the variable
+    return onnxruntime
+
+
 class TunedEncoder:
-    """Gives the class token, or with ``patches`` the other tokens after ``block``."""
+    """Gives the class token and perhaps the texture, or with ``patches`` the other tokens."""
 
     def __init__(
         self,
         weights: Weights,
         size: int,
         normalisation: tuple[tuple[float, ...], ...],
+        texture: bool = False,
         patches: bool = False,
         block: int | None = None,
     ) -> None:
-        import onnxruntime
-
+        onnxruntime = load_runtime()
         config, options = weights.settings(), onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1  # an image for each thread scales better
         depth = blocks = config["num_hidden_layers"]
@@ -55,7 +65,7 @@ class TunedEncoder:
             depth = block_to_read(block, blocks)
         self.patch, self.side = config["patch_size"], size // config["patch_size"]
         self.shape = (self.side, self.side, -1) if patches else (-1,)
-        graph = _cached_graph(weights, self.side, normalisation, depth, patches)
+        graph = _cached_graph(weights, self.side, normalisation, depth, texture, patches)
         with loading(weights.folder):
             self.session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
 
@@ -73,6 +83,11 @@ def block_to_read(block: int | None, blocks: int) -> int:
     if not 1 <= depth <= blocks:
         raise InputError(f"block must be from 1 to {blocks}, not {block}.")
     return depth
+
+
+def texture_blocks(blocks: int) -> list[int]:
+    """A quarter, half and three quarters deep. The last block added nothing in development."""
+    return [math.ceil(blocks * quarter / 4) for quarter in (1, 2, 3)]
 
 
 def _cached_graph(weights: Weights, *shape: Any) -> bytes:
@@ -98,13 +113,28 @@ class _Dinov2:
         self.nodes: list[tuple[str, list[str], dict[str, Any]]] = []
         self.constants: dict[str, np.ndarray] = {}
 
-    def written(self, side: int, normalisation: Any, depth: int, patches: bool) -> bytes:
-        tokens = self.embedded(side, *np.array(normalisation, np.float32))
+    def written(
+        self, side: int, normalisation: Any, depth: int, texture: bool, patches: bool
+    ) -> bytes:
+        pooled = texture_blocks(depth) if texture else []
+        after = [self.embedded(side, *np.array(normalisation, np.float32))]
         for layer in range(depth):
-            tokens = self.block(tokens, layer, is_last=layer == depth - 1 and not patches)
+            needs_patches = patches or layer + 1 < depth or depth in pooled
+            after.append(self.block(after[-1], layer, is_last=not needs_patches))
         if patches:
-            return self.serialised(self.tokens(tokens, 1, 1 + side**2))
-        return self.serialised(self._layer_norm(tokens, *self._layer("layernorm")))
+            return self.serialised(self.tokens(after[-1], 1, 1 + side**2))
+        parts = [self._layer_norm(self.tokens(after[-1], 0, 1), *self._layer("layernorm"))]
+        for block in pooled:
+            parts += self.texture(self.tokens(after[block], 1, 1 + side**2))
+        return self.serialised(self._add("Concat", *parts, axis=1))
+
+    def texture(self, patches: str) -> list[str]:
+        ones = np.ones(self.config["hidden_size"], np.float32)
+        normed = self._layer_norm(patches, ones, 0 * ones)
+        mean = self._add("ReduceMean", normed, axes=[1])
+        centred = self._add("Sub", normed, mean)
+        variance = self._add("ReduceMean", self._add("Mul", centred, centred), axes=[1])
+        return [mean, self._add("Sqrt", variance)]
 
     def embedded(self, side: int, mean: np.ndarray, deviation: np.ndarray) -> str:
         weight, bias = self._layer("embeddings.patch_embeddings.projection")
@@ -145,12 +175,11 @@ class _Dinov2:
     def serialised(self, output: str) -> bytes:
         from onnx import TensorProto, helper, numpy_helper
 
-        nodes = [
-            helper.make_node(
-                kind, inputs, [str(at)], domain="com.microsoft" * (kind in CONTRIBUTED), **settings
-            )
-            for at, (kind, inputs, settings) in enumerate(self.nodes)
-        ]
+        nodes = []
+        for at, (kind, inputs, settings) in enumerate(self.nodes):
+            domain = "com.microsoft" if kind in CONTRIBUTED else ""
+            name = f"{kind} {at}"  # ONNX Runtime before 1.22 fails on unnamed nodes
+            nodes.append(helper.make_node(kind, inputs, [str(at)], name, domain=domain, **settings))
         ends = (
             [helper.make_tensor_value_info(name, TensorProto.FLOAT, [1, None, None])]
             for name in ("pixels", output)
