@@ -13,7 +13,8 @@ from ood_lib.detectors.mcd import Discrepancy
 from ood_lib.detectors.registry import DETECTORS, settings_of
 from ood_lib.metrics import auroc
 from ood_lib.models.generative import AdversarialNetwork, VariationalNetwork, _Resize
-from ood_lib.study.experiment import Experiment, fit_on
+from ood_lib.study.experiment import Experiment
+from ood_lib.study.outcomes import fit_on
 from ood_lib.training import loop
 
 RANDOM = np.random.default_rng(0)

@@ -25,7 +25,8 @@ from ood_lib import (
 from ood_lib.detectors import base, registry
 from ood_lib.metrics import auroc
 from ood_lib.storage import read_bundle, write_bundle
-from ood_lib.study.experiment import Experiment, fit_on
+from ood_lib.study.experiment import Experiment
+from ood_lib.study.outcomes import fit_on
 
 MINE = """
 from torch import nn

@@ -1,6 +1,9 @@
 """The teaching notebooks, and the record of a run."""
 
 import json
+import os
+import shutil
+import subprocess
 import sys
 import warnings
 from pathlib import Path
@@ -12,6 +15,7 @@ import pandas as pd
 import pytest
 from IPython.core.events import EventManager, available_events
 from IPython.core.interactiveshell import InteractiveShell
+from sklearn.datasets import load_sample_images
 
 from ood_lib import InputError, make_detector
 from ood_lib.metrics import auroc
@@ -41,6 +45,40 @@ def test_the_tour_shows_reto_ahead(run_cells):
     assert record["parameters"]["seeds"] == [0]
     assert "torch" in record["versions"]
     assert len(pd.read_csv(folder / "results.csv")) == len(record["parameters"]["detectors"])
+
+
+def test_the_tour_runs_on_a_folder_of_flowers(run_cells, save_image, tmp_path, monkeypatch):
+    """Crops of two photographs stand in for the known and the unknown flowers."""
+    temple, flower = load_sample_images().images
+    for number, kind in enumerate(["daisy", "dandelion", "roses", "sunflowers", "tulips"]):
+        photo = flower if number < 3 else temple
+        for left in range(0, 100, 10):
+            crop = photo[40 * number :, 150 + left :][:200, :240]
+            save_image(crop, tmp_path / f"data/flowers/{kind}/{left}.jpg")
+    monkeypatch.setenv("OOD_LIB_DATA", str(tmp_path / "data"))
+    try:
+        tour = run_cells("tour", flowers=True, epochs=10, fine_tune_epochs=5)
+    except InputError as error:
+        if "pretrained weights" not in str(error):
+            raise
+        pytest.skip(str(error))
+    assert tour["setting"].test_images.shape[1] > 64
+    assert tour["results"]["model"].value_counts().idxmax() == "dinov2-small"
+    assert tour["summary"].loc["mahalanobis", "auroc"] > 0.9
+    assert "flowers: True" in tour["run"].beside_kept(tour["summary"]).data
+
+
+def test_a_notebook_runs_alone_in_an_empty_folder_under_plain_papermill(tmp_path):
+    shutil.copy(find_notebook("reto-from-scratch"), tmp_path / "copy.ipynb")
+    command = [sys.executable, "-m", "papermill", "copy.ipynb", "out.ipynb"]
+    command += ["-y", "{seeds: [0], epochs: 2, train_size: 100, profile: mine}"]  # two not shown
+    environment = os.environ | {"JUPYTER_PREFER_ENV_PATH": "1"}
+    subprocess.run(command, check=True, cwd=tmp_path, env=environment)
+    results = pd.read_csv(tmp_path / "runs/mine/16_reto_from_scratch/results.csv")
+    assert results["train_size"].tolist() == [100, 100]
+    executed = (tmp_path / "out.ipynb").read_text("utf-8")
+    assert "Kept from an earlier run" in executed
+    assert "train_size: 100" in executed
 
 
 def test_the_curves_show_unknown_images_taking_the_label_first(run_cells):
@@ -107,6 +145,7 @@ def test_the_template_runs_and_is_no_part_of_the_study(run_cells):
     template = run_cells(bundled("notebooks") / "template.ipynb", seeds=[0])
     assert template["by_hand"] == pytest.approx(template["by_library"], rel=1e-4)
     assert summary_of(template).index.tolist() == template["neighbours"]
+    assert summary_of(template)["auroc"].is_monotonic_decreasing  # as its prose says
     assert "template" not in [job.notebook.stem for job in plan([], "smoke", None, {}, None)]
 
 

@@ -14,8 +14,9 @@ from ood_lib import KNN, RETO, InputError, widgets
 from ood_lib.metrics import auroc
 from ood_lib.runner.plan import bundled
 from ood_lib.study import toy
-from ood_lib.study.experiment import Experiment, fit_on
+from ood_lib.study.experiment import Experiment
 from ood_lib.study.kept import HEADLINE, kept_runs
+from ood_lib.study.outcomes import fit_on
 from ood_lib.widgets import base, plane
 from ood_lib.widgets.browser import ACROSS
 

@@ -7,7 +7,8 @@ from collections.abc import Mapping
 from typing import Any
 
 # Too long for a line, or named by the table itself.
-NOT_SHOWN = {"params_version", "out_dir", "settings", "detectors", "per_detector", "variations"}
+NOT_SHOWN = {"settings", "detectors", "per_detector", "variations", "pairs"}
+OF_THE_RUNNER = {"params_version", "out_dir"}
 OF_STAND_INS = {"id_data", "ood_data", "stand_in_model", "train_size", "test_size", "ood_ratio"}
 
 
@@ -16,7 +17,11 @@ def caption(parameters: Mapping[str, Any]) -> str:
     settings = parameters.get("settings") or []
     entries = settings if isinstance(settings, list) else [settings]
     entries = [entry for entry in entries if isinstance(entry, Mapping)]
-    hidden = NOT_SHOWN.union(*entries, OF_STAND_INS if parameters.get("train_dir") else ())
+    hidden = NOT_SHOWN.union(OF_THE_RUNNER, *entries)
+    if parameters.get("train_dir"):
+        hidden |= OF_STAND_INS
+    if "variations" in parameters:  # each may have its own
+        hidden.add("seeds")
     parts = [
         f"{name}: {value}"
         for name, value in parameters.items()

@@ -20,7 +20,6 @@ from ood_lib.detectors.registry import DETECTORS, detector_class, make_detector,
 from ood_lib.errors import InputError, as_number, check_choice, check_seed
 from ood_lib.features.backbones import input_side
 from ood_lib.metrics import all_metrics
-from ood_lib.study.outcomes import fit_on as fit_on
 from ood_lib.study.outcomes import outcome_of
 
 VARIANTS: dict[str, tuple[str, dict[str, str]]] = {
@@ -33,7 +32,11 @@ ORACLE_OUTLIERS = 1000
 
 
 def as_list(value: Any) -> list[Any]:
-    """``-p seeds 3``, ``-p seeds 0,1`` and ``-p seeds [0,1]`` all mean a list."""
+    """``-p seeds 3``, ``-p seeds 0,1`` and ``-p seeds [0,1]`` all mean a list.
+
+    >>> as_list(3), as_list("0,1")
+    ([3], [0, 1])
+    """
     if isinstance(value, str):
         items = (item.strip(" '\"") for item in value.strip("[]").split(","))
         return [int(item) if item.isdecimal() else item for item in items if item]

@@ -64,8 +64,8 @@ def measure(
     True
     """
     found = Measurement(setting or experiment.setting(seed))
-    for name in experiment.detectors:
-        detector = experiment.detector(name, seed)
+    detectors = {name: experiment.detector(name, seed) for name in experiment.detectors}
+    for name, detector in detectors.items():
         row, found.scores[name] = experiment.evaluate(
             name, detector, found.setting, use_cache=not keep_fitted
         )
@@ -95,7 +95,24 @@ def part_of(setting: Setting, rows: np.ndarray) -> Setting:
 
 
 def each_seed(experiments: Sequence[Experiment]) -> Iterator[tuple[Experiment, int]]:
-    """Each experiment with each of its seeds, under a progress bar and after ``check_ahead``."""
+    """Each experiment with each of its seeds, under a progress bar.
+
+    Parameters
+    ----------
+    experiments : list of Experiment
+        All are checked before the first is given out, so that a mistake costs no training.
+
+    Yields
+    ------
+    experiment, seed
+        The arguments of ``measure``.
+
+    Examples
+    --------
+    >>> experiment = Experiment("digits:0-4", "digits:5-9", seeds=[3, 4], detectors=["knn"])
+    >>> [seed for _, seed in each_seed([experiment])]
+    [3, 4]
+    """
     check_ahead(experiments)
     total = sum(len(experiment.seeds) for experiment in experiments)
     with progress_bar("settings", total, "setting") as bar:
