@@ -18,8 +18,8 @@ if TYPE_CHECKING:
     from ood_lib.detectors.ensemble import Ensemble as Ensemble
     from ood_lib.detectors.kernel_reto import KernelRETO as KernelRETO
     from ood_lib.detectors.knn import KNN as KNN
+    from ood_lib.detectors.logit_scores import MSP as MSP
     from ood_lib.detectors.mahalanobis import Mahalanobis as Mahalanobis
-    from ood_lib.detectors.msp import MSP as MSP
     from ood_lib.detectors.registry import load as load
     from ood_lib.detectors.registry import make_detector as make_detector
     from ood_lib.detectors.registry import register_detector as register_detector
@@ -53,7 +53,7 @@ _HOMES = {
     "RETO": "detectors.reto",
     "KernelRETO": "detectors.kernel_reto",
     "Ensemble": "detectors.ensemble",
-    "MSP": "detectors.msp",
+    "MSP": "detectors.logit_scores",
     "KNN": "detectors.knn",
     "Mahalanobis": "detectors.mahalanobis",
     "make_detector": "detectors.registry",

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import torch
 
+from ood_lib.detectors.base import setting
 from ood_lib.detectors.classifiers import ClassifierDetector
 from ood_lib.errors import check_share
 
@@ -26,11 +27,7 @@ class ASH(ClassifierDetector):
     name = "ash"
     labels_only_train = True
 
-    quantile: float = field(default=0.65, kw_only=True)
-
-    def _check_settings(self) -> None:
-        super()._check_settings()
-        check_share("quantile", self.quantile)
+    quantile: float = setting(0.65, check_share)
 
     def _score(self, inputs: torch.Tensor) -> torch.Tensor:
         features = self._features(inputs)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
 import torch
 from torch import nn
 
+from ood_lib.detectors.base import setting
 from ood_lib.detectors.trained import NetworkDetector
 from ood_lib.device import seeded
 from ood_lib.errors import InputError, check_count
@@ -54,7 +55,7 @@ class Autoencoder(NetworkDetector):
     needs_labels = False
     network: ClassVar[type[Generative]] = AutoencoderNetwork
 
-    latent: int = field(default=32, kw_only=True)
+    latent: int = setting(32, check_count)
 
     @classmethod
     def nearest_model(cls, model: str) -> str:
@@ -62,7 +63,6 @@ class Autoencoder(NetworkDetector):
 
     def _check_settings(self) -> None:
         super()._check_settings()
-        check_count("latent", self.latent)
         if self.model not in ("mlp", "cnn") and not is_backbone(self.model):
             raise InputError(f"{self.name} has its own networks. Use mlp, cnn or a backbone.")
 

@@ -7,7 +7,9 @@ import inspect
 import os
 import warnings
 from abc import ABC, abstractmethod
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import field, replace
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -46,6 +48,11 @@ def check_model(model: Any) -> None:
             f"{unknown_name('model', model, [*NETWORKS, *BACKBONES])} Or give a timm or Hugging "
             "Face id, a folder, module:function or an nn.Module."
         )
+
+
+def setting(default: Any, check: Callable[..., None], **options: Any) -> Any:
+    """A detector's keyword argument, which ``fit`` checks. A default of None may stay None."""
+    return field(default=default, kw_only=True, metadata={"check": partial(check, **options)})
 
 
 class DetectorNotFittedError(InputError, NotFittedError):
@@ -187,11 +194,27 @@ class Detector(BaseEstimator, ABC):
         return scores
 
     def score_samples(self, images: Any) -> np.ndarray:
-        """Minus ``ood_score``: in scikit-learn, lower means more abnormal."""
+        """Minus ``ood_score``: in scikit-learn, lower means more abnormal.
+
+        Parameters
+        ----------
+        images : array, tensor, list or Dataset
+            Prepared like the known images.
+
+        Returns
+        -------
+        array of shape (N,)
+        """
         return -self.ood_score(images).astype(np.float64)
 
     def save(self, path: PathLike) -> None:
-        """Write one file, which holds arrays and JSON and no code."""
+        """Write one file, which holds arrays and JSON and no code.
+
+        Parameters
+        ----------
+        path : path
+            The file, which is replaced if it exists.
+        """
         write_bundle(path, "detector", FORMAT_VERSION, *self._to_bundle())
 
     @classmethod
@@ -228,7 +251,17 @@ class Detector(BaseEstimator, ABC):
 
     @classmethod
     def nearest_model(cls, model: str) -> str | None:
-        """What this detector uses in a comparison where the others use ``model``."""
+        """What this detector uses in a comparison with others.
+
+        Parameters
+        ----------
+        model : str
+            What the others use.
+
+        Returns
+        -------
+        str or None
+        """
         trains_none = cls.__init__ is Detector.__init__ and not cls.needs_model
         return None if trains_none and is_network(model) else model
 
@@ -284,6 +317,11 @@ class Detector(BaseEstimator, ABC):
         self._device()
         if self.needs_model or self.model is not None:
             check_model(self.model)
+        for name, declared in getattr(self, "__dataclass_fields__", {}).items():
+            if "check" in declared.metadata:
+                value = getattr(self, name)
+                if value is not None or declared.default is not None:
+                    declared.metadata["check"](name, value)
 
     def _checked_outliers(self, input_format: InputFormat) -> np.ndarray:
         if self.outliers is not None:

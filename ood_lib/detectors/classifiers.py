@@ -66,19 +66,61 @@ class ClassifierDetector(NetworkDetector):
     head: str = "linear"
 
     def predict(self, images: Any) -> np.ndarray:
-        """The most likely known class of each of ``images``, as one of your own labels."""
+        """The most likely known class of each image.
+
+        Parameters
+        ----------
+        images : array, tensor, list or Dataset
+            Prepared like the known images.
+
+        Returns
+        -------
+        array of shape (N,)
+            Your own labels.
+        """
         return self.classes_[self.predict_proba(images).argmax(axis=1)]
 
     def predict_proba(self, images: Any) -> np.ndarray:
-        """The members' mean softmax output on ``images``, with a column for each of classes_."""
+        """The members' mean softmax output.
+
+        Parameters
+        ----------
+        images : array, tensor, list or Dataset
+            Prepared like the known images.
+
+        Returns
+        -------
+        array of shape (N, classes)
+            With the columns in the order of ``classes_``.
+        """
         return self.member_probabilities(images).mean(axis=0)
 
     def member_probabilities(self, images: Any) -> np.ndarray:
-        """Each member's softmax output on ``images``, as (members, images, classes)."""
+        """Each member's softmax output.
+
+        Parameters
+        ----------
+        images : array, tensor, list or Dataset
+            Prepared like the known images.
+
+        Returns
+        -------
+        array of shape (members, N, classes)
+        """
         return self._probabilities(self._inputs(images))
 
     def features(self, images: Any) -> np.ndarray:
-        """What the classifier's last linear layer is given for ``images``, as (N, features)."""
+        """What the classifier's last linear layer is given.
+
+        Parameters
+        ----------
+        images : array, tensor, list or Dataset
+            Prepared like the known images.
+
+        Returns
+        -------
+        array of shape (N, features)
+        """
         return self._features(self._inputs(images)).numpy()
 
     def last_layer(self) -> nn.Linear:
@@ -90,7 +132,7 @@ class ClassifierDetector(NetworkDetector):
         layer.requires_grad_(False)
         if isinstance(network, LinearHead):
             layer.weight /= float(network.standardize.deviation)
-            layer.bias -= layer.weight @ network.standardize.mean.cpu().double()
+            layer.bias.sub_(layer.weight @ network.standardize.mean.cpu().double())
         noise = probe(self.input_shape_)
         found, expected = layer(self._features(noise)), self._logits(noise)
         if found.shape != expected.shape or not torch.allclose(found, expected, 0.01, 0.01):

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 
+from ood_lib.detectors.base import setting
 from ood_lib.detectors.classifiers import ClassifierDetector
 from ood_lib.errors import check_share
 
@@ -27,11 +28,7 @@ class DICE(ClassifierDetector):
     labels_only_train = True
     _learned_tensors = ("sparse_weight",)
 
-    quantile: float = field(default=0.7, kw_only=True)
-
-    def _check_settings(self) -> None:
-        super()._check_settings()
-        check_share("quantile", self.quantile)
+    quantile: float = setting(0.7, check_share)
 
     def _fit(self, inputs: torch.Tensor, targets: np.ndarray, batch: torch.Tensor) -> None:
         self._fit_classifier(inputs, targets)

@@ -10,6 +10,7 @@ import torch
 from torch.distributions import Dirichlet, kl_divergence
 from torch.nn import functional
 
+from ood_lib.detectors.base import setting
 from ood_lib.detectors.two_stage import TwoStageDetector
 from ood_lib.errors import check_positive
 from ood_lib.training.task import Objective
@@ -58,11 +59,7 @@ class DPN(TwoStageDetector):
 
     _: KW_ONLY
     outliers: Any = None
-    concentration: float = 100.0
-
-    def _check_settings(self) -> None:
-        super()._check_settings()
-        check_positive("concentration", self.concentration)
+    concentration: float = setting(100.0, check_positive)
 
     def _fit(self, inputs: torch.Tensor, targets: np.ndarray, batch: torch.Tensor) -> None:
         task, objective = self._first_stage(inputs, targets), DirichletTargets(self.concentration)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 
+from ood_lib.detectors.base import setting
 from ood_lib.detectors.classifiers import FeatureDetector
 from ood_lib.errors import check_count
 from ood_lib.geometry import nearest, unit_length
@@ -28,12 +29,7 @@ class FeatureKNN(FeatureDetector):
     name = "feature-knn"
     labels_only_train = True
 
-    k: int | None = field(default=None, kw_only=True)
-
-    def _check_settings(self) -> None:
-        super()._check_settings()
-        if self.k is not None:
-            check_count("k", self.k)
+    k: int | None = setting(None, check_count)
 
     def _fit(self, inputs: torch.Tensor, targets: np.ndarray, batch: torch.Tensor) -> None:
         self._fit_encoder(inputs, targets)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import dataclass
 
 import torch
 
+from ood_lib.detectors.base import setting
 from ood_lib.detectors.classifiers import ClassifierDetector
 from ood_lib.errors import check_count, check_positive
 
@@ -27,14 +28,8 @@ class GEN(ClassifierDetector):
     name = "gen"
     labels_only_train = True
 
-    _: KW_ONLY
-    gamma: float = 0.1
-    top: int = 100
-
-    def _check_settings(self) -> None:
-        super()._check_settings()
-        check_positive("gamma", self.gamma)
-        check_count("top", self.top)
+    gamma: float = setting(0.1, check_positive)
+    top: int = setting(100, check_count)
 
     def _score(self, inputs: torch.Tensor) -> torch.Tensor:
         p = self._logits(inputs).softmax(1).sort(descending=True).values

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 
+from ood_lib.detectors.base import setting
 from ood_lib.detectors.classifiers import ClassifierDetector
 from ood_lib.errors import check_count
 from ood_lib.models.inference import batches, layer_outputs
@@ -43,11 +44,7 @@ class Gram(ClassifierDetector):
 
     name = "gram"
 
-    orders: int = field(default=5, kw_only=True)
-
-    def _check_settings(self) -> None:
-        super()._check_settings()
-        check_count("orders", self.orders)
+    orders: int = setting(5, check_count)
 
     def _fit(self, inputs: torch.Tensor, targets: np.ndarray, batch: torch.Tensor) -> None:
         task = self._fit_classifier(inputs, targets)

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from ood_lib.detectors.base import setting
 from ood_lib.detectors.reto import disagreement
 from ood_lib.detectors.two_stage import TwoStageDetector
 from ood_lib.errors import check_positive
@@ -54,12 +55,8 @@ class MCD(TwoStageDetector):
     needs_batch = True
 
     _: KW_ONLY
-    margin: float = 1.2
+    margin: float = setting(1.2, check_positive)
     init: str = "pretrained"
-
-    def _check_settings(self) -> None:
-        super()._check_settings()
-        check_positive("margin", self.margin)
 
     def _fit(self, inputs: torch.Tensor, targets: np.ndarray, batch: torch.Tensor) -> None:
         task, classes = self._first_stage(inputs, targets), torch.arange(len(self.classes_))

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch.nn import functional
 
+from ood_lib.detectors.base import setting
 from ood_lib.detectors.classifiers import ClassifierDetector
 from ood_lib.errors import check_count
 
@@ -30,11 +31,7 @@ class NNGuide(ClassifierDetector):
     labels_only_train = True
     _learned_tensors = ("bank",)
 
-    k: int = field(default=10, kw_only=True)
-
-    def _check_settings(self) -> None:
-        super()._check_settings()
-        check_count("k", self.k)
+    k: int = setting(10, check_count)
 
     def _fit(self, inputs: torch.Tensor, targets: np.ndarray, batch: torch.Tensor) -> None:
         self._fit_classifier(inputs, targets)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 
+from ood_lib.detectors.base import setting
 from ood_lib.detectors.classifiers import ClassifierDetector
 from ood_lib.errors import check_not_negative, check_positive
 from ood_lib.models.inference import ascent, mapped
@@ -29,14 +30,8 @@ class ODIN(ClassifierDetector):
     name = "odin"
     labels_only_train = True
 
-    _: KW_ONLY
-    temperature: float = 1000.0
-    magnitude: float = 0.0014
-
-    def _check_settings(self) -> None:
-        super()._check_settings()
-        check_positive("temperature", self.temperature)
-        check_not_negative("magnitude", self.magnitude)
+    temperature: float = setting(1000.0, check_positive)
+    magnitude: float = setting(0.0014, check_not_negative)
 
     def _score(self, inputs: torch.Tensor) -> np.ndarray:
         network = self.networks_[0]

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from ood_lib.detectors.base import setting
 from ood_lib.detectors.ensemble import uncertainty
 from ood_lib.detectors.two_stage import TwoStageDetector
 from ood_lib.errors import check_positive
@@ -42,12 +43,8 @@ class OutlierExposure(TwoStageDetector):
 
     _: KW_ONLY
     outliers: Any = None
-    weight: float = 0.5
+    weight: float = setting(0.5, check_positive)
     init: str = "pretrained"
-
-    def _check_settings(self) -> None:
-        super()._check_settings()
-        check_positive("weight", self.weight)
 
     def _fit(self, inputs: torch.Tensor, targets: np.ndarray, batch: torch.Tensor) -> None:
         task, objective = self._first_stage(inputs, targets), UniformOnOutliers(self.weight)

@@ -13,17 +13,15 @@ from ood_lib.detectors.classifiers import ClassifierDetector
 from ood_lib.detectors.dice import DICE
 from ood_lib.detectors.discriminator import Discriminator
 from ood_lib.detectors.dpn import DPN
-from ood_lib.detectors.energy import Energy
 from ood_lib.detectors.ensemble import Ensemble
 from ood_lib.detectors.feature_knn import FeatureKNN
 from ood_lib.detectors.gen import GEN
 from ood_lib.detectors.gram import Gram
 from ood_lib.detectors.kernel_reto import KernelRETO
 from ood_lib.detectors.knn import KNN
+from ood_lib.detectors.logit_scores import MSP, Energy, MaxLogit
 from ood_lib.detectors.mahalanobis import Mahalanobis, RelativeMahalanobis
-from ood_lib.detectors.maxlogit import MaxLogit
 from ood_lib.detectors.mcd import MCD
-from ood_lib.detectors.msp import MSP
 from ood_lib.detectors.nnguide import NNGuide
 from ood_lib.detectors.odin import ODIN
 from ood_lib.detectors.outlier_exposure import OutlierExposure

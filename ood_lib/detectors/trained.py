@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 from ood_lib.data.splits import hold_out
-from ood_lib.detectors.base import Detector
+from ood_lib.detectors.base import Detector, setting
 from ood_lib.errors import InputError, check_count, check_positive, check_share
 from ood_lib.models.fine_tuned import is_fine_tuned
 from ood_lib.storage import Arrays, prefixed, under
@@ -69,12 +69,12 @@ class NetworkDetector(Detector):
     model: Model | None = "mlp"
     _: KW_ONLY
     epochs: int | None = None
-    learning_rate: float | None = None
-    batch_size: int | None = None
+    learning_rate: float | None = setting(None, check_positive)
+    batch_size: int | None = setting(None, check_count, minimum=4)
     augment: bool | None = None
     recipe: Mapping[str, Any] | None = None
-    max_steps: int | None = None
-    validation_share: float = 0.2
+    max_steps: int | None = setting(None, check_count)
+    validation_share: float = setting(0.2, check_share)
     seed: int = 0
     device: str | None = None
 
@@ -83,15 +83,8 @@ class NetworkDetector(Detector):
 
     def _check_settings(self) -> None:
         super()._check_settings()
-        check_share("validation_share", self.validation_share)
         if self.epochs is not None:
             check_count("epochs", self.epochs, self._fewest_epochs())
-        if self.learning_rate is not None:
-            check_positive("learning_rate", self.learning_rate)
-        if self.batch_size is not None:
-            check_count("batch_size", self.batch_size, minimum=4)
-        if self.max_steps is not None:
-            check_count("max_steps", self.max_steps)
         ADAM.changed(self.recipe)
         if self.augment not in (None, True, False):
             raise InputError(f"augment must be true or false, not {self.augment!r}.")

@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 from ood_lib.data.splits import stratified_order
+from ood_lib.detectors.base import setting
 from ood_lib.detectors.classifiers import ClassifierDetector
 from ood_lib.errors import InputError, check_choice, check_count, check_positive
 from ood_lib.training.task import Task, member_seed
@@ -41,8 +42,8 @@ class TwoStageDetector(ClassifierDetector):
     head: str = "mlp"
     init: str = "random"
     pretrain_epochs: int | None = None
-    pretrain_rate: float | None = None
-    fine_tune_size: int | None = None
+    pretrain_rate: float | None = setting(None, check_positive)
+    fine_tune_size: int | None = setting(None, check_count, minimum=2)
 
     def _check_settings(self) -> None:
         super()._check_settings()
@@ -50,10 +51,6 @@ class TwoStageDetector(ClassifierDetector):
         if self.pretrain_epochs is not None:
             fewest = 0 if isinstance(self.model, nn.Module) else 1
             check_count("pretrain_epochs", self.pretrain_epochs, fewest)
-        if self.pretrain_rate is not None:
-            check_positive("pretrain_rate", self.pretrain_rate)
-        if self.fine_tune_size is not None:
-            check_count("fine_tune_size", self.fine_tune_size, minimum=2)
         if self.checkpoint is not None and self.init == "random":
             raise InputError("A checkpoint is a start for fine-tuning. Set init to 'pretrained'.")
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 
+from ood_lib.detectors.base import setting
 from ood_lib.detectors.classifiers import ClassifierDetector
 from ood_lib.errors import InputError, check_count
 
@@ -28,12 +29,7 @@ class ViM(ClassifierDetector):
     labels_only_train = True
     _learned_tensors = ("origin", "projection")
 
-    dimensions: int | None = field(default=None, kw_only=True)
-
-    def _check_settings(self) -> None:
-        super()._check_settings()
-        if self.dimensions is not None:
-            check_count("dimensions", self.dimensions)
+    dimensions: int | None = setting(None, check_count)
 
     def _fit(self, inputs: torch.Tensor, targets: np.ndarray, batch: torch.Tensor) -> None:
         self._fit_classifier(inputs, targets)

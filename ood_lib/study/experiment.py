@@ -178,7 +178,8 @@ class Experiment:
             detector = type(given)(**given.get_params(deep=False) | extra)
             detector.seed = seed
             if given.model == ClassifierDetector.model:  # it was given none of its own
-                vars(detector).update(self._fixed_by_trained(type(given)))
+                for name, value in self._fixed_by_trained(type(given)).items():
+                    setattr(detector, name, value)
         else:
             detector = self._from_name(given, seed, extra)
         detector._check_settings()

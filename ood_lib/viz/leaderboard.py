@@ -276,7 +276,7 @@ def compare_detectors(
     ['digits:5-7', 'digits:8-9', 'near (mean)']
     """
     metrics = list(dict.fromkeys(as_list(metrics)))
-    for metric in metrics or [None]:
+    for metric in metrics or [""]:
         check_choice("metric", metric, TITLES)
     for name in parameters:
         check_choice("parameter", name, [*PARAMETERS, "metrics"])
