@@ -238,6 +238,37 @@ def test_the_review_and_the_report_work_at_phone_width(page, tmp_path, save_imag
     assert card.locator("img").first.bounding_box()["width"] > 1.9 * small
 
 
+def test_the_kept_results_keep_a_choice_through_another_comparison(page, tmp_path):
+    cells = [
+        nbformat.v4.new_markdown_cell("# Kept"),
+        nbformat.v4.new_code_cell("from ood_lib import widgets\nwidgets.kept_results()"),
+    ]
+    kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
+    notebook = nbformat.v4.new_notebook(cells=cells, metadata=kernel)
+    nbformat.write(notebook, tmp_path / "study/notebooks/kept.ipynb")
+    page.on("dialog", lambda dialog: dialog.accept())
+    page.goto(page.url.partition("/lab")[0] + "/lab/tree/notebooks/kept.ipynb?reset")
+    shown = run_all(page, "kept.ipynb", "Kept")
+
+    def menu(label):
+        return shown.get_by_label(label, exact=True)
+
+    runs = menu("results of").locator("option").all_inner_texts()
+    menu("results of").select_option(next(run for run in runs if run.startswith("12_medical")))
+    caption = shown.locator(".widget-html", has_text="Best AUROC")
+    expect(menu("setting")).to_be_visible()
+    first = caption.inner_text()
+    menu("setting").select_option(index=2)
+    expect(caption).not_to_have_text(first)
+    chosen = caption.inner_text()
+    menu("compare").select_option("setting")
+    expect(caption).to_contain_text("with setting = ")
+    expect(menu("detector")).to_be_visible()
+    menu("compare").select_option("detector")
+    expect(caption).to_have_text(chosen)
+    expect(menu("detector")).to_be_hidden()
+
+
 @pytest.fixture
 def reader():
     """A phone with no network."""

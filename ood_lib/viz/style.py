@@ -38,6 +38,8 @@ NAMES = {
     "unknown_disputed": "share of unknown disputed",
     "known_disputed": "share of known disputed",
     "seconds": "seconds, without cached work",
+    "id_data": "known",
+    "ood_data": "unknown",
     "train_size": "labelled images",
     "accuracy": "accuracy on known images",
     "tnr_at_95_tpr_id_positive": "TNR at 95% TPR, ID positive",

@@ -76,7 +76,7 @@ def _notes_on(run: KeptRun) -> str:
     versions = " and ".join(f"{name} {record['versions'][name]}" for name in ("ood_lib", "torch"))
     origin = (
         f"Measured on {record['machine']} ({record['device']}, {record['precision']}), with "
-        f"{versions}. {record['data_note']}"
+        f"{versions}."
     )
     given = {name: value for name, value in record["parameters"].items() if value is not None}
     parameters = yaml.safe_dump(given, sort_keys=False, allow_unicode=True)
@@ -84,6 +84,7 @@ def _notes_on(run: KeptRun) -> str:
     table = summary.to_html(index=False, na_rep="", border=0, max_rows=MOST_SUMMARY_ROWS)
     return (
         paragraph(origin)
+        + (paragraph(f"Data: {record['data_note']}") if record["data_note"] else "")
         + _folded("Summary table", table)
         + _folded("Parameters, as a params file", f"<pre>{html.escape(parameters)}</pre>")
     )

@@ -217,7 +217,11 @@ class TableExplorer(Explorer):
     def _title(self) -> str:
         """What the shown rows have in common, as far as the table says."""
         shared = [name for name in self.factors if name != "detector"]
-        shared += [name for name in ("model", "train_size", "test_size") if name in self.rows]
+        has_own_name = not self.rows["setting"].astype(str).str.contains(" against ").any()
+        facts = ["id_data", "ood_data"] if has_own_name else []
+        shared += [
+            name for name in (*facts, "model", "train_size", "test_size") if name in self.rows
+        ]
         parts = [
             f"{NAMES.get(name, name)}: {self.rows[name].iloc[0]}"
             for name in dict.fromkeys(shared)
