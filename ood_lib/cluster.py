@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import logging
+import os
 import pkgutil
+import sys
 import time
 from contextlib import suppress
 from typing import Any
+
+from threadpoolctl import threadpool_limits
 
 from ood_lib.errors import InputError
 
@@ -48,7 +52,20 @@ def connect(address: str) -> distributed.Client:
         if isinstance(answer, ImportError):
             client.close()
             raise InputError(f"The worker {worker} cannot load ood_lib: {answer}. {INSTALL}")
+    client.run(use_given_cores)
     return client
+
+
+def use_given_cores() -> None:
+    """Make a worker compute with as many threads as its OMP_NUM_THREADS says.
+
+    Dask sets the variables of MKL and OpenBLAS to 1, and those overrule it.
+    """
+    if (threads := os.environ.get("OMP_NUM_THREADS", "")).isdecimal():
+        os.environ.update(MKL_NUM_THREADS=threads, OPENBLAS_NUM_THREADS=threads)
+        threadpool_limits(int(threads))  # for the libraries that are loaded already
+        if torch := sys.modules.get("torch"):
+            torch.set_num_threads(int(threads))
 
 
 class Watch:

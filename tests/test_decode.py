@@ -2,7 +2,9 @@ import io
 import os
 import struct
 import sys
+import zipfile
 import zlib
+from pathlib import Path
 
 import imagecodecs
 import numpy as np
@@ -12,6 +14,7 @@ from PIL import Image, ImageOps
 from sklearn.datasets import load_sample_image
 
 from ood_lib import InputError
+from ood_lib.images import decode, tiff
 from ood_lib.images.decode import open_picture
 from ood_lib.images.files import UnreadableImageError
 from ood_lib.images.folders import class_labels, list_folder
@@ -330,3 +333,131 @@ def test_a_missing_or_empty_folder(tmp_path):
 )
 def test_class_labels(names, labels):
     assert class_labels(names) == labels
+
+
+@pytest.mark.parametrize("bits", [8, 12, 16])
+def test_a_dicom_lookup_table_keeps_the_grey_levels(tmp_path, bits):
+    table = pytest.importorskip("pydicom").Dataset()
+    table.add_new("LUTDescriptor", "US", [4096, 0, bits])
+    table.add_new("LUTData", "OW", np.linspace(0, 2**bits - 1, 4096).astype("<u2").tobytes())
+    pictures = read(write_dicom(tmp_path / "a", np.uint16(WIDE * 16), VOILUTSequence=[table]))
+    assert np.abs(pictures - RAMP.astype(float)).max() <= 1
+
+
+def scanners_file(name):
+    return Path(pytest.importorskip("pydicom").__file__).parent / "data/test_files" / f"{name}.dcm"
+
+
+@pytest.mark.parametrize(
+    ("name", "twin"),
+    [
+        *(
+            (f"MR_small_{form}", "MR_small")
+            for form in (
+                "jpeg_ls_lossless",
+                "jp2klossless",
+                "RLE",
+                "bigendian",
+                "implicit",
+                "padded",
+            )
+        ),
+        ("SC_rgb_jpeg_gdcm", "SC_rgb_rle"),
+        ("rtdose_rle", "rtdose"),
+    ],
+)
+def test_the_files_that_pydicom_ships_in_every_compression(name, twin):
+    found = read(scanners_file(name))
+    np.testing.assert_array_equal(found, read(scanners_file(twin)))
+    assert len(np.unique(found)) > 3
+
+
+def test_dicom_padding_sets_no_range(tmp_path):
+    values = np.int16(WIDE * 4 + 100)
+    values[:8, :4] = -2000
+    pydicom = pytest.importorskip("pydicom")
+    scan = pydicom.dcmread(write_dicom(tmp_path / "a", values))
+    scan.add_new("PixelPaddingValue", "SS", -2000)
+    scan.save_as(tmp_path / "a")
+    np.testing.assert_array_equal(read(tmp_path), [RAMP])
+
+
+def test_differing_dicom_windows_are_told_of(tmp_path):
+    first, second = (
+        write_dicom(tmp_path / str(width), np.uint16(WIDE), WindowCenter=99, WindowWidth=width)
+        for width in (200, 400)
+    )
+    known = read_table([first, first], "train")
+    assert known.warnings == read_table(first, "new", known=known).warnings == []
+    for table in (read_table(tmp_path, "train"), read_table(second, "new", known=known)):
+        assert "different windows" in table.warnings[0]
+
+
+def test_a_tiny_dicom_file_that_claims_two_billion_frames(tmp_path):
+    path = write_dicom(tmp_path / "a.dcm", np.uint8(WIDE[:2, :2]), NumberOfFrames=2 * 10**9)
+    with pytest.raises(InputError, match="cannot hold 2,000,000,000 frame"):
+        read_table(path, "train")
+
+
+@pytest.mark.parametrize("kind", ["DICOM", "TIFF"])
+def test_a_stack_in_a_zip_is_parsed_once_for_all_its_pages(tmp_path, monkeypatch, kind):
+    values = np.uint16([WIDE * 15 + page for page in range(30)])
+    (write_dicom if kind == "DICOM" else tifffile.imwrite)(tmp_path / "stack", values)
+    with zipfile.ZipFile(tmp_path / "a.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.write(tmp_path / "stack", "stack")
+    reader, calls = decode.STACKS[kind], []
+    monkeypatch.setitem(decode.STACKS, kind, lambda file: calls.append(1) or reader(file))
+    assert len(read(tmp_path / "a.zip")) == 30
+    assert len(calls) <= 3
+
+
+@pytest.mark.parametrize(
+    ("options", "axes"),
+    [({"ome": True}, "CZYX"), ({"ome": True}, "ZCYX"), ({"imagej": True}, "ZCYX")],
+)
+def test_the_channels_of_a_series_are_one_image(tmp_path, options, axes):
+    images = np.array([COLOURS, COLOURS[::-1]])
+    values = np.uint16(images.transpose(["ZYXC".index(axis) for axis in axes])) * 257
+    options = options | {"photometric": "minisblack", "metadata": {"axes": axes}}
+    tifffile.imwrite(tmp_path / "a.tif", values, **options)
+    np.testing.assert_array_equal(read(tmp_path), images)
+
+
+@pytest.mark.parametrize("options", [{"subifds": 1}, {}])
+def test_a_pyramid_is_one_image_at_the_largest_size_allowed(tmp_path, monkeypatch, options):
+    with tifffile.TiffWriter(tmp_path / "a.tif", ome=bool(options)) as file:
+        file.write(COLOURS, tile=(16, 16), metadata={} if options else None, **options)
+        file.write(COLOURS[::2, ::2], tile=(16, 16), subfiletype=len(options), metadata=None)
+    np.testing.assert_array_equal(read(tmp_path), [COLOURS])
+    monkeypatch.setattr(tiff, "MAX_PIXELS", 5000)
+    np.testing.assert_array_equal(read(tmp_path), [COLOURS[::2, ::2]])
+
+
+@pytest.mark.parametrize(
+    ("gap", "tag"), [(-9999, ""), (-3.4e38, ""), (70000, "70000"), (np.nan, "nan")]
+)
+def test_missing_data_in_a_tiff_set_no_range(tmp_path, gap, tag):
+    values = np.float32(WIDE * 3 + 500)
+    values[:8, :4] = gap
+    tifffile.imwrite(tmp_path / "a.tif", values, extratags=[(42113, "s", 0, tag)] if tag else [])
+    np.testing.assert_array_equal(read(tmp_path), [RAMP])
+
+
+@pytest.mark.parametrize("form", ["unassalpha", "assocalpha", "png"])
+def test_sixteen_bits_with_transparency(tmp_path, form):
+    alpha = np.uint16(RAMP[..., :1] // 128)
+    colours = np.uint16(COLOURS) * 257 * (alpha if form == "assocalpha" else 1)
+    values = np.dstack([colours, alpha * 65535])
+    if form == "png":
+        (tmp_path / "a.png").write_bytes(imagecodecs.png_encode(values))
+    else:
+        tifffile.imwrite(tmp_path / "a.tif", values, photometric="rgb", extrasamples=[form])
+    np.testing.assert_array_equal(read(tmp_path), [np.where(alpha, COLOURS, 255)])
+
+
+def test_a_sound_file_in_an_unknown_compression_is_not_called_damaged(tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", np.uint16(WIDE))
+    with tifffile.TiffFile(tmp_path / "a.tif", mode="r+") as file:
+        file.pages[0].tags["Compression"].overwrite(32909)  # PixarLog
+    with pytest.raises(UnreadableImageError, match="^cannot be decoded.*PIXARLOG"):
+        open_picture(tmp_path / "a.tif")

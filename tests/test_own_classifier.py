@@ -162,3 +162,48 @@ def test_a_trained_network_of_ours_keeps_its_normalisation_and_stem(digits):
     source = fit_on(make_detector("energy", model="quicknet", epochs=1), digits)
     again = make_detector("energy", trained=source.networks_[0]).fit(digits.test_images[:50])
     np.testing.assert_array_equal(*(d.ood_score(digits.test_images) for d in (source, again)))
+
+
+class Returns(nn.Module):
+    def __init__(self, network, form):
+        super().__init__()
+        self.network, self.form = network, form
+
+    def forward(self, images):
+        features = self.network[:-1](images)
+        return self.form(self.network[-1], features)
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        lambda last, x: last(nn.functional.dropout(x, 0.5)),
+        lambda last, x: last(nn.Dropout(0.5)(x)),
+        lambda last, x: (last(x), x),
+        lambda last, x: [x, last(nn.functional.dropout(x, 0.5)).softmax(1)],
+        lambda last, x: (last(x), last(x).softmax(1), None),
+        lambda last, x: {"logits": last(x), "other": -last(x)},
+        lambda last, x: {"embedding": x, "out": last(x)},
+    ],
+)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.float64])
+def test_every_form_of_a_classifier_gives_the_plain_ones_scores(digits, network, form, dtype):
+    module = Returns(copy.deepcopy(network), form).to(dtype)
+    detector = make_detector("energy", trained=module).fit(digits.train_images)
+    found = detector.ood_score(digits.test_images)
+    np.testing.assert_allclose(found, scores(digits, "energy", network), atol=0.02)
+    np.testing.assert_array_equal(detector.ood_score(digits.test_images), found)
+    assert next(module.parameters()).dtype == dtype
+
+
+@pytest.mark.parametrize(
+    ("form", "message"),
+    [
+        (lambda last, x: last(x + torch.randn_like(x)), "other outputs at each call"),
+        (lambda last, x: (last(x), -last(x)), "unclear which part"),
+        (lambda last, x: last(x.half()), "half precision"),
+    ],
+)
+def test_a_classifier_that_is_random_or_unclear_is_refused(digits, network, form, message):
+    with pytest.raises(InputError, match=message):
+        scores(digits, "energy", Returns(network, form))

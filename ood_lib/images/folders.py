@@ -26,7 +26,12 @@ from ood_lib.images.scale import sample
 SYSTEM_NAMES = {"thumbs.db", "ehthumbs.db", "desktop.ini", "__macosx", "@eadir", "icon\r"}
 SYSTEM_NAMES |= {".ds_store", ".directory", ".gitkeep", ".gitignore", ".localized"}
 ANNOTATIONS = (".txt", ".xml", ".json", ".csv", ".yaml", ".yml", ".mat", ".xmp", ".aae", ".tfw")
-MASK_WORD = r"mask|seg|segmentation\w*|gt|ground[_ -]?truth|label|annotation|anno|trimap"
+MASK_WORD = re.compile(
+    r"(?<![a-z])(mask|seg|segmentation[a-z]*|gt|ground.?truth|label|anno|annotation|trimap)s?"
+    r"(?![a-z])",
+    re.IGNORECASE,
+)
+MOST_BITS_IN_A_MASK = 2.5
 Files = dict[str, ImageFile]  # by their names below the folder
 
 
@@ -122,32 +127,30 @@ def _find_copies(files: Files) -> dict[str, str]:
 
 
 def _find_masks(images: Files) -> set[str]:
-    """Images that are named after another one, as masks are, and hold far less than it does."""
-    ending = re.compile(rf"[_ .-]?({MASK_WORD})s?([_-]\d+)?$|^({MASK_WORD})s?[_ .-]", re.I)
-    mask_folder = re.compile(rf"(^|[/_ -])({MASK_WORD})s?/", re.I)
-    unmarked = {name for name in images if not mask_folder.search(name)}
-    by_stem = {_stem(name): name for name in images if name in unmarked}
-    not_png = {os.path.splitext(n)[0]: n for n in images if not n.lower().endswith(".png")}
-    # Each candidate with its image, by the way in which it is named.
-    families: dict[Any, dict[str, str]] = defaultdict(dict)
+    """Images that are named as masks are, and hold far less than the others do."""
+    not_png = {os.path.splitext(name)[0] for name in images if not name.lower().endswith(".png")}
+    families = defaultdict(list)  # by the way in which they are named
     for name in images:
-        stem = _stem(name)
-        bare = ending.sub("", stem)
-        if (bare != stem or name not in unmarked) and bare in by_stem:
-            families[bare != stem, os.path.splitext(name)[1]][name] = by_stem[bare]
-        elif name.lower().endswith(".png") and name[:-4] in not_png:
-            families[False, ""][name] = not_png[name[:-4]]
-    masks: set[str] = set()
-    for family in families.values():
-        pairs = sample(list(family.items()), 9)
-        if np.median([_entropy(images[a]) - 0.6 * _entropy(images[b]) for a, b in pairs]) < 0:
-            masks |= family.keys()
-    return masks
+        stem, suffix = os.path.splitext(name)
+        if words := MASK_WORD.findall(stem):
+            families[words[-1].lower(), suffix].append(name)
+        elif suffix.lower() == ".png" and stem in not_png:
+            families["", suffix].append(name)
+    others = sorted(images.keys() - {name for family in families.values() for name in family})
+    if not families or not others:
+        return set()
+
+    def entropy(names: list[str]) -> float:
+        return float(np.median([_entropy(images[name]) for name in sample(names, 9)]))
+
+    most = min(0.6 * entropy(others), MOST_BITS_IN_A_MASK)
+    return {name for family in families.values() if entropy(family) < most for name in family}
 
 
 def _entropy(file: ImageFile) -> float:
+    """In bits a pixel, of grey levels too coarse to show the ringing of a JPEG."""
     with suppress(UnreadableImageError):
-        return abs(open_picture(file).convert("L").entropy())
+        return abs(open_picture(file).convert("L").point(lambda level: level // 8).entropy())
     return 0.0
 
 

@@ -245,9 +245,9 @@ def _as_known(labels: list[Any], known: ImageTable) -> list[Any]:
             return classes[label]
         if _key(label) in (JUNK, "") or unlabelled([label]):
             return None
-        first, *others = spellings.setdefault(
-            _key(label), [label.strip(" .,;:!?") if label.count('"') != 1 else label.strip(STRAY)]
-        )
+        bare = label.strip(STRAY)
+        is_part = re.search(r'["(\[]', bare)  # as in: rose (red)
+        first, *others = spellings.setdefault(_key(label), [label if is_part else bare])
         if others:
             raise InputError(
                 f"The confirmed label {label} may be {first} or {others[0]}. Write one."

@@ -1,10 +1,10 @@
-"""Get logits from a user's network, also where it ends in a softmax or a sigmoid."""
+"""Get steady float32 logits from a user's network, in whatever form it returns them."""
 
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -12,71 +12,134 @@ from torch import nn
 from torch.overrides import TorchFunctionMode
 
 from ood_lib.errors import InputError
-from ood_lib.models.inference import logits
+from ood_lib.models.inference import batches
 from ood_lib.models.parts import Shape
 
 SQUASHING = ("softmax", "log_softmax", "sigmoid")
 IF_FEATURES = "If it extracts features, pass ood_lib.frozen(module)."
 
 
-class _LastSquashing(TorchFunctionMode):
-    """Sees the call, whether a layer makes it or ``forward`` itself."""
+class _Watch(TorchFunctionMode):
+    """Sees each call, whether a layer makes it or ``forward`` itself."""
 
-    given = result = torch.empty(0)
+    def __init__(self, evaluates: bool) -> None:
+        self.evaluates = evaluates
+        self.was_training = False  # some call ignored the evaluation mode
+        self.linear_inputs: list[torch.Tensor] = []
+        self.logits = self.squashed = torch.empty(0)  # before and after the last squashing
 
     def __torch_function__(
         self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        result = function(*args, **(kwargs or {}))
-        if getattr(function, "__name__", None) in SQUASHING:
-            self.given, self.result = args[0] if args else kwargs["input"], result
+        name, kwargs = getattr(function, "__name__", ""), dict(kwargs or {})
+        # A batch norm without running statistics has no evaluation mode.
+        can_evaluate = name != "batch_norm" or args[1] is not None
+        if self.evaluates and kwargs.get("training") and can_evaluate:
+            self.was_training, kwargs["training"] = True, False
+        result = function(*args, **kwargs)
+        if name in SQUASHING:
+            self.logits, self.squashed = args[0] if args else kwargs["input"], result
+        elif name == "linear" and args:
+            self.linear_inputs.append(args[0])
         return result
 
 
-def _forward_to_logits(forward: Callable[..., torch.Tensor], inputs: torch.Tensor) -> torch.Tensor:
-    with _LastSquashing() as last:
-        outputs = forward(inputs)
-    # Some networks squash only in evaluation mode.
-    return last.given.reshape_as(outputs) if last.given.numel() == outputs.numel() else outputs
+@dataclass
+class _ToLogits:
+    """Takes the place of ``forward``, so that the weights keep their names."""
+
+    network: nn.Module
+    forward: Callable[..., Any]
+    key: int | str | None  # of the logits, in a tuple or a dict
+    is_squashed: bool
+
+    def __call__(self, inputs: torch.Tensor) -> torch.Tensor:
+        with _Watch(evaluates=not self.network.training) as watch:
+            outputs = self.forward(inputs)
+        if self.key is not None and not isinstance(outputs, torch.Tensor):
+            outputs = outputs[self.key]
+        # Some networks squash only in evaluation mode.
+        if self.is_squashed and watch.logits.numel() == outputs.numel():
+            return watch.logits.reshape_as(outputs)
+        return outputs
 
 
 def expose_logits(network: nn.Module, shape: Shape, classes: int) -> None:
     """Check a user's network, and make it return logits. With 0 ``classes``, any number will do."""
-    if hasattr(getattr(network, "config", None), "model_type"):  # from transformers
-        network.register_forward_hook(_logits_field)
+    network.float()
     probe = torch.rand(4, *shape, generator=torch.Generator().manual_seed(0))
     try:
-        with _LastSquashing() as last:
-            outputs = logits(network, probe)
+        with torch.no_grad():
+            batch = next(batches(network, probe))
+            with _Watch(evaluates=True):
+                earlier = network(batch)
+            with _Watch(evaluates=True) as watch:
+                returned = network(batch)
     except (RuntimeError, ValueError, AttributeError, TypeError) as error:
+        is_half = "Half" in str(error) or "BFloat16" in str(error)
+        fix = "Remove the cast to half precision from its forward." if is_half else IF_FEATURES
         raise InputError(
             f"The model must have weights and turn a float32 batch of shape {('N', *shape)} "
-            f"into one tensor of logits, but it failed: {error!r}. {IF_FEATURES}"
+            f"into logits, but it failed: {error!r}. {fix}"
         ) from error
+    key = _key_of_logits(returned, classes, watch)
+    outputs, earlier = (each if key is None else each[key] for each in (returned, earlier))
     wanted = classes or max(2, outputs.shape[-1])
     if outputs.shape != (len(probe), wanted):
         raise InputError(
             f"The model gives outputs of shape {tuple(outputs.shape[1:])}, but needs one logit for "
             f"each of {wanted} classes. Give its last layer {wanted} outputs. {IF_FEATURES}"
         )
-    _undo_squashing(network, outputs, last.result)
+    if not torch.allclose(outputs, earlier, rtol=1e-4, atol=1e-5, equal_nan=True):
+        raise InputError(
+            "The model gives other outputs at each call, even in evaluation mode, so its scores "
+            "would be random. Apply its noise or dropout only if self.training is true."
+        )
+    is_squashed = _is_squashed(outputs, watch.squashed)
+    if key is not None or is_squashed or watch.was_training:
+        network.forward = _ToLogits(network, network.forward, key, is_squashed)
 
 
-def _logits_field(network: nn.Module, inputs: Any, outputs: Any) -> Any:
-    return getattr(outputs, "logits", outputs)
+def _key_of_logits(returned: Any, classes: int, watch: _Watch) -> int | str | None:
+    """By their name; or else as the one matrix that is neither features nor probabilities."""
+    if isinstance(returned, torch.Tensor):
+        return None
+    if isinstance(returned, Mapping) and "logits" in returned:
+        return "logits"
+    if "logits" in getattr(returned, "_fields", ()):
+        return returned._fields.index("logits")
+    if not isinstance(returned, Mapping | tuple | list):
+        raise InputError(f"The model returns a {type(returned).__name__}. Return the logits.")
+    parts = returned.items() if isinstance(returned, Mapping) else enumerate(returned)
+    found = {
+        key: part
+        for key, part in parts
+        if isinstance(part, torch.Tensor)
+        and part.ndim == 2
+        and classes in (0, part.shape[1])
+        and not any(torch.equal(part, given) for given in watch.linear_inputs)
+    }
+    keys = [key for key, part in found.items() if part is not watch.squashed] or list(found)
+    if len(keys) != 1:
+        raise InputError(
+            "The model returns a tuple or a dict, and it is unclear which part holds the logits. "
+            'Return them alone, or as {"logits": ...}.'
+        )
+    return keys[0]
 
 
-def _undo_squashing(network: nn.Module, outputs: torch.Tensor, squashed: torch.Tensor) -> None:
+def _is_squashed(outputs: torch.Tensor, squashed: torch.Tensor) -> bool:
     """A softmax discards the logits' common level, which is all that energy measures, and a second
-    one on top of it flattens every probability. The weights keep their names."""
+    one on top of it flattens every probability."""
     forms = (outputs, outputs.exp())
     if squashed.numel() == outputs.numel() and any(
-        torch.allclose(squashed.reshape_as(form).cpu(), form, atol=1e-4) for form in forms
+        torch.allclose(squashed.reshape_as(form), form, atol=1e-4) for form in forms
     ):
-        network.forward = partial(_forward_to_logits, network.forward)
-    elif any(form.min() >= 0 and (form.sum(1) - 1).abs().max() < 1e-4 for form in forms):
+        return True
+    if any(form.min() >= 0 and (form.sum(1) - 1).abs().max() < 1e-4 for form in forms):
         warnings.warn(
             "The model returns probabilities or their logarithms, as after a softmax, and its "
             "logits cannot be reached. Scores such as energy are then wrong. Return the logits.",
             stacklevel=2,
         )
+    return False
