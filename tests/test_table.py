@@ -368,3 +368,11 @@ def test_photos_are_read_at_the_size_that_the_model_takes(tmp_path, model, side)
     setting = load_setting(f"{tmp_path}:cat", f"{tmp_path}:dog", model_side=input_side(model))
     assert setting.train_images.shape[1:] == setting.test_images.shape[1:] == (side, side, 3)
     assert f"{side} x {side} pixels" in setting.note
+
+
+def test_slips_in_a_typed_list_make_no_classes(tmp_path):
+    cells = ["cat", "cat", "Cat.", "A", "a", "1", "1.0", "1.000"]
+    lines = map("{},{}\n".format, save(tmp_path, "{i}.png"), cells)
+    (tmp_path / "a.csv").write_text("path,label\n" + "".join(lines))
+    labels = read_table(tmp_path / "a.csv", "train").labels
+    assert labels.tolist() == ["cat", "cat", "cat", "A", "a", "1", "1", "1.000"]

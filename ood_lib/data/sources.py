@@ -22,7 +22,7 @@ from ood_lib.images.arrays import as_labels
 from ood_lib.images.files import are_files
 from ood_lib.images.npz import DataFileError
 from ood_lib.images.reading import read_rows, table_of
-from ood_lib.images.rows import Rows, with_meaning
+from ood_lib.images.rows import NO_SPLIT, Rows, with_meaning
 from ood_lib.images.scale import UNIT, Scale
 from ood_lib.storage import data_dir, digest, user_path
 
@@ -121,7 +121,7 @@ def _remembered(key: str, load: Callable[[], Source]) -> Source:
 def _of_rows(rows: Rows, name: object, known: Scale | None = None, unique: bool = False) -> Source:
     """Validation serves if there is no test split. A source with no splits is divided here."""
     rows = with_meaning(rows, str(name))
-    if rows.splits is not None:
+    if rows.splits is not None and set(rows.splits) != {NO_SPLIT}:
         test = "test" if "test" in rows.splits else "val"
         rows = rows.take([row for row, split in enumerate(rows.splits) if split in ("train", test)])
     if rows.labels is None:

@@ -7,10 +7,10 @@ import json
 import os
 import re
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ood_lib.errors import InputError
@@ -18,9 +18,10 @@ from ood_lib.images.files import IMAGE_SUFFIX, ImageFile, UnreadableImageError, 
 from ood_lib.images.rows import Rows, find_roles, plain, rows_of_columns
 from ood_lib.storage import user_path
 
-SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl", ".lst", ".list")
+SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".lst", ".list")
 DELIMITERS = ",;\t|"
 HEADER_WITHIN = 30  # lines
+STRAY = " .,;:!?\"'`*()[]\u2018\u2019\u201c\u201d\u201e\u00ab\u00bb\u3002"
 ID_HEADING = r"(image|img|file|photo|sample)?(id|ids|idcode|name)"
 
 
@@ -55,8 +56,9 @@ def read_sheet(file: ImageFile) -> Sheet:
         raise InputError(f"Cannot read the list {file.address}: {error}. Check it.") from error
     lines = [line for line in re.split(r"\r\n?|\n", text) if not line.startswith("```")]
     try:
-        sheet = _of_json_lines(lines) if text.lstrip().startswith("{") else _of_lines(lines)
-    except (csv.Error, ValueError, AttributeError) as error:
+        is_json = file.address.lower().endswith((".json", ".jsonl"))
+        sheet = _of_json(lines) if is_json else _of_lines(lines)
+    except (csv.Error, ValueError, AttributeError, TypeError) as error:
         raise InputError(f"{file.address} is no valid list: {error}. Save it as CSV.") from error
     width = len(sheet.header)
     for row in sheet.rows:
@@ -70,8 +72,10 @@ def read_sheet(file: ImageFile) -> Sheet:
     return sheet
 
 
-def _of_json_lines(lines: list[str]) -> Sheet:
-    records = [json.loads(line) for line in lines if line.strip()]
+def _of_json(lines: list[str]) -> Sheet:
+    """An array of records, or a record on each line."""
+    text = "".join(lines).strip()
+    records = json.loads(text if text[:1] == "[" else f"[{','.join(filter(str.strip, lines))}]")
     header = list({key: None for record in records for key in record})
     rows = [["" if each.get(key) is None else str(each[key]) for key in header] for each in records]
     return Sheet(header, rows)
@@ -135,9 +139,27 @@ def _cells(lines: list[str], delimiter: str) -> list[list[str]]:
 def tidy_label(cell: str) -> str:
     """A spreadsheet may write 1 as 1.0 or 1.00E+00, and macOS spells accents as two code points."""
     is_number = re.fullmatch(r"-?\d+([.,]\d+([eE][+-]?\d+)?|[eE][+-]\d+)", cell)
-    if is_number and (number := float(cell.replace(",", "."))).is_integer():
+    is_thousand = re.fullmatch(r"-?[1-9]\d{0,2}[.,]000", cell)
+    if is_number and not is_thousand and (number := float(cell.replace(",", "."))).is_integer():
         return str(int(number))
     return " ".join(unicodedata.normalize("NFC", cell).replace("\N{MINUS SIGN}", "-").split())
+
+
+def label_key(label: str) -> str:
+    """Equal for labels that differ only in letter case, spacing or stray punctuation."""
+    text = unicodedata.normalize("NFKC", label).strip(STRAY)
+    return re.sub(r"(?<=[^\W\d])[\s_-]+(?=\w)", " ", text).casefold()
+
+
+def _spelt_alike(labels: list[str]) -> list[str]:
+    """Each in its commonest spelling. In a letter or two, as in A and a, the case is the label."""
+    by_key: dict[str, str] = {}
+    spellings = {}
+    for label, _ in Counter(labels).most_common():
+        key = label_key(label)
+        is_exact = not key or (len(key) < 3 and not key.isdecimal())
+        spellings[label] = label if is_exact else by_key.setdefault(key, label)
+    return [spellings[label] for label in labels]
 
 
 def rows_of_list(file: ImageFile) -> Rows:
@@ -149,7 +171,8 @@ def rows_of_list(file: ImageFile) -> Rows:
     columns = dict(enumerate(map(list, zip(*rows, strict=True))))
     paths = columns.pop(sheet.path_column)
     others = {sheet.header[at]: list(map(tidy_label, cells)) for at, cells in columns.items()}
-    return rows_of_columns(others | {"image": paths}, file.address)
+    found = rows_of_columns(others | {"image": paths}, file.address)
+    return replace(found, labels=found.labels and _spelt_alike(found.labels))
 
 
 def locate(folder: Path, cell: str) -> ImageFile:

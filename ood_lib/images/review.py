@@ -19,7 +19,7 @@ import numpy as np
 
 from ood_lib.errors import InputError
 from ood_lib.images.files import ImageFile, UnreadableImageError, is_path
-from ood_lib.images.lists import Sheet, locate, read_sheet, tidy_label
+from ood_lib.images.lists import STRAY, Sheet, label_key, locate, read_sheet, tidy_label
 from ood_lib.images.reading import read_table
 from ood_lib.images.rows import counted, find_roles, some, unlabelled
 from ood_lib.images.table import ImageTable, same_place
@@ -29,7 +29,6 @@ from ood_lib.tables import as_text, from_text
 JUNK = "junk"
 # Optional columns, which the widget fills: what the file held, and the label that its group got.
 CHECKSUM, GROUP_LABEL = "checksum", "group_label"
-STRAY = " .,;:!?\"'`*()[]\u2018\u2019\u201c\u201d\u201e\u00ab\u00bb\u3002"
 
 
 class Mark(NamedTuple):
@@ -41,11 +40,6 @@ class Mark(NamedTuple):
 def label_of(known_class: Any) -> str:
     """A blank label is no mark, so images without a class go by the name "known"."""
     return str(known_class) or "known"
-
-
-def _key(label: str) -> str:
-    """Equal for labels that differ only in letter case, spacing or stray punctuation."""
-    return re.sub(r"(?<=\w)[\s_-]+(?=\w)", " ", label.strip(STRAY)).casefold()
 
 
 def _checksum(address: str) -> str:
@@ -238,16 +232,16 @@ def _as_known(labels: list[Any], known: ImageTable) -> list[Any]:
     classes = {label_of(each): each for each in known.labels.tolist()}
     spellings: dict[str, list[Any]] = {}
     for text, each in classes.items():
-        spellings.setdefault(_key(text), []).append(each)
+        spellings.setdefault(label_key(text), []).append(each)
 
     def matched(label: str) -> Any:
         if label in classes and label != JUNK:
             return classes[label]
-        if _key(label) in (JUNK, "") or unlabelled([label]):
+        if label_key(label) in (JUNK, "") or unlabelled([label]):
             return None
         bare = label.strip(STRAY)
         is_part = re.search(r'["(\[]', bare)  # as in: rose (red)
-        first, *others = spellings.setdefault(_key(label), [label if is_part else bare])
+        first, *others = spellings.setdefault(label_key(label), [label if is_part else bare])
         if others:
             raise InputError(
                 f"The confirmed label {label} may be {first} or {others[0]}. Write one."

@@ -199,8 +199,9 @@ def with_meaning(rows: Rows, name: str) -> Rows:
     if rows.splits is None:
         return replace(rows, labels=labels)
     cells = label_list(rows.splits, count, "splits")
-    splits = {cell: split_named(cell) for cell in dict.fromkeys(cells)} | {NO_SPLIT: NO_SPLIT}
-    if unclear := [cell or "" for cell, split in splits.items() if split is None]:
+    splits = {cell: split_named(cell) for cell in dict.fromkeys(cells)}
+    splits |= dict.fromkeys((NO_SPLIT, "", None), NO_SPLIT)
+    if unclear := [cell for cell, split in splits.items() if split is None]:
         raise InputError(f"{name} has the split {unclear[0]!r}. Write train, val or test.")
     return replace(rows, labels=labels, splits=[splits[cell] for cell in cells])
 
