@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
@@ -50,7 +50,7 @@ class _Printed:
     text_columns: int
     bold: frozenset[tuple[int, int]] = frozenset()
 
-    def _cells(self, escape: Any, in_bold: str) -> list[list[str]]:
+    def _cells(self, escape: Callable[[str], str], in_bold: str) -> list[list[str]]:
         cells = [[escape(cell) for cell in row] for row in self.rows]
         for row, column in self.bold:
             cells[row][column] = in_bold % cells[row][column]
@@ -85,7 +85,9 @@ class _Printed:
         return "\n".join(lines)
 
     def text(self) -> str:
-        table = pd.DataFrame(self.rows, columns=pd.MultiIndex.from_arrays(self.header))
+        table = pd.DataFrame(
+            self._cells(str, "*%s"), columns=pd.MultiIndex.from_arrays(self.header)
+        )
         table.index = pd.Index([""] * len(table))
         return f"{table.to_string()}\n\n{textwrap.fill(self.caption, 100)}"
 
@@ -193,8 +195,8 @@ class Leaderboard:
         ]
         seeds = " or ".join(map(str, sorted(set(self.table["seeds"]))))
         caption = (
-            f"Means over {seeds} seed(s), with the best in bold. OOD is the positive class, and "
-            "accuracy is on the known classes."
+            f"{'One seed' if seeds == '1' else f'Means over {seeds} seeds'}, with the best marked. "
+            "OOD is the positive class, and accuracy is on the known classes."
         )
         models = self.table[self.table["model"] != "none"].groupby("model")["detector"].unique()
         if len(models) > 1:
@@ -343,5 +345,8 @@ def _means(results: pd.DataFrame, metrics: list[str]) -> pd.DataFrame:
     for name, rows in results.groupby("id_data", sort=False):
         columns.append((str(name), rows.groupby("detector")[["id_accuracy"]].mean()))
     names, tables = zip(*columns, strict=True)
+    without_parents = tuple(re.sub(r"^/\S*/(?=[^/:])", "", name) for name in names)
+    if len(set(without_parents)) == len(set(names)):
+        names = without_parents
     means = pd.concat(tables, axis=1, keys=names).dropna(axis=1, how="all")
     return means.loc[results["detector"].unique()]
