@@ -142,3 +142,30 @@ def test_a_failure_names_its_cause(tmp_path):
     refused("to have 1 channels", nn.Conv2d(1, 2, 3))
     refused("Did you mean 'dinov2-small'", "dinov2-smal")
     refused("neither a folder nor", "too/many/parts")
+
+
+@pytest.mark.parametrize("kind", ["DINOv3ViT", "Dinov2WithRegisters", "ViTMAE"])
+def test_newer_transformers_give_their_class_token_steadily(tmp_path, kind):
+    if not hasattr(transformers, f"{kind}Model"):
+        pytest.skip("This release of transformers lacks the model.")
+    network = saved_transformer(tmp_path, kind)
+    module = transformers.AutoModel.from_pretrained(tmp_path)
+    network.config.mask_ratio = 0.0
+    with torch.no_grad():
+        expected = network((PIXELS - 0.25) / 0.5).last_hidden_state[:, 0]
+    for backbone in map(find_backbone, (tmp_path, module)):
+        found = backbone.encode(IMAGES, CPU)
+        np.testing.assert_allclose(found, expected, atol=1e-5)
+        np.testing.assert_array_equal(backbone.encode(IMAGES, CPU), found)
+        assert backbone.encode_patches(IMAGES, CPU).shape == (6, 4, 4, 8)
+
+
+def test_a_loaded_module_needs_only_its_processors_settings(tmp_path):
+    config = transformers.Dinov2WithRegistersConfig(**TINY | {"patch_size": 14}, image_size=518)
+    transformers.Dinov2WithRegistersModel(config).save_pretrained(tmp_path)
+    settings = '{"image_processor": {"image_mean": [0.25], "image_std": [0.5]}}'
+    (tmp_path / "processor_config.json").write_text(settings)
+    of_folder, module = find_backbone(tmp_path), transformers.AutoModel.from_pretrained(tmp_path)
+    (tmp_path / "model.safetensors").unlink()
+    for backbone in (of_folder, find_backbone(module)):
+        assert (backbone.size, backbone.normalisation) == (168, ((0.25,), (0.5,)))

@@ -211,6 +211,9 @@ def test_labels_beside_the_images_are_used_or_stop_the_run(tmp_path):
     pd.DataFrame({"path": names, "label": np.arange(24) % 2}).to_csv(tmp_path / "a.csv")
     with pytest.raises(InputError, match="subfolders and a.csv give different labels"):
         read_table(tmp_path, "train")
+    pd.DataFrame({"path": names, "label": LABELS}).to_csv(tmp_path / "b.csv")
+    with pytest.raises(InputError, match="two labels in a.csv, b.csv"):
+        read_table(tmp_path, "train")
     (tmp_path / "cat/labels.json").write_text(json.dumps(dict.fromkeys(names, 1)))
     with pytest.raises(InputError, match="labels.json may hold the labels"):
         read_table(tmp_path / "cat", "train")
@@ -357,6 +360,20 @@ def test_a_pattern_cannot_hang_or_overflow(monkeypatch, pattern):
     assert time.process_time() - start < 2
 
 
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        (None, "Give images"),
+        ((IMAGES, np.eye(3)[np.arange(24) % 3]), "not one-hot"),
+        (FRAME.assign(digit=np.arange(24) % 3), "digit .* If it holds labels"),
+        (FRAME.assign(a=pd.array([1.5, None] * 12)), "NaN"),
+    ],
+)
+def test_input_that_cannot_be_read_in_one_way(source, message):
+    with pytest.raises(InputError, match=message):
+        read_table(source, "train")
+
+
 def test_groups_follow_their_rows():
     table = read_table(IMAGES[:4], "train", labels=[0, -1, 1, 1], groups=[7, 8, 9, None])
     assert (table.names, table.groups.tolist()) == (["0", "2", "3"], ["7", "9", ""])
@@ -376,3 +393,10 @@ def test_slips_in_a_typed_list_make_no_classes(tmp_path):
     (tmp_path / "a.csv").write_text("path,label\n" + "".join(lines))
     labels = read_table(tmp_path / "a.csv", "train").labels
     assert labels.tolist() == ["cat", "cat", "cat", "A", "a", "1", "1", "1.000"]
+
+
+def test_vectors_in_an_array_file_win_over_the_paths_that_name_them(tmp_path):
+    arrays = {"paths": [f"{at}.png" for at in range(24)], "features": VECTORS, "labels": LABELS}
+    for prefix in ("", "train_"):
+        np.savez(tmp_path / "a.npz", **{prefix + key: value for key, value in arrays.items()})
+        np.testing.assert_array_equal(read_table(tmp_path / "a.npz", "train").vectors, VECTORS)

@@ -23,7 +23,13 @@ from ood_lib.features.encoders import Encoder, vision_part
 from ood_lib.features.tuned import TunedEncoder, can_tune
 from ood_lib.models.fine_tuned import is_fine_tuned, own_side
 from ood_lib.models.networks import is_network
-from ood_lib.models.pretrained import PREPROCESSOR, Weights, cause_of, find_weights
+from ood_lib.models.pretrained import (
+    PREPROCESSOR,
+    Weights,
+    cause_of,
+    find_preprocessor,
+    find_weights,
+)
 from ood_lib.storage import digest
 
 Normalisation = tuple[tuple[float, ...], tuple[float, ...]]  # mean and deviation
@@ -301,7 +307,7 @@ def _of_name(name: str, revision: str | None = None) -> Backbone:
     if weights.is_timm:
         size, normalisation = _timm_input(config.get("pretrained_cfg", config))
         return Backbone(source, source, size, 1, normalisation)
-    size, step, normalisation = _transformer_input(config, weights.settings(PREPROCESSOR), source)
+    size, step, normalisation = _transformer_input(config, weights.preprocessor(), source)
     return Backbone(source, source, size, step, normalisation)
 
 
@@ -314,7 +320,7 @@ def _of_module(given: Any) -> Backbone:
         module.reset_classifier(0)
     elif hasattr(getattr(module, "config", None), "model_type"):
         origin = module.name_or_path and _source_of(module.name_or_path)
-        described = find_weights(origin, preprocessor=True).settings(PREPROCESSOR) if origin else {}
+        described = find_preprocessor(origin) if origin else {}
         config, module = module.config.to_dict(), vision_part(module)
         size, step, normalisation = _transformer_input(config, described, type(given).__name__)
     check_count("A module's image_size", size)
@@ -333,7 +339,7 @@ def _transformer_input(
     config = config.get("vision_config") or config
     size, step = config.get("image_size"), config.get("patch_size")
     size, step = size if isinstance(size, int) else USUAL_SIZE, step if isinstance(step, int) else 1
-    if config.get("model_type") == "dinov2" and step == 14:  # whose config says 518
+    if str(config.get("model_type")).startswith("dinov2") and step == 14:  # whose config says 518
         size = min(size, BACKBONES["dinov2-small"].size)
     if not preprocessor.get("do_normalize", True):
         return size, step, UNCHANGED

@@ -83,7 +83,7 @@ class Encoder:
         if hidden.ndim == 4 and hidden.shape[1:].numel() > max(hidden.shape[1:]):
             is_last = getattr(self.network, "output_fmt", None) == "NHWC"
             return hidden if is_last else hidden.permute(0, 2, 3, 1)
-        if hidden.ndim == 3 and self._model_type != "vit_mae":  # which shuffles its patches
+        if hidden.ndim == 3:
             side = math.isqrt(hidden.shape[1] - self._register_count)  # special tokens come first
             return hidden[:, -(side**2) :].unflatten(1, (side, side))
         raise InputError(
@@ -105,9 +105,13 @@ class Encoder:
     def _run(self, batch: torch.Tensor) -> Any:
         if self._model_type is None:
             return self.network(batch)
-        if "interpolate_pos_encoding" in inspect.signature(self.network.forward).parameters:
-            return self.network(batch, interpolate_pos_encoding=True)
-        return self.network(batch)
+        options: dict[str, Any] = {}
+        if _takes(self.network, "interpolate_pos_encoding"):
+            options["interpolate_pos_encoding"] = True
+        if self._model_type == "vit_mae":  # which puts its patches in the order of this noise
+            count = (batch.shape[-1] // self.network.config.patch_size) ** 2
+            options["noise"] = torch.arange(count, device=batch.device).expand(len(batch), -1)
+        return self.network(batch, **options)
 
     def _blocks(self) -> list[Any]:
         """A transformer's blocks, or a convolutional network's stages after its stem."""
@@ -130,7 +134,15 @@ def _pooled(output: Any) -> torch.Tensor:
 def vision_part(network: Any) -> Any:
     """A transformers model without its head, and without the text tower of CLIP's kind."""
     base = getattr(network, "base_model", network)
-    return getattr(base, "vision_model", base)
+    # DINOv3's base_model is its bare blocks.
+    part = getattr(base, "vision_model", base if _takes(base, "pixel_values") else network)
+    if hasattr(getattr(part, "config", None), "mask_ratio"):
+        part.config.mask_ratio = 0.0  # a masked autoencoder would hide patches at random
+    return part
+
+
+def _takes(network: nn.Module, argument: str) -> bool:
+    return argument in inspect.signature(network.forward).parameters
 
 
 def _load_timm(weights: Weights, size: int) -> Encoder:
@@ -156,7 +168,7 @@ def _load_transformer(weights: Weights) -> Encoder:
     finally:
         transformers.logging.set_verbosity(verbosity)
     network = vision_part(whole)
-    if "pixel_values" not in inspect.signature(network.forward).parameters:
+    if not _takes(network, "pixel_values"):
         raise InputError(f"A {whole.config.model_type} model takes no images. Name a vision model.")
     missing = {name for name in report["missing_keys"] if "mask_token" not in name}
     if random := sorted(name for name in missing if "pooler" not in name):
@@ -164,6 +176,4 @@ def _load_transformer(weights: Weights) -> Encoder:
             f"{weights.folder} lacks {len(random)} of its model's weights, such as {random[0]}, "
             "which would be random. Save or fetch the model again."
         )
-    if hasattr(network.config, "mask_ratio"):  # a masked autoencoder would hide patches at random
-        network.config.mask_ratio = 0.0
     return Encoder(network, has_trained_pooler=not missing)

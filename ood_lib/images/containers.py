@@ -75,23 +75,31 @@ def _rows_of_mapping(source: Mapping[Any, Any], name: str, features: tuple[str, 
         for key, column in source.items()
     }
     class_names = {}
-    for key in list(columns):
-        is_names = plain(key) == "classes" and len(set(columns[key])) == len(columns[key])
-        if is_names or plain(key) in ("classnames", "labelnames"):
-            class_names = dict(enumerate(np.asarray(columns.pop(key)).astype(str).tolist()))
+    for key in [key for key in columns if plain(key) in ("classnames", "labelnames", "classes")]:
+        names = np.atleast_1d(columns[key]).astype(str).tolist()
+        if len(set(names)) == len(names):  # or else they are a label for each image
+            class_names = dict(enumerate(names)) if np.ndim(columns.pop(key)) else {}
     splits: dict[str, dict[str, Any]] = defaultdict(dict)
-    for key, column in columns.items():
+    others = dict(columns)
+    for key in columns:
         if match := re.fullmatch(rf"(.*?)({SPLIT_WORD})(.*)", plain(key)):
-            splits[SPLITS[match[2]]][match[1] + match[3] or "images"] = column
-    parts = {split: part for split, part in splits.items() if "images" in find_roles(part)}
+            splits[SPLITS[match[2]]][match[1] + match[3] or "images"] = others.pop(key)
+    parts = {split: part for split, part in splits.items() if _has_images(part)}
     if parts and "images" not in find_roles(columns):
         rows = _joined({key: _rows_of_mapping(part, name, features) for key, part in parts.items()})
+        rows = replace(rows, unused=rows.unused | others)
     elif len(columns) == 1:  # whatever its name
         rows = rows_in_memory(*columns.values(), name, features)
     else:
         rows = rows_of_columns(columns, name, features)
         rows = replace(rows, images=rows_in_memory(rows.images, name).images)
     return replace(rows, class_names=class_names)
+
+
+def _has_images(columns: dict[str, Any]) -> bool:
+    return "images" in find_roles(columns) or any(
+        getattr(column, "ndim", 0) > 1 for column in columns.values()
+    )
 
 
 def _joined(parts: dict[str, Rows]) -> Rows:
@@ -200,5 +208,6 @@ def _is_images_and_labels(source: Any) -> bool:
     if is_sized and isinstance(images[0], Number):  # two feature vectors
         return False
     if hasattr(labels, "shape"):
-        return tuple(labels.shape[1:]) in ((), (1,))
+        is_one_hot = labels.ndim == 2 and getattr(images, "ndim", 0) > 2  # and is refused later
+        return is_one_hot or tuple(labels.shape[1:]) in ((), (1,))
     return isinstance(labels, Sequence) and not is_path(labels) and all(map(_is_one_value, labels))

@@ -31,6 +31,7 @@ MASK_WORD = re.compile(
     r"(?![a-z])",
     re.IGNORECASE,
 )
+OURS = re.compile(r"review[^/]*$|(^|/)(scores|kinds)\.csv")
 MOST_BITS_IN_A_MASK = 2.5
 Files = dict[str, ImageFile]  # by their names below the folder
 
@@ -158,8 +159,7 @@ def _read_lists(names: list[str], others: Files) -> dict[str, Rows]:
     """The lists beside the images that name mostly these images, each by its name in the folder."""
     found = {}
     for name, file in others.items():
-        is_ours = re.search(r"review|(^|/)(scores|kinds)\.csv", name)
-        if name.lower().endswith(lists.SUFFIXES) and not is_ours:
+        if name.lower().endswith(lists.SUFFIXES) and not OURS.search(name):
             with suppress(InputError):  # most such files are notes
                 rows, split = lists.rows_of_list(file), split_named(_stem(name))
                 home = name.removesuffix(os.path.basename(name))
@@ -180,7 +180,10 @@ def _with_lists(rows: Rows, listed: dict[str, Rows], needs_labels: bool) -> Rows
             each = with_meaning(replace(each, unused={}) if has_classes else each, name)
         for role in ("labels", "splits", "groups"):
             cells = zip(each.names or (), getattr(each, role) or (), strict=False)
-            columns[role] |= {image: cell for image, cell in cells if cell}
+            for image, cell in cells:
+                is_taken = cell and columns[role].setdefault(image, cell) != cell
+                if is_taken and image and needs_labels and role == "labels":
+                    raise InputError(f"{image} has two labels in {some(listed)}. Give one list.")
     labels = columns["labels"]
     if has_classes:
         pairs = {(folder, labels[n]) for n, folder in zip(names, own, strict=True) if n in labels}
@@ -196,15 +199,17 @@ def _with_lists(rows: Rows, listed: dict[str, Rows], needs_labels: bool) -> Rows
         pairs_ = zip(names, rows.splits or [""] * len(names), strict=True)
         rows = replace(rows, splits=[splits.get(name, split) for name, split in pairs_])
     groups = [columns["groups"].get(name, "") for name in names]
-    return replace(rows, groups=groups)
+    unused = {key: None for each in listed.values() for key in each.unused}
+    return replace(rows, groups=groups, unused=unused)
 
 
 def _refuse_unread_labels(names: list[str], others: Files) -> None:
     stems = [os.fsencode(_stem(name)) for name in sample(names, 9)]
     for name, file in others.items():
-        if re.search("label|meta|annot|truth", _stem(name), re.I) and (
-            not name.lower().endswith(ANNOTATIONS) or any(stem in _content(file) for stem in stems)
-        ):
+        is_likely = re.search(r"label|meta|annot|truth|\.csv$", os.path.basename(name), re.I)
+        is_workbook = name.lower().endswith((".xls", ".xlsx", ".ods", ".parquet"))
+        names_images = is_likely and any(stem in _content(file) for stem in stems)
+        if (is_workbook and is_likely) or (names_images and not OURS.search(name)):
             raise InputError(
                 f"{name} may hold the labels, but cannot be read as a list. Save it as CSV with "
                 "the columns path,label; or move it out of the folder if the images have none."

@@ -87,14 +87,15 @@ def _of_lines(lines: list[str]) -> Sheet:
     # Other headings may hold any of the separators, so the one beside the path's counts.
     cells, separators = re.split(f"[{DELIMITERS}]", first), re.findall(f"[{DELIMITERS}]", first)
     column = Sheet(cells, [cells]).path_column
-    if not has_header and re.search(rf"{IMAGE_SUFFIX} +\w|{IMAGE_SUFFIX} +-1", first):
-        separators = []
-    if separators or (has_header and find_roles([first])):
+    data = next(filter(str.strip, lines[start + has_header :]), "")
+    is_spaced = re.search(rf"{IMAGE_SUFFIX} +-?\w", data)
+    if not is_spaced and (separators or (has_header and find_roles([first]))):
         delimiter = separators[max(column - 1, 0)] if separators else ","
         rows = _cells(lines[start:], delimiter)
-    else:  # "path label", where the path may hold spaces too
-        delimiter, row = ",", re.compile(rf"(.*{IMAGE_SUFFIX}|\S*)\s*(.*)")
-        rows = [list(row.findall(line.strip())[0]) for line in lines[start:]]
+    else:
+        delimiter, rows = ",", [_split_at_spaces(line.strip()) for line in lines[start:]]
+        if has_header:
+            rows[0] = re.split(rf"[{DELIMITERS}\s]+", first.strip())
     if has_header:
         return Sheet(rows[0], rows[1:], delimiter, "".join(f"{line}\n" for line in lines[:start]))
     header = [f"column {number + 1}" for number in range(max(len(rows[0]), 2))]
@@ -102,6 +103,12 @@ def _of_lines(lines: list[str]) -> Sheet:
     if len(header) == 2:
         header[1 - column] = "label"
     return Sheet(header, rows, delimiter)
+
+
+def _split_at_spaces(line: str) -> list[str]:
+    """Both the path and a label in words may hold spaces themselves."""
+    path, rest = re.findall(rf"(.*{IMAGE_SUFFIX}|\S*)\s*(.*)", line)[0]
+    return [path, *(rest.split() if re.fullmatch(r"[-\d.\s]+", rest) else [rest])]
 
 
 def _find_start(lines: list[str]) -> tuple[int, bool]:

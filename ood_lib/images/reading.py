@@ -65,9 +65,9 @@ def read_table(
 
     Examples
     --------
-    >>> table = read_table(np.eye(3), "train", labels=["cat", "dog", "dog"])
-    >>> table.understood
-    'train: 3 vectors of 3 features in 2 classes (cat 1, dog 2); labels from the argument labels.'
+    >>> print(read_table({"x": np.eye(3), "y": ["cat", "dog", "?"]}, "train").understood)
+    train: 2 vectors of 3 features in 2 classes (cat: 1, dog: 1); labels from the column y.
+      Left out: 1 image without a label (?).
     """
     scale = None if known is None else known.scale
     rows = read_rows(source, name, labels, scale, skip)
@@ -97,21 +97,24 @@ def read_rows(
     source: Any, name: str, labels: Any = None, known: Scale | None = None, skip: Sequence[Any] = ()
 ) -> Rows:
     """All rows of a source, whatever their split or label, with no image opened yet."""
-    if is_path(source):
-        if labels is not None:
-            raise InputError(
-                "A folder's labels are its subfolders, and a file holds its own. Leave out labels."
-            )
-        return _rows_on_disk(
-            source, name, known is None, [user_path(p) for p in skip if is_path(p)]
+    features = known.features if known else ()
+    if not is_path(source):
+        rows = rows_in_memory(source, name, features)
+    elif labels is None:
+        others = [user_path(other) for other in skip if is_path(other)]
+        rows = _rows_on_disk(source, name, known is None, others)
+    else:
+        raise InputError(
+            "A folder's labels are its subfolders, and a file holds its own. Leave out labels."
         )
-    rows = rows_in_memory(source, name, known.features if known else ())
-    if are_files(rows.images):
+    if not isinstance(rows.images, list) and not np.ndim(rows.images):
+        raise InputError(f"{name} is {rows.images!r:.60}. Give images, their paths or a folder.")
+    if rows.names is None and are_files(rows.images):
         names = [getattr(path, "address", None) or os.fspath(path) for path in rows.images]
         rows = replace(rows, images=[ImageFile.at(path) for path in names], names=names)
-    return (
-        rows if labels is None else replace(rows, labels=labels, labels_from="the argument labels")
-    )
+    if labels is not None:
+        rows = replace(rows, labels=labels, labels_from="the argument labels")
+    return rows
 
 
 def _rows_on_disk(source: Any, name: str, needs_labels: bool, skip: list[Path]) -> Rows:
@@ -271,7 +274,7 @@ def _understood(table: ImageTable, rows: Rows, name: str, is_known: bool) -> str
         text = f"{name}: {counted(len(table), 'vector')} of {table.vectors.shape[1]:,} features"
     if is_known and (table.labels != "").any():
         classes, counts = np.unique(table.labels, return_counts=True)
-        sizes = some((f"{each} {n:,}" for each, n in zip(classes, counts, strict=True)), 10)
+        sizes = some((f"{each}: {n:,}" for each, n in zip(classes, counts, strict=True)), 10)
         text += f" in {counted(len(classes), 'class')} ({sizes}); labels from {rows.labels_from}"
     elif is_known:
         text += " without labels"

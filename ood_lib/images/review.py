@@ -217,7 +217,7 @@ def read_confirmed(
             warnings.warn(caution, stacklevel=2)
         return None
     column = np.array([labels_found[row] for row in kept])
-    sizes = some(f"{label_of(each)} {count:,}" for each, count in Counter(column.tolist()).items())
+    sizes = some(f"{label_of(each)}: {count:,}" for each, count in Counter(column.tolist()).items())
     understood = f"confirmed: {counted(len(kept), 'image')} ({sizes})."
     if len(kept) < len(table):
         understood += (

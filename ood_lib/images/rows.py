@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from PIL import Image
 
 from ood_lib.errors import InputError
 from ood_lib.images.arrays import label_list
@@ -23,7 +24,7 @@ from ood_lib.images.table import take
 # As ``plain`` spells them. An earlier one wins.
 HEADINGS = {
     "images": "image images img imgs pixelvalues bytes path paths filepath imagepath imgpath file "
-    "files filename filenames imagefile imagename imageindex features embedding embeddings x data",
+    "files filename filenames imagefile imagename imageindex x data",
     "labels": "label labels target targets class classname labelname finelabel category diagnosis "
     "finding findinglabels classid classes lbl lbls y arr1",
     "splits": "split splits subset set partition",
@@ -107,8 +108,12 @@ def _is_numbers(column: Any) -> bool:
     return isinstance(_first(column), int | float | np.number | np.bool_)
 
 
+def _numbers(column: Any) -> np.ndarray:
+    return pd.to_numeric(pd.Series(column), "coerce").to_numpy(float, na_value=np.nan)
+
+
 def _is_fractions(column: Any) -> bool:
-    return _is_numbers(column) and bool((pd.to_numeric(pd.Series(column), "coerce") % 1).any())
+    return _is_numbers(column) and bool((_numbers(column) % 1 > 0).any())
 
 
 def _kinds(column: Any) -> set[Any]:
@@ -119,11 +124,16 @@ def _kinds(column: Any) -> set[Any]:
 
 
 def _image_heading(columns: Mapping[str, Any], named: str | None) -> str | None:
+    for heading, column in columns.items():  # paths beside vectors only name them
+        is_vectors = re.fullmatch("feat(ure)?s?|emb(edding)?s?", plain(heading))
+        if is_vectors and np.ndim(_first(column)) and not np.ndim(_first(columns.get(named or ""))):
+            return heading
     if named is not None and not _is_numbers(columns[named]):
         return named
     for heading, column in columns.items():
         first = _first(column)
-        if has_image_suffix(first) or getattr(first, "ndim", 0) or hasattr(first, "getbands"):
+        is_image = isinstance(first, list | Image.Image) or getattr(first, "ndim", 0)
+        if is_image or has_image_suffix(first):
             return heading
     return None
 
@@ -144,7 +154,7 @@ def rows_of_columns(columns: Mapping[Any, Any], name: str, features: tuple[str, 
     origin = f"the column {roles.get('labels')}"
     if image is None:
         used = _feature_headings(columns, name, features)
-        vectors = np.array([columns.pop(heading) for heading in used], float).T
+        vectors = np.array([_numbers(columns.pop(heading)) for heading in used]).T
         return Rows(vectors, **found, features=used, labels_from=origin, unused=columns)
     images = columns.pop(image)
     if has_image_suffix(_first(images)) and (
@@ -161,7 +171,7 @@ def _feature_headings(
     columns: dict[str, Any], name: str, known: tuple[str, ...]
 ) -> tuple[str, ...]:
     def is_index(heading: str, column: Any) -> bool:
-        counts_rows = len(column) > 20 and (np.diff(np.sort(np.array(column, float))) == 1).all()
+        counts_rows = len(column) > 20 and (np.diff(np.sort(_numbers(column))) == 1).all()
         return counts_rows or (bool(INDEX_HEADING.search(heading)) and not _is_fractions(column))
 
     numbers = [heading for heading, column in columns.items() if _is_numbers(column)]
@@ -194,6 +204,13 @@ def with_meaning(rows: Rows, name: str) -> Rows:
             raise InputError(
                 f"{name} has no column named label, but {some(rows.unused, 10)}. Rename the one "
                 "that holds the labels, or remove them if the images have no labels."
+            )
+    if rows.labels is None and len(rows.features) > 2:
+        whole = np.flatnonzero((rows.images % 1 == 0).all(axis=0) & (np.ptp(rows.images, 0) > 0))
+        if len(whole) == 1 and len(set(rows.images[:, whole[0]])) <= count / 2:
+            raise InputError(
+                f"The column {rows.features[whole[0]]} of {name} is the only one of whole numbers. "
+                "If it holds labels, name it label; if it is a feature, pass the table as an array."
             )
     labels = None if rows.labels is None else label_list(rows.labels, count)
     if rows.splits is None:

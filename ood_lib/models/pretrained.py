@@ -16,6 +16,7 @@ from ood_lib.errors import InputError
 from ood_lib.storage import digest, download_error
 
 CONFIG, PREPROCESSOR = "config.json", "preprocessor_config.json"
+PROCESSOR = "processor_config.json"  # holds the preprocessor's settings from transformers 5 on
 SINGLE, INDEX = "model.safetensors", "model.safetensors.index.json"
 
 
@@ -33,6 +34,9 @@ class Weights:
             return dict(json.loads(path.read_bytes())) if path.is_file() else {}
         except (ValueError, TypeError, OSError) as error:
             raise InputError(f"Cannot read {path}: {error}. Save or fetch it again.") from error
+
+    def preprocessor(self) -> dict[str, Any]:
+        return self.settings(PROCESSOR).get("image_processor") or self.settings(PREPROCESSOR)
 
     @property
     def is_timm(self) -> bool:
@@ -71,6 +75,12 @@ def find_weights(source: str, revision: str | None = None, preprocessor: bool = 
     return weights
 
 
+def find_preprocessor(source: str) -> dict[str, Any]:
+    """For a model that is loaded already, so that its weights need not be there."""
+    is_folder = Path(source).is_absolute()
+    return (Weights(Path(source)) if is_folder else _from_hub(source, None, True)).preprocessor()
+
+
 def _from_hub(repository: str, revision: str | None, preprocessor: bool) -> Weights:
     import huggingface_hub as hub
     from huggingface_hub import errors
@@ -79,10 +89,10 @@ def _from_hub(repository: str, revision: str | None, preprocessor: bool) -> Weig
         config = hub.try_to_load_from_cache(repository, CONFIG, revision=revision)
         if isinstance(config, str):
             kept = Weights(Path(config).parent, Path(config).parent.name)
-            described = not preprocessor or kept.is_timm or kept.settings(PREPROCESSOR)
+            described = not preprocessor or kept.is_timm or kept.preprocessor()
             if described and not kept.missing():
                 return kept
-        wanted = [CONFIG, PREPROCESSOR, INDEX, SINGLE, "model-*.safetensors"]
+        wanted = [CONFIG, PREPROCESSOR, PROCESSOR, INDEX, SINGLE, "model-*.safetensors"]
         folder = Path(hub.snapshot_download(repository, revision=revision, allow_patterns=wanted))
     except InputError:
         raise
