@@ -461,3 +461,14 @@ def test_a_sound_file_in_an_unknown_compression_is_not_called_damaged(tmp_path):
         file.pages[0].tags["Compression"].overwrite(32909)  # PixarLog
     with pytest.raises(UnreadableImageError, match="^cannot be decoded.*PIXARLOG"):
         open_picture(tmp_path / "a.tif")
+
+
+@pytest.mark.skipif(not hasattr(imagecodecs, "htj2k_encode"), reason="needs a newer imagecodecs")
+def test_dicom_in_high_throughput_jpeg_2000(tmp_path):
+    pydicom, values = pytest.importorskip("pydicom"), np.uint16(WIDE * 16)
+    scan = pydicom.dcmread(write_dicom(tmp_path / "a", values))
+    frame = imagecodecs.htj2k_encode(values, reversible=True)
+    scan.PixelData = pydicom.encaps.encapsulate([bytes(frame)])
+    scan.file_meta.TransferSyntaxUID = pydicom.uid.HTJ2KLossless
+    scan.save_as(tmp_path / "a", enforce_file_format=True)
+    np.testing.assert_array_equal(read(tmp_path), [RAMP])

@@ -209,22 +209,22 @@ def load_setting(
 
     Parameters
     ----------
-    id_data, ood_data
+    id_data, ood_data : str
         The known and the unknown images, each as ``source[:classes][+corruption@severity]``.
-    train_size
+    train_size : int, optional
         How many training images to draw, in the classes' proportions. By default, all.
-    test_size
+    test_size : int, optional
         The size of the batch. By default, the whole test split of both sides.
-    ood_ratio
+    ood_ratio : float, optional
         The share of unknown images in the batch.
-    seed
+    seed : int
         Decides all draws.
-    resize
+    resize : str, optional
         The method, one of ``ood_lib.images.resizing.METHODS``. The default is bicubic.
-    image_size
+    image_size : int, optional
         The side of the square to which all images are brought. By default, the unknown images get
         the size and the channels of the known ones, and files are shrunk to 64 pixels.
-    model_side
+    model_side : int, optional
         The side that the model takes. It serves as ``image_size`` where files would be shrunk.
 
     Returns

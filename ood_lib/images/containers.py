@@ -89,7 +89,7 @@ def _rows_of_mapping(source: Mapping[Any, Any], name: str, features: tuple[str, 
         rows = _joined({key: _rows_of_mapping(part, name, features) for key, part in parts.items()})
         rows = replace(rows, unused=rows.unused | others)
     elif len(columns) == 1:  # whatever its name
-        rows = rows_in_memory(*columns.values(), name, features)
+        rows = rows_in_memory(next(iter(columns.values())), name, features)
     else:
         rows = rows_of_columns(columns, name, features)
         rows = replace(rows, images=rows_in_memory(rows.images, name).images)

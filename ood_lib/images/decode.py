@@ -33,7 +33,7 @@ Pictures = Sequence[Picture] | np.ndarray
 # Told apart by content, never by suffix. Formats that Pillow hands to another program are left out.
 FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF")
 HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
-STACKS = {"DICOM": dicom.Scan, "TIFF": tiff.Stack}
+STACKS: dict[str, Any] = {"DICOM": dicom.Scan, "TIFF": tiff.Stack}
 MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}  # by number of channels
 # By EXIF orientation: whether to swap rows and columns, then the steps down and across.
 UPRIGHT = {2: (0, 1, -1), 3: (0, -1, -1), 4: (0, -1, 1), 5: (1, 1, 1), 6: (1, 1, -1)}

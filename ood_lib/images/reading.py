@@ -44,19 +44,19 @@ def read_table(
 
     Parameters
     ----------
-    source
+    source : path or container
         A folder, a zip archive, a list, an array file or one image file; or anything in memory
         that docs/images.md names.
-    name
+    name : str
         What messages call the source, such as "train".
-    labels
+    labels : sequence, optional
         One for each image of a source in memory. They replace its own.
-    groups
+    groups : sequence or str, optional
         One for each image, or a regular expression that finds the group in each name.
-    known
+    known : ImageTable, optional
         The known images, by whose value scale and feature columns these are read. Without it
         these are the known images, and only the labelled ones of the training split are kept.
-    skip
+    skip : sequence of paths
         Folders that may lie inside this one, and are not part of it.
 
     Returns
@@ -195,7 +195,9 @@ def _column(values: Any) -> np.ndarray:
 
 def _with_pages(rows: Rows, name: str, known: Scale | None) -> tuple[Rows, Scale, list[str]]:
     assert rows.names is not None
-    origins, names, files, deep, plain = [], [], [], [], []
+    origins, names, files = [], [], []
+    deep: list[int] = []  # the rows whose values may need a scale
+    plain: list[int] = []
     remarks: dict[str, list[str]] = {}
     windows: Counter[str] = Counter()
     for row, (own_name, file) in enumerate(zip(rows.names, rows.images, strict=True)):

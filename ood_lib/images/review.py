@@ -170,12 +170,12 @@ def read_confirmed(
 
     Parameters
     ----------
-    confirmed
+    confirmed : path, list of paths or container
         None, a review file, a list of them, or images with their labels.
-    known
+    known : ImageTable
         The known images. A label that differs from one of theirs only in letter case or stray
         punctuation becomes that one.
-    batches
+    batches : sequence of ImageTable or path
         Tables or folders of new images, whose names a review may use in place of paths.
 
     Returns

@@ -132,7 +132,7 @@ def _image_heading(columns: Mapping[str, Any], named: str | None) -> str | None:
         return named
     for heading, column in columns.items():
         first = _first(column)
-        is_image = isinstance(first, list | Image.Image) or getattr(first, "ndim", 0)
+        is_image = isinstance(first, list | Image.Image) or getattr(first, "ndim", 0) > 0
         if is_image or has_image_suffix(first):
             return heading
     return None
