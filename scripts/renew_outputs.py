@@ -24,7 +24,7 @@ from ood_lib.runner.plan import Task, bundled, find_notebook
 from ood_lib.storage import cache_dir, data_dir, digest, write_atomically
 
 MARK = "outputs_of_code"  # in a notebook's metadata: the digest of the code behind its outputs
-LARGEST_TRUE_COLOUR_PNG = 60_000  # bytes
+LARGEST_TRUE_COLOUR_PNG = 150_000  # bytes
 
 
 def code_digest(notebook: nbformat.NotebookNode) -> str:

@@ -227,7 +227,7 @@ class TableExplorer(Explorer):
             for name in dict.fromkeys(shared)
             if self.rows[name].nunique(dropna=False) == 1 and self.rows[name].iloc[0] != "none"
         ]
-        return "; ".join(parts)
+        return "\n".join(filter(None, ["".join(parts[:1]), "; ".join(parts[1:])]))
 
     def winner(self) -> str:
         """A sentence on the best detector at the highlighted value, or a lone one's best value."""
