@@ -9,7 +9,7 @@ import io
 import os
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from ood_lib import __version__, commands
@@ -18,111 +18,6 @@ from ood_lib.errors import InputError, one_line_warning
 
 def _path(text: str) -> Path:
     return Path(os.path.expanduser(text))  # a shell leaves the ~ in --out=~/report
-
-
-def _add_lab(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("--dir", type=_path, help="work on copies here (the checkout, or ./ood-lib-notebooks)")
-    add("--no-solutions", action="store_true", help="leave the solutions out of the copies")
-    add("--port", type=int, metavar="N", help="on 127.0.0.1 (the first free one from 8888)")
-    add("--no-browser", action="store_true", help="only print the address")
-    parser.set_defaults(action=commands.lab)
-
-
-def _add_run(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("notebooks", nargs="*", metavar="NOTEBOOK", help="a name or a path (default: all)")
-    source = parser.add_mutually_exclusive_group().add_argument
-    source("--profile", choices=("smoke", "laptop", "paper"), default="smoke", help="(smoke)")
-    source("--params", type=_path, metavar="FILE", help="a params file, in place of a profile")
-    add(
-        "-p",
-        nargs=2,
-        action="append",
-        default=[],
-        dest="parameters",
-        metavar=("NAME", "VALUE"),
-        help="set one parameter; may be repeated",
-    )
-    add("--out", type=_path, metavar="DIR", help="where results go (runs/PROFILE)")
-    place = parser.add_mutually_exclusive_group().add_argument
-    place("--jobs", type=int, metavar="N", help="runs at once, which share the threads (1)")
-    place("--scheduler", metavar="ADDRESS", help="run on a Dask cluster, as in tcp://HOST:8786")
-    add("--pdf", action="store_true", help="also save each plot as figure-NN.pdf")
-    add("--force", action="store_true", help="execute the finished runs of a sweep again")
-    parser.set_defaults(action=commands.run)
-
-
-def _add_cache(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("verb", nargs="?", choices=["clear"], help="delete what ood_lib has cached")
-    add("kind", nargs="?", metavar="KIND", help="one of those that ood-lib cache shows (all)")
-    parser.set_defaults(action=commands.cache)
-
-
-def _add_evaluate(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("--id", required=True, metavar="DATA", help="the known images, as in cifar10:0-4")
-    add("--ood", required=True, metavar="DATA", help="the unknown images, as in cifar10:5-9")
-    add("--detector", default="reto", metavar="NAME", help="see ood-lib list (reto)")
-    add("--model", metavar="NAME", help="a network or a frozen backbone (mlp)")
-    add("--init", choices=("random", "pretrained"), default="random", help="for reto (random)")
-    add("--members", type=int, metavar="N", help="of an ensemble (5)")
-    add("--epochs", type=int, metavar="N", help="of training from scratch (the model's recipe)")
-    add("--patience", type=int, metavar="N", help="epochs without gain that end a training (off)")
-    add("--max-steps", type=int, metavar="N", help="a limit on each training's steps (none)")
-    add("--outliers", metavar="NAME", help="known outliers to train on (crops of embedded photos)")
-    add("--resize", metavar="METHOD", help="how unknown images are brought to the known ones' size")
-    add("--train-size", type=int, metavar="N", help="labelled images (all)")
-    add("--test-size", type=int, metavar="N", help="images in the batch (both test splits)")
-    add("--ood-ratio", type=float, metavar="R", help="the batch's share of unknown images")
-    add("--json", action="store_true", help="print one JSON object")
-    _add_seed_and_device(parser)
-    parser.set_defaults(action=commands.evaluate)
-
-
-def _add_detect(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("train", metavar="TRAIN", help="a folder of known images, with a subfolder for each class")
-    add("new", metavar="NEW", help="a folder of new images; or TRAIN again, to find its odd ones")
-    add("--out", type=_path, required=True, metavar="DIR", help="for the report and the tables")
-    _add_decision(parser)
-    add("--model", metavar="NAME", help="see ood-lib list; or a hub id or folder (dinov2-small)")
-    add("--detector", metavar="NAME", help="see ood-lib list; or module:Class (kernel-reto)")
-    add("--look", choices=("whole", "patches"), help="(patches for one class of like parts)")
-    add(
-        "--confirmed",
-        action="append",
-        metavar="CSV",
-        help="a review.csv (path,label), whose images count as known; may be repeated",
-    )
-    add("--save", type=_path, metavar="FILE", help="keep the detector, for ood-lib score")
-    _add_seed_and_device(parser)
-    parser.set_defaults(action=commands.detect)
-
-
-def _add_score(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("detector", metavar="DETECTOR", help="a file from ood-lib detect --save")
-    add("new", metavar="NEW", help="an image or a folder")
-    add("--out", type=_path, metavar="DIR", help="for the report and the tables (print the CSV)")
-    _add_decision(parser)
-    add(
-        "--code",
-        action="append",
-        default=[],
-        metavar="MODULE:NAME",
-        help="your own detector or network that the file was made with; may be repeated",
-    )
-    _add_seed_and_device(parser, seed=False)
-    parser.set_defaults(action=commands.score)
-
-
-def _add_history(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("folders", nargs="+", metavar="DIR", help="output folders of detect, the oldest first")
-    add("--out", type=_path, required=True, metavar="PNG", help="for the figure")
-    parser.set_defaults(action=commands.history)
 
 
 def _add_decision(parser: argparse.ArgumentParser) -> None:
@@ -143,28 +38,112 @@ def _add_seed_and_device(parser: argparse.ArgumentParser, seed: bool = True) -> 
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="ood-lib",
-        description="Find the images of a kind you never trained on.",
-        allow_abbrev=False,
+    # An accepted abbreviation would break as soon as a like-named flag is added.
+    about = "Find the images of a kind you never trained on."
+    whole = argparse.ArgumentParser("ood-lib", description=about, allow_abbrev=False)
+    whole.add_argument("--version", action="version", version=f"ood-lib {__version__}")
+    subparsers = whole.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(action: Callable[..., int], about: str) -> argparse.ArgumentParser:
+        name = action.__name__.removesuffix("_all")
+        parser = subparsers.add_parser(name, help=about, description=about, allow_abbrev=False)
+        parser.set_defaults(action=action)
+        return parser
+
+    parser = command(commands.detect, "flag the images of an unknown kind in a folder")
+    add = parser.add_argument
+    add("train", metavar="TRAIN", help="a folder of known images, with a subfolder for each class")
+    add("new", metavar="NEW", help="a folder of new images; or TRAIN again, to find its odd ones")
+    add("--out", type=_path, required=True, metavar="DIR", help="for the report and the tables")
+    _add_decision(parser)
+    add("--model", metavar="NAME", help="see ood-lib list; or a hub id or folder (dinov2-small)")
+    add("--detector", metavar="NAME", help="see ood-lib list; or module:Class (kernel-reto)")
+    add("--look", choices=("whole", "patches"), help="(patches for one class of like parts)")
+    add(
+        "--confirmed",
+        action="append",
+        metavar="CSV",
+        help="a review.csv (path,label), whose images count as known; may be repeated",
     )
-    parser.add_argument("--version", action="version", version=f"ood-lib {__version__}")
-    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+    add("--save", type=_path, metavar="FILE", help="keep the detector, for ood-lib score")
+    _add_seed_and_device(parser)
 
-    def command(name: str, about: str) -> argparse.ArgumentParser:
-        # An accepted abbreviation would break as soon as a like-named flag is added.
-        return subparsers.add_parser(name, help=about, description=about, allow_abbrev=False)
+    parser = command(
+        commands.score, "decide for later images with a saved detector, without training"
+    )
+    add = parser.add_argument
+    add("detector", metavar="DETECTOR", help="a file from ood-lib detect --save")
+    add("new", metavar="NEW", help="an image or a folder")
+    add("--out", type=_path, metavar="DIR", help="for the report and the tables (print the CSV)")
+    _add_decision(parser)
+    add(
+        "--code",
+        action="append",
+        default=[],
+        metavar="MODULE:NAME",
+        help="your own detector or network that the file was made with; may be repeated",
+    )
+    _add_seed_and_device(parser, seed=False)
 
-    _add_detect(command("detect", "flag the images of an unknown kind in a folder"))
-    _add_score(command("score", "decide for later images with a saved detector, without training"))
-    _add_history(command("history", "draw the flags, classes and new kinds of several runs"))
-    _add_run(command("run", "execute notebooks, and write their tables and a linked book"))
-    _add_lab(command("lab", "open the notebooks in JupyterLab"))
-    _add_evaluate(command("evaluate", "measure one detector on one ID/OOD setting"))
-    _add_cache(command("cache", "show the cache by kind, or clear it"))
-    listing = command("list", "show data sets, models, detectors and notebooks")
-    listing.set_defaults(action=commands.list_all)
-    return parser
+    add = command(
+        commands.history, "draw the flags, classes and new kinds of several runs"
+    ).add_argument
+    add("folders", nargs="+", metavar="DIR", help="output folders of detect, the oldest first")
+    add("--out", type=_path, required=True, metavar="PNG", help="for the figure")
+
+    parser = command(commands.run, "execute notebooks, and write their tables and a linked book")
+    add = parser.add_argument
+    add("notebooks", nargs="*", metavar="NOTEBOOK", help="a name or a path (default: all)")
+    source = parser.add_mutually_exclusive_group().add_argument
+    source("--profile", choices=("smoke", "laptop", "paper"), default="smoke", help="(smoke)")
+    source("--params", type=_path, metavar="FILE", help="a params file, in place of a profile")
+    add(
+        "-p",
+        nargs=2,
+        action="append",
+        default=[],
+        dest="parameters",
+        metavar=("NAME", "VALUE"),
+        help="set one parameter; may be repeated",
+    )
+    add("--out", type=_path, metavar="DIR", help="where results go (runs/PROFILE)")
+    place = parser.add_mutually_exclusive_group().add_argument
+    place("--jobs", type=int, metavar="N", help="runs at once, which share the threads (1)")
+    place("--scheduler", metavar="ADDRESS", help="run on a Dask cluster, as in tcp://HOST:8786")
+    add("--pdf", action="store_true", help="also save each plot as figure-NN.pdf")
+    add("--force", action="store_true", help="execute the finished runs of a sweep again")
+
+    add = command(commands.lab, "open the notebooks in JupyterLab").add_argument
+    add("--dir", type=_path, help="work on copies here (the checkout, or ./ood-lib-notebooks)")
+    add("--no-solutions", action="store_true", help="leave the solutions out of the copies")
+    add("--port", type=int, metavar="N", help="on 127.0.0.1 (the first free one from 8888)")
+    add("--no-browser", action="store_true", help="only print the address")
+
+    parser = command(commands.evaluate, "measure one detector on one ID/OOD setting")
+    add = parser.add_argument
+    add("--id", required=True, metavar="DATA", help="the known images, as in cifar10:0-4")
+    add("--ood", required=True, metavar="DATA", help="the unknown images, as in cifar10:5-9")
+    add("--detector", default="reto", metavar="NAME", help="see ood-lib list (reto)")
+    add("--model", metavar="NAME", help="a network or a frozen backbone (mlp)")
+    add("--init", choices=("random", "pretrained"), default="random", help="for reto (random)")
+    add("--members", type=int, metavar="N", help="of an ensemble (5)")
+    add("--epochs", type=int, metavar="N", help="of training from scratch (the model's recipe)")
+    add("--patience", type=int, metavar="N", help="epochs without gain that end a training (off)")
+    add("--max-steps", type=int, metavar="N", help="a limit on each training's steps (none)")
+    add("--outliers", metavar="NAME", help="known outliers to train on (crops of embedded photos)")
+    add("--resize", metavar="METHOD", help="how unknown images are brought to the known ones' size")
+    add("--train-size", type=int, metavar="N", help="labelled images (all)")
+    add("--test-size", type=int, metavar="N", help="images in the batch (both test splits)")
+    add("--ood-ratio", type=float, metavar="R", help="the batch's share of unknown images")
+    add("--json", action="store_true", help="print one JSON object")
+    _add_seed_and_device(parser)
+
+    add = command(commands.cache, "show the cache by kind, or clear it").add_argument
+    add("verb", nargs="?", choices=["clear"], help="delete what ood_lib has cached")
+    add("kind", nargs="?", metavar="KIND", help="one of those that ood-lib cache shows (all)")
+
+    command(commands.list_all, "show data sets, models, detectors and notebooks")
+    return whole
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -20,18 +20,23 @@ EXIT_CODES = {"clear": 0, "flagged": 3, "undecided": 4}
 
 def run(arguments: argparse.Namespace) -> int:
     from ood_lib.runner.params import parse_value
-    from ood_lib.runner.plan import plan, with_pdfs
-    from ood_lib.study.caption import caption
+    from ood_lib.runner.plan import plan
 
     at_once = 1 if arguments.jobs is None else arguments.jobs
     check_count("--jobs", at_once)
     overrides = {name: parse_value(value) for name, value in arguments.parameters}
-    jobs = plan(arguments.notebooks, arguments.profile, arguments.params, overrides, arguments.out)
-    jobs = [with_pdfs(job) for job in jobs] if arguments.pdf else jobs
+    jobs = plan(
+        arguments.notebooks,
+        arguments.profile,
+        arguments.params,
+        overrides,
+        arguments.out,
+        arguments.pdf,
+    )
     # jsonschema would spend over a second on a grammar of web addresses, which no notebook needs.
     with _as_if_missing("rfc3987_syntax"):
         from ood_lib.runner.dispatch import run_jobs
-    return run_jobs(jobs, at_once, arguments.scheduler, arguments.force, caption)
+    return run_jobs(jobs, at_once, arguments.scheduler, arguments.force)
 
 
 @contextmanager

@@ -83,7 +83,7 @@ def without_local_paths(text: str, scratch: str) -> str:
 def renew(path: Path) -> str:
     """Returns the error, if there is one. The notebook is then left as it was."""
     notebook = nbformat.read(path, 4)
-    task = Task(path.name, nbformat.writes(notebook), parameters={}, own_code={})
+    task = Task(nbformat.writes(notebook), parameters={}, own_code={}, pdf=False)
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         execution = execute(task, {"OOD_LIB_PROGRESS": "0"}, abandoned=lambda: False)
     if execution.error:

@@ -297,7 +297,7 @@ ON_A_PAGE = """() => ({
     links: [...document.links].map(link => link.href),
     ids: [...document.querySelectorAll("[id]")].map(element => element.id),
     next: document.querySelector("nav [rel=next]")?.href,
-    back: document.querySelector("nav [rel=contents]")?.href,
+    back: document.querySelector("[rel=contents]")?.href,
     faults: [
         ...[...document.querySelectorAll("a:not([href]), script, .unset")],
         ...[...document.images].filter(image => !image.naturalWidth),
@@ -326,11 +326,11 @@ def test_every_link_of_the_book_leads_somewhere(bind, reader, tmp_path):
 
     assert {path.stem for path in notebooks} == set(course_parts())
     chain = [(book / name / f"{name}.html").as_uri() for name in course_parts()]
-    assert "ood_lib.RETO" in pages[(book / "linked/reference.html").as_uri()]["ids"]
+    assert "ood_lib.RETO" in pages[(book / "ood_lib-reference.html").as_uri()]["ids"]
     assert [pages[address]["next"] for address in chain] == [*chain[1:], None]
     assert set(chain[1:]) <= set(pages[chain[0]]["links"])
-    solved = {path.stem for path in bundled("notebooks").glob("solutions/*.py")}
-    assert solved <= {Path(page).stem.partition("-")[0] for page in pages if "/linked/" in page}
+    solution = (book / "01_tour/01_tour.html").read_text("utf-8").partition("Solutions to")[2]
+    assert "auroc_by_counting" in solution
     # A link to a missing file would be set as plain text, and so go unseen above.
     for path in notebooks:
         texts = (cell.source for cell in nbformat.read(path, 4).cells if cell.cell_type != "code")
@@ -339,23 +339,20 @@ def test_every_link_of_the_book_leads_somewhere(bind, reader, tmp_path):
             assert any(f"/{Path(name).stem}" in address for address in pages), (path.name, name)
 
 
-def test_a_page_sets_its_formulas_and_offers_no_dead_link(bind, reader, tmp_path):
-    text = r"$\frac{a}{b}$, $x^$: [a solution](mine.py), [lost](lost.md), [later](later.ipynb)"
-    docs = os.path.relpath(bundled("docs"), tmp_path)
-    text += f", [the docs]({docs}/commands.md#the-book)"
+def test_a_page_sets_its_formulas_and_offers_no_dead_link(
+    bind, reader, tmp_path, save_image, digits
+):
+    text = (
+        r"$\frac{a}{b}$, $x^$: [lost](lost.md), [later](later.ipynb), [own](own.ipynb) ![](a.png)"
+    )
+    save_image(digits.test_images[0], tmp_path / "a.png")
     cells = [nbformat.v4.new_markdown_cell(text)]
     nbformat.write(nbformat.v4.new_notebook(cells=cells), tmp_path / "own.ipynb")
-    (tmp_path / "mine.py").write_text('"""\n```\n<img src=x>\n"""')
     (tmp_path / "none.yaml").write_text("{}")
     book = bind(tmp_path / "own.ipynb", "--params", tmp_path / "none.yaml")
     reader.goto((book / "own/own.html").as_uri())
     above, below = (part.bounding_box()["y"] for part in reader.locator("mfrac mi").all())
     assert above < below
     assert reader.locator("code").inner_text() == "x^"
-    assert reader.locator("main a[href]").all_inner_texts() == ["a solution", "the docs"]
-    reader.get_by_role("link", name="the docs").click()
-    expect(reader.locator(":target")).to_have_text("The book")
-    assert reader.evaluate(ON_A_PAGE)["width"] == 390
-    reader.go_back()
-    reader.get_by_role("link", name="a solution").click()
-    expect(reader.locator("pre")).to_contain_text("<img src=x>")
+    assert reader.locator("main a[href]").all_inner_texts() == ["own"]
+    assert reader.locator("img").evaluate("image => image.naturalWidth") == 8

@@ -23,7 +23,8 @@ def test_the_examples_run(tmp_path, monkeypatch):
 def test_the_reference_sets_arguments_and_examples():
     page = BeautifulSoup(reference_html(), "html.parser")
     entry = page.find(id="ood_lib.widgets.table_explorer").parent
-    names = [term.text.split()[0] for term in entry.select("dt")]
+    arguments = entry.select("li")
+    names = [argument.code.text.split()[0] for argument in arguments]
     assert names == ["results", "compare", "baseline", "pictures"]
-    assert "One value of that column" in entry.select("dd")[2].text
+    assert "One value of that column" in arguments[2].text
     assert entry.pre.text.startswith(">>> import pandas")

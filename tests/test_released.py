@@ -95,7 +95,7 @@ def test_the_released_python_examples_run(releases, pages, tmp_path, digits, sav
 def test_released_result_tables_open(releases):
     browser = widgets.kept_results(releases / "0.1.0/results")
     assert browser.view.means["detector"].iloc[0].startswith("reto")
-    browser.choice.value = "03_ensemble_size (laptop)"
+    browser.choice.value = releases / "0.1.0/results/laptop/03_ensemble_size"
     assert browser.problem.value == ""
     assert "with ood_lib 0.1.0" in browser.words()
 

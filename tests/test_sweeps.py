@@ -36,11 +36,9 @@ pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX sig
 
 # Each execution leaves started/X-PID beside the notebook, and waits while hold-X is there.
 TINY = """
-import csv, os, pathlib, subprocess, time
+import csv, os, pathlib, time
 home, out = pathlib.Path({home!r}), pathlib.Path(out_dir)
-held = (home / f"hold-{{x}}").exists()
-child = subprocess.Popen(["sleep", "60"]).pid if held else os.getpid()
-(home / "started" / f"{{x}}-{{os.getpid()}}-{{child}}").touch()
+(home / "started" / f"{{x}}-{{os.getpid()}}").touch()
 while (home / f"hold-{{x}}").exists():
     time.sleep(0.05)
 if x == "dies":
@@ -83,7 +81,7 @@ class Tiny:
         return sorted(path.name.split("-")[0] for path in (self.home / "started").iterdir())
 
     def processes_of(self, x):
-        """Waits for the run to start; then its kernel, and a child of that."""
+        """Waits for the run to start; then its kernel."""
         (mark,) = wait_for(lambda: list(self.home.glob(f"started/{x}-*")))
         return [psutil.Process(int(pid)) for pid in mark.name.split("-")[1:]]
 
@@ -178,9 +176,8 @@ def test_folder_names_are_safe_and_never_collide():
         ("grid:\n  x: [1]\n  x: [2]", "x more than once"),
         ("grid: {out_dir: [a, b]}", "outside the grid"),
         (f"grid: {{x: &n {list(range(999))}, label: *n, options: *n}}", "more than 1,000 points"),
-        ("x: &x [*x]", "more than 50,000 values"),
+        ("x: &x [*x]", "cannot take"),
         ("x: !!binary aGk=", "cannot take"),
-        ("x: " + "1" * 300_000, "over 200,000 bytes"),
     ],
     ids=lambda text: text[:30],
 )
@@ -260,7 +257,7 @@ def test_only_an_unchanged_finished_run_is_skipped(cli, tiny, monkeypatch, tmp_p
     assert tiny.started() == ["1", "1"]
 
     def is_due(params="grid: {x: [1]}"):
-        return bool(dispatch._Ledger(tiny.plan(params), force=False).to_do)
+        return not records.is_finished(*tiny.plan(params), records.library_digest())
 
     @contextmanager
     def changed(path, content):
@@ -319,7 +316,7 @@ def test_a_run_uses_the_code_that_its_key_stands_for(tiny):
     write_notebook(tiny.notebook, "x = 1", "import mine\nraise ValueError(mine.ANSWER)")
     (job,) = tiny.plan("x: 1")
     Path("mine.py").write_text("ANSWER = 'edited while the sweep runs'")
-    assert execute(job.task, {}, lambda: False).error == "ValueError: 42"
+    assert execute(job, {}, lambda: False).error == "ValueError: 42"
 
 
 def test_bad_input_in_a_notebook_gives_one_line_and_no_page(cli, tiny):
@@ -390,7 +387,7 @@ def test_a_full_disk_is_explained_and_a_strangers_index_is_kept(cli, tiny, monke
 def test_files_from_a_worker_stay_in_the_runs_folder(tiny):
     (job,) = tiny.plan("x: 1")
     with pytest.raises(InputError, match="outside"):
-        dispatch._Ledger([job], False).store(job, Execution(files={"../../stray": b""}))
+        dispatch._store(job, Execution(files={"../../stray": b""}))
     assert not (tiny.home / "stray").exists()
 
 
@@ -546,7 +543,8 @@ def test_a_users_detector_and_network_travel_to_a_cluster_and_an_edit_is_noticed
 
     assert "Skipping 1 finished" in cli(*arguments)[2]
     Path("mine.py").write_text(MINE.replace("sum", "std"))
-    assert dispatch._Ledger(plan(["benchmark"], "", tiny.params, {}, tiny.out), False).to_do
+    (job,) = plan(["benchmark"], "", tiny.params, {}, tiny.out)
+    assert not records.is_finished(job, records.library_digest())
 
 
 def test_a_cluster_that_cannot_run_the_sweep_says_why(
@@ -578,7 +576,7 @@ def test_a_cluster_that_cannot_run_the_sweep_says_why(
         patch.setattr(records, "PACKAGE", tiny.home / "bare")
         assert "has other code" in error_at(scheduler.scheduler_address)
 
-    monkeypatch.setattr(dispatch._Ledger, "open", lambda _: (worker.kill(), worker.wait()))
+    monkeypatch.setattr(records, "prepare", lambda _: (worker.kill(), worker.wait()))
     assert "no workers left" in error_at(scheduler.scheduler_address)
 
     monkeypatch.setitem(sys.modules, "distributed", None)

@@ -7,16 +7,14 @@ from ood_lib.viz import planes
 
 
 def test_each_frame_of_a_film_is_the_training_stopped_at_that_epoch():
-    scene, shares = toy.make_scene("three blobs"), []
-    toy.film(scene, epochs=12)  # a second one must train too, as no cache holds frames
-    film = toy.film(scene, epochs=12, on_progress=shares.append)
+    scene = toy.make_scene("three blobs")
+    toy.film(scene, "network", epochs=12)  # a second one must train too, as no cache holds frames
+    film = toy.film(scene, "network", epochs=12)
     build, rate = toy.MODELS["network"]
     for epoch in (1, 5, 12):
         reto = toy.fit(RETO, scene, build(3), rate, epochs=epoch, stop_on="last")
         expected = toy.opinions_of(reto, scene).outputs
         np.testing.assert_allclose(film.frames[epoch].outputs, expected, atol=1e-5)
-    assert shares == sorted(shares)
-    assert shares[-1] == 1
 
 
 def test_the_drawn_boundaries_are_where_the_members_change_class():

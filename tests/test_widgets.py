@@ -15,10 +15,9 @@ from ood_lib.metrics import auroc
 from ood_lib.runner.plan import bundled
 from ood_lib.study import toy
 from ood_lib.study.experiment import Experiment
-from ood_lib.study.kept import HEADLINE, kept_runs
+from ood_lib.study.kept import read_run
 from ood_lib.study.outcomes import fit_on
 from ood_lib.widgets import base, plane
-from ood_lib.widgets.browser import ACROSS
 
 
 def results(formula, **factors):
@@ -95,15 +94,12 @@ def test_the_playground_trains_only_by_its_button(monkeypatch):
     playground.button.click()
     film = playground.film
     playground.button.click()
-    assert playground.progress.value == 1
     assert playground.film is film
     assert playground["epoch"] == film.stopping_epoch(3)
     assert film.frames[playground["epoch"]].measures()["auroc"] > 0.95
     playground["x"] += 1e-15  # as the browser echoes it
     assert "marks the unknown cluster" in playground.caption.value
-    for epoch in (1, 60):
-        caption, frame = move(playground, "epoch", epoch), film.frames[epoch]
-        assert f"they dispute {frame.disputed[frame.scene.is_ood].sum()} of 30 unknown" in caption
+    move(playground, "epoch", 2)
     assert plane.TOO_EARLY in move(playground, "epoch", 1)
     assert "escapes" in plane._verdict(film.vanilla)
     move(playground, "members", 2)
@@ -140,32 +136,22 @@ def test_the_inspector_shows_each_member_and_the_nearest_images(digits):
     reto = fit_on(RETO("mlp", 3, epochs=15), digits)
     inspector = widgets.image_inspector(reto, digits)
     scores = reto.ood_score(digits.test_images)
-    inspector["kind"] = "known images"
+    inspector["kind"] = "known"
     caption = move(inspector, "place", inspector.controls["place"].max)
-    position = inspector.position()
-    index = inspector.offered[position]
+    index = inspector.index()
     assert not digits.is_ood[index]
     assert scores[index] <= np.quantile(scores[~digits.is_ood], 0.02)
     image = digits.test_images[index][None]
-    mean = inspector.outputs[:, position].mean(axis=0)
+    mean = inspector.outputs().mean(axis=0)
     np.testing.assert_allclose(mean, reto.predict_proba(image)[0], atol=1e-5)
     distances = cdist(image.reshape(1, -1), digits.train_images.reshape(-1, image.size))[0]
-    np.testing.assert_allclose(distances[inspector.neighbours[position]], np.sort(distances)[:12])
+    np.testing.assert_allclose(distances[inspector.neighbours()], np.sort(distances)[:12])
     assert f"Image {index} " in caption
     assert "members" not in widgets.image_inspector(fit_on(KNN(), digits), digits).caption.value
 
 
-def test_the_inspector_says_when_it_offers_a_part(digits, monkeypatch):
-    knn = fit_on(KNN(), digits)
-    assert len(widgets.image_inspector(knn, digits).offered) == len(digits.test_images)
-    monkeypatch.setattr("ood_lib.widgets.inspector.MOST_IMAGES", 50)
-    assert "offers 50 of them" in widgets.image_inspector(knn, digits).caption.value
-
-
 def visible(explorer):
-    shown = explorer.box.children[0].children
-    pairs = zip(explorer.controls, shown, strict=True)
-    return [name for name, control in pairs if control.layout.display != "none"]
+    return [name for name, each in explorer.controls.items() if each.layout.display != "none"]
 
 
 def test_the_explorer_names_the_winner_at_the_highlighted_value():
@@ -221,9 +207,7 @@ def test_a_menu_offers_only_what_was_run():
 def test_the_explorer_shows_each_values_pictures():
     table = results(lambda r: len(r["resize"]) / 10, detector=["msp"], resize=["area", "cubic"])
     pictures = np.random.default_rng(0).integers(256, size=(2, 8, 8, 3), dtype=np.uint8)
-    move(widgets.table_explorer(table, "resize", pictures={"area": pictures}), "picture", 2)
-    with pytest.raises(InputError, match="Did you mean 'cubic'"):
-        widgets.table_explorer(table, "resize", pictures={"bicubic": pictures})
+    move(widgets.table_explorer(table, "resize", pictures={"area": pictures}), "picture", 1)
 
 
 def test_a_variation_is_compared_with_the_base_of_its_own_setting():
@@ -250,7 +234,10 @@ def test_a_variation_is_compared_with_the_base_of_its_own_setting():
         (lambda: widgets.table_explorer("results.csv"), "read_csv"),
         (lambda: widgets.table_explorer(results(len, detector=["a"]), "sead"), "mean 'seed'"),
         (lambda: widgets.table_explorer(results(len, detector=["reto"])[:0]), "no measurement"),
-        (lambda: widgets.threshold_explorer([1, 2], [0, 1], np.zeros((3, 4, 4))), "3 images"),
+        (
+            lambda: widgets.threshold_explorer([1, 2], [0, 1], np.zeros((3, 4, 4))),
+            "2 scored images",
+        ),
         (lambda: widgets.kept_results("nowhere"), "no results in nowhere"),
     ],
 )
@@ -261,11 +248,11 @@ def test_bad_input(show, message):
 
 def test_every_kept_run_opens_and_says_where_it_came_from(empty_cache):
     cache, browser = empty_cache(), widgets.kept_results()
-    assert "01_tour (laptop)" in browser.runs
-    for name, run in browser.runs.items():
-        browser.choice.value = name
+    assert browser.choice.label.startswith("01_tour (laptop): Which of these")
+    for name, folder in browser.choice.options:
+        browser.choice.value = folder
         assert browser.problem.value == "", name
-        assert run.record()["machine"] in browser.words()
+        assert read_run(folder).record["machine"] in browser.words()
         assert "{" not in browser.words().replace("{}", "")  # parameters are YAML
         if isinstance(view := browser.view, widgets.table_explorer):
             assert "ahead by" in view.caption.value, name
@@ -276,29 +263,26 @@ def test_every_kept_run_opens_and_says_where_it_came_from(empty_cache):
     assert not cache.exists()
 
 
-def test_the_figures_of_one_split_stand_side_by_side():
+@pytest.mark.parametrize(
+    ("notebook", "compared"),
+    [("03_ensemble_size", "members"), ("07_benchmark", "detector"), ("12_medical", "detector")],
+)
+def test_a_kept_run_opens_on_the_column_of_its_question(notebook, compared):
     browser = widgets.kept_results()
-    browser.choice.value = ACROSS
-    browser.view["setting"] = "cifar10:0-4 against cifar10:5-9"
-    means = browser.view.means.set_index("detector")["mean"]
-    tour = browser.runs["01_tour (laptop-cifar10)"].table("results")
-    expected = tour.query("detector == 'reto-pretrained'")["auroc"].mean()
-    assert means.filter(regex=r"^reto-pretrained \(resnet20.*01_tour").item() == expected
-    headline = pd.read_csv(bundled("results") / HEADLINE)
-    expected = headline.query("method == 'detect' and id_data == 'cifar10:0-4'")["auroc"].mean()
-    assert means.filter(like="ranking.py").item() == pytest.approx(expected)
+    browser.choice.value = bundled("results") / "laptop" / notebook
+    assert browser.view["compare"] == compared
 
 
 def test_a_damaged_run_is_reported_and_a_name_stays_text(tmp_path):
-    tour = next(run for run in kept_runs() if run.name == "01_tour (laptop)")
-    newer, cut, odd = (shutil.copytree(tour.folder, tmp_path / p / "01_tour") for p in "abc")
-    (newer / "run.json").write_text(json.dumps(tour.record() | {"format_version": 99}))
+    tour = bundled("results") / "laptop/01_tour"
+    newer, cut, odd = (shutil.copytree(tour, tmp_path / p / "01_tour") for p in "abc")
+    (newer / "run.json").write_text(json.dumps(read_run(tour).record | {"format_version": 99}))
     (cut / "results.csv").write_text("")
-    (odd / "run.json").write_text(json.dumps(tour.record() | {"data_note": "<script>"}))
+    (odd / "run.json").write_text(json.dumps(read_run(tour).record | {"data_note": "<script>"}))
     browser = widgets.kept_results(tmp_path)
     assert "Upgrade ood_lib" in browser.problem.value
-    browser.choice.value = "01_tour (b)"
-    assert "results.csv is missing or is not as" in browser.problem.value
-    browser.choice.value = "01_tour (c)"
+    browser.choice.value = cut
+    assert "holds no whole result" in browser.problem.value
+    browser.choice.value = odd
     assert (browser.problem.value, browser.view.means["detector"].iloc[0][:4]) == ("", "reto")
     assert "&lt;script&gt;" in browser.words()

@@ -15,7 +15,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import nbformat
 import papermill
 from jupyter_client import AsyncKernelManager
 from jupyter_client.kernelspec import KernelSpecManager
@@ -25,16 +24,25 @@ from ood_lib.runner.own_code import own_files
 from ood_lib.runner.plan import Task
 from ood_lib.storage import write_atomically
 
-KERNEL_SPEC = {"name": "python3", "display_name": "Python 3", "language": "python"}
 # glibc would otherwise hand large freed blocks back at once, and fault them in again.
 KEEP_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(2**30), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
 LONGEST_SOCKET_PATH = 100
+KERNEL_OPTIONS = [
+    "--IPKernelApp.capture_fd_output=False",
+    "--log-level=CRITICAL",  # the interrupt before each shutdown is logged as an error
+    # Or the exit would spend a second on searching torch's modules for garbage.
+    "--IPKernelApp.exec_lines=__import__('atexit').register(__import__('gc').freeze);",
+]
+AS_PDF_TOO = [  # with Type 42 fonts, as publishers refuse the default
+    "--IPKernelApp.exec_lines=%config InlineBackend.figure_formats = ['png', 'pdf']",
+    "--IPKernelApp.exec_lines=__import__('matplotlib').rcParams['pdf.fonttype'] = 42",
+]
 KERNEL_DIED = "The kernel died, most likely for lack of memory. Run fewer notebooks at once."
 
 
 @dataclass(frozen=True)
 class Execution:
-    notebook: str = ""  # as far as it ran
+    notebook: str = ""  # as far as it ran; none after bad input, for which one line is enough
     error: str = ""
     bad_input: bool = False
     files: dict[str, bytes] = field(default_factory=dict)  # from another machine's out_dir
@@ -51,34 +59,38 @@ def execute(
     with tempfile.TemporaryDirectory(prefix="ood-lib-", ignore_cleanup_errors=True) as scratch:
         variables = {"OOD_LIB_PROGRESS": "terminal", **KEEP_MEMORY, **os.environ, **environment}
         variables["MPLBACKEND"] = "module://matplotlib_inline.backend_inline"
-        variables["JPY_SESSION_NAME"] = task.name  # as JupyterLab sets it
+        variables["JPY_SESSION_NAME"] = "ood-lib run"  # as JupyterLab sets it
         variables |= _provide(task.own_code, Path(scratch, "code"))
         out, parameters = Path(scratch, "out"), dict(task.parameters)
         if remote and "out_dir" in parameters:
             out.mkdir()
             parameters["out_dir"] = str(out)
         path = Path(scratch, "notebook.ipynb")
-        nbformat.write(_without_outputs(task.source), path)
+        path.write_text(task.source, "utf-8")
 
-        error, bad_input = "", False
+        error = ""
         try:
             papermill.execute_notebook(
                 path,
                 path,
                 parameters,
+                kernel_name="python3",
+                language="python",
                 progress_bar=False,
                 start_timeout=300,
                 coalesce_streams=True,
+                extra_arguments=KERNEL_OPTIONS + (AS_PDF_TOO if task.pdf else []),
                 kernel_manager_class=_own_kernel(scratch, variables, abandoned),
             )
         except DeadKernelError:
             error = KERNEL_DIED
         except papermill.PapermillExecutionError as failure:
-            bad_input = failure.ename in ("InputError", "UnreadableImageError")
-            error = failure.evalue if bad_input else f"{failure.ename}: {failure.evalue}"
+            if failure.ename in ("InputError", "UnreadableImageError"):
+                return Execution(error=failure.evalue, bad_input=True)
+            error = f"{failure.ename}: {failure.evalue}"
         files = (file for file in out.rglob("*") if file.is_file())
         contents = {file.relative_to(out).as_posix(): file.read_bytes() for file in files}
-        return Execution(path.read_text("utf-8"), error, bad_input, contents)
+        return Execution(path.read_text("utf-8"), error, files=contents)
 
 
 def _provide(code: Mapping[str, bytes], folder: Path) -> dict[str, str]:
@@ -86,21 +98,11 @@ def _provide(code: Mapping[str, bytes], folder: Path) -> dict[str, str]:
 
     Files that are here, and equal, are used in place, beside any data that they read.
     """
-    if own_files(name.removesuffix(".py").replace("/", ".") for name in code) == code:
+    if own_files(*(f"import {name[:-3].replace('/', '.')}" for name in code)) == code:
         return {}
     for name, content in code.items():
         write_atomically(folder / name, content)
     return {"PYTHONPATH": os.pathsep.join(filter(None, [str(folder), os.getenv("PYTHONPATH")]))}
-
-
-def _without_outputs(source: str) -> nbformat.NotebookNode:
-    notebook = nbformat.reads(source, as_version=4)
-    notebook.metadata.pop("widgets", None)
-    notebook.metadata["kernelspec"] = KERNEL_SPEC
-    for cell in notebook.cells:
-        if cell.cell_type == "code":
-            cell.outputs, cell.execution_count = [], None
-    return notebook
 
 
 def _own_kernel(scratch: str, variables: dict[str, str], abandoned: Callable[[], bool]) -> type:
@@ -114,12 +116,6 @@ def _own_kernel(scratch: str, variables: dict[str, str], abandoned: Callable[[],
             if sys.platform != "win32" and len(os.fsencode(sockets)) < LONGEST_SOCKET_PATH:
                 # Kernels that start together can be given the same TCP port.
                 self.transport, self.ip, self.cache_ports = "ipc", sockets, False
-            assert self.kernel_spec is not None
-            self.kernel_spec.argv = [
-                *(sys.executable, "-m", "ood_lib.runner.jupyter_kernel", str(os.getpid()), scratch),
-                *("-f", "{connection_file}", "--IPKernelApp.capture_fd_output=False"),
-                "--log-level=CRITICAL",  # the interrupt before each shutdown is logged as an error
-            ]
             await super().start_kernel(env=variables, **options)
             watched = self.provisioner.process, abandoned  # type: ignore[union-attr]
             threading.Thread(target=_kill_if_abandoned, args=watched, daemon=True).start()
@@ -130,9 +126,8 @@ def _own_kernel(scratch: str, variables: dict[str, str], abandoned: Callable[[],
 def _kill_if_abandoned(kernel: Any, abandoned: Callable[[], bool]) -> None:
     while kernel.poll() is None and not abandoned():
         time.sleep(0.2)
-    if kernel.poll() is None:
-        with suppress(OSError):
-            if sys.platform == "win32":
-                kernel.kill()
-            else:
-                os.killpg(kernel.pid, signal.SIGKILL)
+    with suppress(OSError):
+        if sys.platform == "win32":
+            kernel.kill()
+        elif kernel.poll() is None:
+            os.killpg(kernel.pid, signal.SIGKILL)

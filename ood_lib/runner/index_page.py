@@ -2,90 +2,103 @@
 
 from __future__ import annotations
 
+import html
+import os
+import re
 import warnings
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote
 
 import jinja2
-import pandas as pd
 
 from ood_lib.errors import InputError
-from ood_lib.runner.book import Chapter, bind, write_reference
-from ood_lib.runner.notebook_page import STYLE
+from ood_lib.runner.notebook_page import whole_page
 from ood_lib.runner.params import as_text
 from ood_lib.runner.plan import INDEX, course_parts
-from ood_lib.runner.records import NUMBER, RECEIPT, SWEEP, TABLES, read_record, read_table
+from ood_lib.runner.records import RECEIPT, SWEEP, TABLES, read_record, summary_in
+from ood_lib.runner.reference import reference_html
 from ood_lib.storage import write_atomically
 
-MARK = b'<meta name="generator" content="ood_lib index 1">'
-MAX_ROWS = 30
+MARK = '<meta name="generator" content="ood_lib index 1">'
+NAVIGATION = re.compile(r'<nav class="book">.*?</nav>', re.S)
+TO_NOTEBOOK = re.compile(r'<a data-notebook="([^"#]*)(#[^"]*)?"[^>]*>')
 
 
 def write_index(root: Path) -> Path | None:
     """An index.html that is not ours is left alone."""
     page = root / "index.html"
-    if page.exists() and MARK not in page.read_bytes():
+    if page.exists() and MARK.encode() not in page.read_bytes():
         warnings.warn(f"{page} is not from ood-lib, so no index is written there.", stacklevel=2)
         return None
     # A notebook with an out_dir of its own has its index inside that folder.
-    alone = any((root / name).is_file() for name in (RECEIPT, SWEEP))
-    folders = sorted(path for path in root.iterdir() if path.is_dir())
-    if alone:
-        folders = [root, *([] if (root / SWEEP).is_file() else folders)]
-    entries = [entry for folder in folders if (entry := _entry(folder, root))]
+    folders = [root] if (root / SWEEP).is_file() else [root, *sorted(root.glob("*/"))]
+    entries = [entry for folder in folders if (entry := _entry(folder))]
     parts = course_parts()
     order = {notebook: position for position, notebook in enumerate(parts)}
     entries.sort(key=lambda entry: order.get(entry["notebook"], len(order)))
-    for entry in entries:
-        entry["part"] = parts.get(entry["notebook"], "Other notebooks")
+    reference = None
     # It needs the whole library imported, which would slow the run of a single notebook.
-    has_index = any(entry["notebook"] == INDEX for entry in entries)
-    reference = write_reference(root) if has_index else None
+    if any(entry["notebook"] == INDEX for entry in entries):
+        reference = root / "ood_lib-reference.html"
+        body = f'<p><a rel="contents" href="index.html">Contents</a></p>{reference_html()}'
+        write_atomically(reference, whole_page("API reference", body))
     source = Path(__file__).with_name("index_page.html").read_text("utf-8")
-    template = jinja2.Template(source, autoescape=True, undefined=jinja2.StrictUndefined)
-    write_atomically(page, template.render(entries=entries, reference=reference, style=STYLE))
-    bind(root, [_chapter(e, run, root) for e in entries for run in e["runs"] if run["page"]])
+    contents = jinja2.Template(source, autoescape=True).render(
+        entries=entries, parts=parts, reference=reference, link=lambda to: address(to, page)
+    )
+    write_atomically(page, whole_page("Executed notebooks", contents, MARK))
+    _bind(root, [run for entry in entries for run in entry["runs"] if run["page"]])
     return page
 
 
-def _chapter(entry: dict[str, Any], run: dict[str, Any], root: Path) -> Chapter:
-    title = ": ".join(filter(None, [entry["question"] or entry["notebook"], run["label"]]))
-    return Chapter(entry["notebook"], title, root / unquote(run["page"], errors="surrogateescape"))
+def address(target: Path, page: Path) -> str:
+    return quote(Path(os.path.relpath(target, page.parent)).as_posix(), errors="surrogateescape")
 
 
-def _entry(folder: Path, root: Path) -> dict[str, Any] | None:
-    def link(*parts: str) -> str | None:
-        path = folder.joinpath(*parts)
-        relative = path.relative_to(root).as_posix()
-        return quote(relative, errors="surrogateescape") if path.is_file() else None
+def _bind(root: Path, runs: list[dict[str, Any]]) -> None:
+    """Chain the runs' pages, and point each link to a notebook at its first page, if it has one."""
+    firsts = {run["notebook"]: run["page"] for run in reversed(runs)}
 
-    def outcome(run: dict[str, Any], *place: str) -> dict[str, Any]:
-        suffix = {"finished": ".html", "failed": ".failed.html"}.get(run["status"])
-        page = link(*place, record["notebook"] + suffix) if suffix else None
-        label = ", ".join(f"{k} = {as_text(v)}" for k, v in run.get("point", {}).items())
-        return {"status": run["status"], "error": run["error"], "page": page, "label": label}
+    def to_notebook(match: re.Match[str]) -> str:
+        first, fragment = firsts.get(unquote(match[1])), match[2] or ""
+        target = f' href="{address(first, page)}{fragment}"' if first else ""
+        return f'<a data-notebook="{match[1]}{fragment}"{target}>'
 
+    for number, run in enumerate(runs):
+        page, links = run["page"], [("contents", "Contents", root / "index.html")]
+        for before in runs[:number][-1:]:
+            links.append(("prev", f"← {before['title']}", before["page"]))
+        for after in runs[number + 1 :][:1]:
+            links.append(("next", f"{after['title']} →", after["page"]))
+        anchors = "".join(
+            f'<a rel="{relation}" href="{address(target, page)}">{html.escape(text)}</a>'
+            for relation, text, target in links
+        )
+        parts = NAVIGATION.split(page.read_text("utf-8", "replace"))
+        text = f'<nav class="book">{anchors}</nav>'.join(parts)
+        write_atomically(page, TO_NOTEBOOK.sub(to_notebook, text))
+
+
+def _entry(folder: Path) -> dict[str, Any] | None:
+    """What the template shows of one notebook. A plain run is treated as a sweep of one."""
     record = read_record(folder / SWEEP) or read_record(folder / RECEIPT)
     try:
-        is_sweep = "runs" in record
-        runs = [outcome(r, r["folder"]) for r in record["runs"]] if is_sweep else [outcome(record)]
-        tables = [name for name in TABLES if is_sweep or name in record["files"]]
-        has_summary = "summary.csv" in tables and link("summary.csv")
-        summary = read_table(folder / "summary.csv") if has_summary else pd.DataFrame()
-        is_numeric = [all(map(NUMBER.fullmatch, filter(None, summary[name]))) for name in summary]
-        measured = [folder / run["folder"] for run in record["runs"]] if is_sweep else [folder]
-        notes = (read_record(place / "run.json").get("data_note") for place in measured)
-        return {
-            **{key: record[key] for key in ("notebook", "question", "profile")},
-            "is_sweep": is_sweep,
+        runs = record.get("runs") or [record | {"folder": ".", "point": {}}]
+        title = record["question"] or record["notebook"]
+        for run in runs:
+            suffix = {"finished": ".html", "failed": ".failed.html"}.get(run["status"], "")
+            page = folder / run["folder"] / f"{record['notebook']}{suffix}"
+            run["page"] = page if page.is_file() else None
+            run["label"] = ", ".join(f"{k} = {as_text(v)}" for k, v in run["point"].items())
+            run["notebook"], run["title"] = record["notebook"], f"{title} {run['label']}".strip()
+            run["note"] = read_record(page.with_name("run.json")).get("data_note")
+        tables = [folder / name for name in TABLES if name in record.get("files", TABLES)]
+        return record | {
+            "title": title,
             "runs": runs,
-            "notes": list(dict.fromkeys(filter(None, notes))) if len(summary) else [],
-            "header": list(summary),
-            "is_numeric": is_numeric,
-            "rows": summary.head(MAX_ROWS).to_numpy().tolist(),
-            "more_rows": max(0, len(summary) - MAX_ROWS),
-            "downloads": {name: link(name) for name in tables if link(name)},
+            "tables": [table for table in tables if table.is_file()],
+            "summary": summary_in(folder),
         }
     except (KeyError, TypeError, AttributeError, InputError):
         return None  # not a run's folder, or one whose record was damaged

@@ -9,30 +9,30 @@ from __future__ import annotations
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 REFERENCE = re.compile(r"(?<![\w./-])([^\W\d][\w.]*):[^\W\d]")
 IMPORT = re.compile(r"(?:^|[;:])[ \t]*(?:from +(\w[\w.]*) +import|import +(\w[\w., ]*))", re.M)
 
 
-def modules_in(code: str) -> list[str]:
+def _modules_in(code: str) -> list[str]:
     """Those that ``code`` imports, or names as ``module:name``."""
     imported = (name for lists in IMPORT.findall(code) for name in "".join(lists).split(","))
     return [*(word for name in imported for word in name.split()[:1]), *REFERENCE.findall(code)]
 
 
-def own_files(modules: Iterable[str]) -> dict[str, bytes]:
-    """The source of these modules and of all that they import, except what is installed."""
+def own_files(*texts: str) -> dict[str, bytes]:
+    """The modules that these texts name and all that those import, except what is installed."""
     files: dict[str, bytes] = {}
-    folders, names = _own_folders(), list(dict.fromkeys(modules))
+    folders, names = _own_folders(), list(dict.fromkeys(_modules_in("\n".join(texts))))
     for name in names:
         for folder in folders:
             if paths := sorted(_files_of(name, folder)):
                 found = {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
                 files |= found
                 code = "\n".join(text.decode("utf-8-sig", "replace") for text in found.values())
-                names += sorted(set(modules_in(code)) - set(names))
+                names += sorted(set(_modules_in(code)) - set(names))
                 break
     return dict(sorted(files.items()))
 

@@ -7,7 +7,6 @@ import itertools
 import json
 import math
 import re
-from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -20,10 +19,7 @@ from ood_lib.storage import digest
 
 PARAMS_VERSION = 1
 GRID = "grid"
-MAX_BYTES = 200_000
-MAX_VALUES = 50_000  # counted with every alias written out
 MAX_POINTS = 1000
-NOT_AXES = ("out_dir", "params_version")
 Point = dict[str, Any]
 
 
@@ -33,13 +29,12 @@ def assigned_values(source: str) -> dict[str, Any]:
         statements = ast.parse(source).body
     except SyntaxError:
         return {}
-    pairs: list[tuple[ast.expr, ast.expr | None]] = []
+    values: dict[str, Any] = {}
     for statement in statements:
-        if isinstance(statement, ast.Assign):
-            pairs += [(target, statement.value) for target in statement.targets]
-        elif isinstance(statement, ast.AnnAssign):
-            pairs.append((statement.target, statement.value))
-    return {name.id: _literal(value) for name, value in pairs if isinstance(name, ast.Name)}
+        if isinstance(statement, ast.Assign | ast.AnnAssign):
+            targets = statement.targets if isinstance(statement, ast.Assign) else [statement.target]
+            values |= {t.id: _literal(statement.value) for t in targets if isinstance(t, ast.Name)}
+    return values
 
 
 def _literal(node: ast.expr | None) -> Any:
@@ -54,8 +49,8 @@ def check_names(given: Iterable[str], declared: Collection[str]) -> None:
         check_choice("parameter", name, declared)
 
 
-def check_version(version: object) -> None:
-    if str(version) != str(PARAMS_VERSION):
+def check_version(parameters: Mapping[str, Any]) -> None:
+    if str(version := parameters.get("params_version", PARAMS_VERSION)) != str(PARAMS_VERSION):
         raise InputError(
             f"params_version is {version!r}, and this release reads version {PARAMS_VERSION}. "
             "Upgrade ood_lib, or correct the number."
@@ -63,44 +58,30 @@ def check_version(version: object) -> None:
 
 
 class _Loader(yaml.SafeLoader):
-    """A date stays text, as it does under papermill."""
+    """Refuses a repeated name. A date stays text, as it does under papermill."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        names = [key.value for key, _ in node.value]
+        if repeated := [name for name in names if names.count(name) > 1]:
+            raise yaml.YAMLError(f"it sets {repeated[0]} more than once. Keep one line.")
+        return super().construct_mapping(node, deep)
 
 
 _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
 
 
-def _load(text: str, origin: str) -> Any:
-    """YAML as plain JSON values. Raises YAMLError, or InputError."""
+def _load(text: str) -> Any:
+    """YAML as plain JSON values, which are all that a notebook can be given."""
     try:
-        _check_nodes(yaml.compose(text, _Loader), origin)
         return json.loads(json.dumps(yaml.load(text, _Loader)))
-    except InputError:
-        raise
-    except (TypeError, ValueError, RecursionError) as error:
-        raise InputError(
-            f"{origin} holds a value that a notebook cannot take ({error}). Use numbers, text, "
-            "lists and mappings."
-        ) from error
-
-
-def _check_nodes(root: yaml.Node | None, origin: str) -> None:
-    nodes = [root]
-    for node in nodes:
-        if isinstance(node, yaml.SequenceNode):
-            nodes += node.value
-        elif isinstance(node, yaml.MappingNode):
-            nodes += [part for pair in node.value for part in pair]
-            names = Counter(key.value for key, _ in node.value if isinstance(key.value, str))
-            if repeated := ", ".join(sorted(name for name in names if names[name] > 1)):
-                raise InputError(f"{origin} sets {repeated} more than once. Keep one line each.")
-        if len(nodes) > MAX_VALUES:
-            raise InputError(f"{origin} holds more than {MAX_VALUES:,} values. Shorten it.")
+    except (TypeError, ValueError) as error:
+        raise yaml.YAMLError(f"a notebook cannot take one of its values ({error}).") from error
 
 
 def parse_value(text: str) -> Any:
     """The value of ``-p NAME VALUE``, read as in a params file. A mapping needs its braces."""
     try:
-        value = None if text == "None" else _load(text, "The value after -p")
+        value = None if text == "None" else _load(text)
     except yaml.YAMLError:
         return text
     if isinstance(value, dict) and text.lstrip().startswith("{") and (":" in text or not value):
@@ -112,22 +93,16 @@ def parse_value(text: str) -> Any:
 
 def read_params(path: Path) -> dict[str, Any]:
     try:
-        with path.open("rb") as file:
-            content = file.read(MAX_BYTES + 1)
+        content = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"])
+        text = content.unicode_markup or ""
+        params = _load(text.replace("\xa0", " ").expandtabs(2).rstrip("\x1a\0"))
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
-    if len(content) > MAX_BYTES:
-        raise InputError(f"{path} has over {MAX_BYTES:,} bytes. Check that it is a params file.")
-    text = UnicodeDammit(content, user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
-    text = text.replace("\xa0", " ").expandtabs(2).rstrip("\x1a\0")
-    try:
-        params = _load(text, str(path))
     except yaml.YAMLError as error:
         problem = " ".join(str(error).replace('in "<unicode string>", ', "at ").split())
         raise InputError(f"{path} is not valid YAML: {problem}") from error
     if not isinstance(params, dict):
         raise InputError(f"{path} must hold one 'name: value' line for each parameter.")
-    check_version(params.get("params_version", PARAMS_VERSION))
     return params
 
 
@@ -162,7 +137,7 @@ def expand(grid: Any, unswept: Mapping[str, Any], overrides: Mapping[str, Any]) 
 
 
 def _check_axis(name: str, values: object) -> None:
-    if name in NOT_AXES:
+    if name in ("out_dir", "params_version"):
         raise InputError(f"{name} cannot be part of a grid. Set it once, outside the grid.")
     if not isinstance(values, list) or not values:
         raise InputError(

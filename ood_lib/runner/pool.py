@@ -43,8 +43,10 @@ def execute_all(
         from ood_lib import cluster
 
         pool, watch = client.get_executor(pure=False), cluster.Watch(client)
+        library = library_digest()
         # As an argument, a task would be searched for Dask's own objects, and rebuilt.
-        calls = [partial(_execute_on_worker, job.task, library_digest()) for job in jobs]
+        tasks = (Task(job.source, job.parameters, job.own_code, job.pdf) for job in jobs)
+        calls = [partial(_execute_on_worker, task, library) for task in tasks]
     try:
         waiting = {pool.submit(call): job for call, job in zip(calls, jobs, strict=True)}
         while waiting:
@@ -82,7 +84,7 @@ def _share_threads(runs: int) -> dict[str, str]:
 def _execute_here(job: Job, at_once: int, closed: threading.Event) -> Execution:
     sys.stderr.write(f"Running {job} ...\n")  # in one piece, as other threads write too
     environment = _share_threads(at_once) | ({"OOD_LIB_PROGRESS": "0"} if at_once > 1 else {})
-    return execute(job.task, environment, closed.is_set)
+    return execute(job, environment, closed.is_set)
 
 
 def _execute_on_worker(task: Task, library: str) -> Execution:

@@ -15,28 +15,19 @@ from ood_lib.errors import InputError
 from ood_lib.storage import cache_dir, digest, user_path, write_atomically
 
 
-def _save(image: np.ndarray, path: Path) -> None:
-    content = io.BytesIO()
-    Image.fromarray(image[..., 0] if image.shape[2] == 1 else image).save(content, "png")
-    if not path.is_file() or path.read_bytes() != content.getvalue():
-        write_atomically(path, content.getvalue())
-
-
 def write_demo_folders(setting: Setting) -> tuple[Path, Path]:
     """A new image's name tells the truth about it. No detector reads names."""
-    root = (
-        cache_dir()
-        / "demo"
-        / digest(setting.train_images, setting.train_labels, setting.test_images, setting.is_ood)
-    )
-    train, new = root / "train", root / "new"
-    for index, (image, label) in enumerate(
-        zip(setting.train_images, setting.train_labels, strict=True)
-    ):
-        _save(image, train / f"class-{label}".replace("/", "-") / f"{index:05}.png")
-    for index, (image, is_ood) in enumerate(zip(setting.test_images, setting.is_ood, strict=True)):
-        _save(image, new / f"{index:05}-{'unknown' if is_ood else 'known'}.png")
-    return train, new
+    content = setting.train_images, setting.train_labels, setting.test_images, setting.is_ood
+    root = cache_dir() / "demo" / digest(*content)
+    classes = (f"class-{label}".replace("/", "-") for label in setting.train_labels)
+    names = [f"train/{folder}/{index:05}.png" for index, folder in enumerate(classes)]
+    kinds = np.where(setting.is_ood, "unknown", "known")
+    names += [f"new/{index:05}-{kind}.png" for index, kind in enumerate(kinds)]
+    for name, image in zip(names, [*setting.train_images, *setting.test_images], strict=True):
+        if not (root / name).is_file():
+            Image.fromarray(image.squeeze()).save(png := io.BytesIO(), "png")
+            write_atomically(root / name, png.getvalue())
+    return root / "train", root / "new"
 
 
 def found_from_a_notebook(path: Any) -> Path:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import warnings
 
 from ood_lib.data.catalogue import KNOWN_SETS, SC_OOD_SETS, KnownSet
@@ -12,7 +11,7 @@ from ood_lib.detectors.registry import DETECTORS
 from ood_lib.errors import InputError
 from ood_lib.features.backbones import BACKBONES
 from ood_lib.models.networks import NETWORKS
-from ood_lib.runner.plan import bundled_notebooks, short_name
+from ood_lib.runner.plan import bundled_notebooks, question_of, short_name
 from ood_lib.storage import data_dir
 
 
@@ -55,11 +54,8 @@ def inventory() -> dict[str, dict[str, str]]:
     return {
         f"Data sets (data folder: {data_dir()})": _data_sets(),
         "Models": models,
-        "Detectors": {
-            name: (kind.__doc__ or "").split("\n")[0] for name, kind in DETECTORS.items()
-        },
+        "Detectors": {name: str(kind.__doc__).split("\n")[0] for name, kind in DETECTORS.items()},
         "Notebooks": {
-            short_name(path): json.loads(path.read_bytes())["cells"][0]["source"][0].strip("#\n ")
-            for path in bundled_notebooks()
+            short_name(p): question_of(p.read_text("utf-8")) for p in bundled_notebooks()
         },
     }

@@ -1,104 +1,68 @@
-"""Result tables of earlier runs, read without any data set or model."""
+"""The files that a notebook's run leaves, read without any data set or model."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
-from dataclasses import dataclass
+import re
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
 from ood_lib.errors import InputError
 from ood_lib.runner.plan import bundled
-from ood_lib.storage import PathLike, user_path
-from ood_lib.study.record import RESULTS_VERSION
 
-OURS = ("reto", "reto-pretrained", "detect")
-SPLIT = ["id_data", "ood_data"]
-COLUMNS = [*SPLIT, "detector", "model", "train_size", "seed", "auroc"]
-HEADLINE = "benchmarks/ranking_headline.csv"  # of class splits, so id_data names the split
+RESULTS_VERSION = 1
+# Too long for a line, or named by the table itself.
+NOT_IN_A_CAPTION = {"settings", "detectors", "per_detector", "variations", "pairs"}
+OF_STAND_INS = {"id_data", "ood_data", "stand_in_model", "train_size", "test_size", "ood_ratio"}
 
 
-@dataclass(frozen=True)
-class KeptRun:
-    folder: Path  # PROFILE/NOTEBOOK
+class KeptRun(NamedTuple):
+    record: dict[str, Any]
+    results: pd.DataFrame
+    summary: pd.DataFrame
 
-    @property
-    def name(self) -> str:
-        return f"{self.folder.name} ({self.folder.parent.name})"
 
-    def _damaged(self, file: str) -> InputError:
-        return InputError(
-            f"{self.folder / file} is missing or is not as its notebook wrote it. Run that again."
+def read_run(folder: Path) -> KeptRun:
+    try:
+        record = json.loads((folder / "run.json").read_bytes())
+        version = int(record["format_version"])
+        results, summary = (
+            pd.read_csv(folder / name, keep_default_na=False, na_values=[""])
+            for name in ("results.csv", "summary.csv")
         )
-
-    def record(self) -> dict[str, Any]:
-        try:
-            record = json.loads((self.folder / "run.json").read_bytes())
-            version = int(record["format_version"])
-        except (OSError, ValueError, KeyError, TypeError) as error:
-            raise self._damaged("run.json") from error
-        if version > RESULTS_VERSION:
-            raise InputError(
-                f"{self.folder} has format version {version}, and this release reads up to "
-                f"{RESULTS_VERSION}. Upgrade ood_lib."
-            )
-        return record
-
-    def table(self, name: str) -> pd.DataFrame:
-        """``name`` is "results" or "summary"."""
-        try:
-            table = pd.read_csv(self.folder / f"{name}.csv", keep_default_na=False, na_values=[""])
-        except (OSError, ValueError) as error:
-            raise self._damaged(f"{name}.csv") from error
-        if table.shape[1] < 2:
-            raise self._damaged(f"{name}.csv")
-        return table
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{folder} holds no whole result ({error}). Run it again.") from error
+    if version > RESULTS_VERSION:
+        raise InputError(f"{folder} is of a later format, version {version}. Upgrade ood_lib.")
+    return KeptRun(record, results, summary)
 
 
-def across_runs(runs: Sequence[KeptRun]) -> pd.DataFrame:
-    """RETO and ``detect`` on the splits that were measured with several models.
-
-    Each detector's name says what else differs, as these figures are easily mistaken for another.
-    """
-    parts = []
-    for run in runs:
-        table = run.table("results")
-        if not {*COLUMNS, "test_size", "ood_ratio"} <= set(table) or "variation" in table:
-            continue
-        table = table[table["detector"].isin(OURS) & (table["ood_ratio"].round(1) == 0.5)]
-        table = table[table["test_size"] == table.groupby(SPLIT)["test_size"].transform("max")]
-        if not table.duplicated([*SPLIT, "detector", "seed"]).any():  # else it varies the method
-            parts.append(table[COLUMNS].assign(run=run.name))
-    table = pd.concat(parts or [pd.DataFrame(columns=[*COLUMNS, "run"])])
-    table = table[table.groupby(SPLIT)["model"].transform("nunique") > 1]
-    if (headline := runs[0].folder.parents[1] / HEADLINE).is_file():
-        rows = pd.read_csv(headline).rename(columns={"method": "detector"})
-        rows = rows[rows["detector"] == "detect"].merge(table[SPLIT].drop_duplicates())
-        source = {"model": "its default backbone", "run": "benchmarks/ranking.py headline"}
-        table = pd.concat([table, rows.assign(**source)])
-    names = [
-        f"{row.detector} ({row.model}, {row.train_size:,.0f} labelled), in {row.run}"
-        for row in table.itertuples()
+def caption(parameters: Mapping[str, Any], data_note: str) -> str:
+    """The parameters that are set and hold for the whole run, and the data of its settings."""
+    settings = parameters.get("settings") or []
+    entries = settings if isinstance(settings, list) else [settings]
+    entries = [entry for entry in entries if isinstance(entry, Mapping)]
+    hidden = NOT_IN_A_CAPTION.union({"params_version", "out_dir"}, *entries)
+    if parameters.get("train_dir"):
+        hidden |= OF_STAND_INS
+    if "variations" in parameters:  # each may have its own
+        hidden.add("seeds")
+    parts = [
+        f"{name}: {value}"
+        for name, value in parameters.items()
+        if name not in hidden and value is not None and value is not False
     ]
-    return table.assign(detector=names)[[*SPLIT, "detector", "seed", "auroc"]]
+    sides = [entry.get(side) for entry in entries for side in ("id_data", "ood_data")]
+    names = [name for side in sides for name in (side if isinstance(side, list) else [side])]
+    if sources := dict.fromkeys(re.split(r"[:+]", str(name))[0] for name in names if name):
+        parts.append(f"data: {', '.join(sources)}")
+    return f"{', '.join(parts)}. {data_note}".strip()
 
 
 def training_budget() -> pd.DataFrame:
     """The paper's headline row by the number of epochs, from benchmarks/training_budget.py."""
     table = pd.read_csv(bundled("results") / "benchmarks/training_budget.csv")
     return table.set_index("epochs").sort_index()
-
-
-def kept_runs(folder: PathLike | None = None) -> list[KeptRun]:
-    """The runs in ``folder``; by default, those that come with ood_lib."""
-    root = bundled("results") if folder is None else user_path(folder)
-    folders = [file.parent for file in root.glob("*/*/run.json")]
-    if not folders:
-        raise InputError(
-            f"There are no results in {root}. Name a folder that holds PROFILE/NOTEBOOK/run.json, "
-            "such as runs."
-        )
-    return [KeptRun(found) for found in sorted(folders, key=lambda f: (f.name, f.parent.name))]

@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import difflib
 import html
-import json
 import os
 import platform
 import sys
@@ -24,22 +23,15 @@ from IPython.display import HTML
 from ood_lib import __version__
 from ood_lib.device import choose_device, precision_name, prefers_int8
 from ood_lib.errors import InputError, one_line_warning, unknown_name
-from ood_lib.runner.params import GRID, PARAMS_VERSION, assigned_values, check_version, read_params
-from ood_lib.runner.plan import bundled, bundled_notebooks, declared_parameters
+from ood_lib.runner.params import GRID, assigned_values, check_version, read_params
+from ood_lib.runner.plan import bundled, declared_parameters
 from ood_lib.storage import make_folder, replace_files, to_json
-from ood_lib.study.caption import caption
 from ood_lib.study.experiment import PARAMETERS, Experiment
+from ood_lib.study.kept import RESULTS_VERSION, caption, read_run
 from ood_lib.study.measuring import experiments_of
 from ood_lib.tables import to_csv
 
-RESULTS_VERSION = 1
-REDO = "Choose Run > Run All Cells."
-OF_EVERY_RUN = {
-    "params_version": PARAMS_VERSION,
-    "profile": "smoke",
-    "out_dir": None,
-    "device": None,
-}
+OF_EVERY_RUN = {"params_version": 1, "profile": "smoke", "out_dir": None, "device": None}
 PACKAGES = ("torch", "torchvision", "numpy", "scikit-learn", "pandas", "timm", "transformers")
 
 
@@ -49,7 +41,7 @@ def environment(device: str | None = None) -> dict[str, Any]:
     return {
         "versions": versions | {package: version(package) for package in PACKAGES},
         "device": torch.cuda.get_device_name(chosen) if chosen.type == "cuda" else chosen.type,
-        "precision": precision_name(chosen) + ", DINOv2 in int8" * prefers_int8(chosen),
+        "precision": precision_name(chosen) + (", DINOv2 in int8" if prefers_int8(chosen) else ""),
         "machine": f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores",
         "threads": torch.get_num_threads(),
     }
@@ -77,24 +69,19 @@ class Run:
 
     def __init__(self, name: str, namespace: Mapping[str, Any], **defaults: Any) -> None:
         self.name, self._namespace, self._defaults = name, namespace, OF_EVERY_RUN | defaults
-        self._note = ""
+        self._note, self._kept_folder = "", bundled("results") / "laptop" / name
         self._warned: set[str] = set()
         earlier = next((each for each in namespace.values() if isinstance(each, Run)), None)
         # The second time, the variables also hold all that the later cells have made.
-        own = (
-            earlier._names if earlier else [n for n in namespace if _is_parameter(n, namespace[n])]
-        )
-        self._names: dict[str, None] = dict.fromkeys([*own, *self._defaults, *PARAMETERS])
+        own = earlier._names if earlier else _parameters_in(namespace)
+        self._names: list[str] = [*own, *self._defaults, *PARAMETERS]
         self._read_parameters()
         # A session is JupyterLab's, which injects nothing, or ood-lib run's, which has checked.
         if "__session__" not in namespace and earlier is None:
             _check_injected(name, self.parameters)
-        check_version(self.parameters["params_version"])
+        check_version(self.parameters)
         self.profile = _true_profile(name, self.parameters)
-        self.folder = make_folder(
-            str(self.parameters["out_dir"] or Path("runs", self.profile, name))
-        )
-        warnings.formatwarning = one_line_warning
+        self.folder = make_folder(self.parameters["out_dir"] or Path("runs", self.profile, name))
         if shell := get_ipython():
             for callback in list(shell.events.callbacks["post_run_cell"]):
                 if isinstance(getattr(callback, "__self__", None), Run):
@@ -133,40 +120,31 @@ class Run:
             "notebook": self.name,
             "parameters": self._recorded(),
             "data_note": self._note,
+            "caption": caption(self._recorded(), self._note),
             **environment(self.parameters["device"]),
         }
         replace_files(self.folder, files | {"run.json": to_json(record, indent=2) + "\n"})
 
     def kept(self, table: str = "results") -> pd.DataFrame:
         """The "results" or "summary" of this notebook's ``laptop`` run, which come with ood_lib."""
-        if not self._kept_folder.is_dir():
-            raise InputError(f"ood_lib keeps no result of {self.name}. Delete this cell.")
-        return pd.read_csv(
-            self._kept_folder / f"{table}.csv", keep_default_na=False, na_values=[""]
-        )
+        return getattr(read_run(self._kept_folder), table)
 
     def beside_kept(self, summary: pd.DataFrame) -> HTML:
         """This run's summary and the kept one, if there is one, each under its parameters."""
-        label = f"{caption(self._recorded())}. {self._note}"
-        panels = [_panel("This run", label, summary.reset_index())]
+        panels = _panel("This run", caption(self._recorded(), self._note), summary.reset_index())
         if self._kept_folder.is_dir():
-            record = json.loads((self._kept_folder / "run.json").read_bytes())
-            label = f"{caption(record['parameters'])}. {record['data_note']}"
-            panels.append(_panel("Kept from an earlier run", label, self.kept("summary")))
-        return HTML(f'<div style="display:flex;flex-wrap:wrap;gap:1em 2em">{"".join(panels)}</div>')
-
-    @property
-    def _kept_folder(self) -> Path:
-        return bundled("results") / "laptop" / self.name
+            record, _, kept = read_run(self._kept_folder)
+            label = caption(record["parameters"], record["data_note"])
+            panels += _panel("Kept from an earlier run", label, kept)
+        return HTML(f'<div style="display:flex;flex-wrap:wrap;gap:1em 2em">{panels}</div>')
 
     def _recorded(self) -> dict[str, Any]:
-        plain = {name: value for name, value in self.parameters.items() if _is_plain(value)}
-        del plain["out_dir"]
-        return plain | {"profile": self.profile}
+        values = self.parameters | {"profile": self.profile}
+        return {k: v for k, v in values.items() if _is_plain(v) and k != "out_dir"}
 
     def _current(self) -> dict[str, Any]:
-        given = {name: self._namespace[name] for name in self._names if name in self._namespace}
-        return OF_EVERY_RUN | given | {k: v for k, v in self._defaults.items() if k not in given}
+        values = {**self._defaults, **self._namespace}
+        return {name: values[name] for name in self._names if name in values}
 
     def _read_parameters(self) -> None:
         now = self._current()
@@ -180,14 +158,13 @@ class Run:
     def _after_a_cell(self, result: Any) -> None:
         self._warned.clear()
         assigned = assigned_values(result.info.raw_cell or "") if result else {}
-        if assigned.keys() & self._names and not any(
-            self._namespace.get(n) is self for n in assigned
-        ):
-            self._names |= dict.fromkeys(assigned)  # the parameters cell, perhaps with new ones
+        is_own_cell = any(self._namespace.get(name) is self for name in assigned)
+        if assigned.keys() & self._names and not is_own_cell:
+            self._names += assigned  # the parameters cell, perhaps with new ones
         elif changed := self._changed():
             # Printed, because Python gives a warning only once.
-            message = f"{changed} changed, and this cell may have used the old value. {REDO}"
-            print(f"warning: {message}", file=sys.stderr)
+            message = f"{changed} changed, and this cell may have used the old value."
+            print(f"warning: {message} Choose Run > Run All Cells.", file=sys.stderr)
 
     def _once_in_a_cell(self, message: Warning | str, *_: object, **__: object) -> str:
         """Python forgets what it has warned of whenever a filter changes, as in each setting."""
@@ -206,11 +183,12 @@ def _panel(title: str, label: str, table: pd.DataFrame) -> str:
     )
 
 
-def _is_parameter(name: str, value: Any) -> bool:
+def _parameters_in(namespace: Mapping[str, Any]) -> list[str]:
     """Not IPython's history, and not a constant that the notebook has imported from us."""
     ours = [vars(module) for key, module in list(sys.modules.items()) if key.startswith("ood_lib.")]
-    is_imported = name.isupper() and any(module.get(name) is value for module in ours)
-    return _is_plain(value) and not (name.startswith("_") or name in ("In", "Out") or is_imported)
+    constants = [n for m in ours for n in m if n.isupper() and namespace.get(n) is m[n]]
+    plain = [name for name, value in namespace.items() if name[0] != "_" and _is_plain(value)]
+    return [name for name in plain if name not in ("In", "Out", *constants)]
 
 
 def _is_plain(value: Any) -> bool:
@@ -223,22 +201,17 @@ def _is_plain(value: Any) -> bool:
 
 
 def _true_profile(notebook: str, parameters: Mapping[str, Any]) -> str:
-    """``profile`` is only a label. A run that still has the smoke values may not wear another's."""
-    profile, folder = str(parameters["profile"]), bundled("params") / notebook
-    if profile.startswith("smoke") or not (file := folder / f"{profile}.yaml").is_file():
+    """``profile`` is only a label. A run with none of a profile's own values may not wear it."""
+    profile = str(parameters["profile"])
+    if not (file := bundled("params") / notebook / f"{profile}.yaml").is_file():
         return profile
-
-    def holds(values: Mapping[str, Any]) -> bool:
-        return all(parameters.get(k) == v for k, v in values.items() if k not in ("profile", GRID))
-
-    wanted, smoke = read_params(file), folder / "smoke.yaml"
-    on_digits = "digits" in str([parameters.get("id_data"), parameters.get("settings")])
-    if holds(wanted) or not (on_digits or (smoke.is_file() and holds(read_params(smoke)))):
+    defaults = declared_parameters(bundled("notebooks") / f"{notebook}.ipynb")
+    own = {k: v for k, v in read_params(file).items() if v != defaults.get(k) and k != "profile"}
+    if profile.startswith("smoke") or not own or any(parameters.get(k) == own[k] for k in own):
         return profile
     warnings.warn(
-        f"Setting profile to {profile!r} loads none of its values, so this run is labelled "
-        f"'custom'. For a {profile} run, copy the values of params/{notebook}/{file.name} into "
-        "the parameters cell, or give that file to ood-lib run with --params.",
+        f"Setting profile loads no values, so this run is labelled 'custom'. For a {profile} run, "
+        f"copy those of params/{notebook}/{file.name}, or use ood-lib run.",
         stacklevel=3,
     )
     return "custom"
@@ -249,15 +222,12 @@ def _check_injected(notebook: str, parameters: Mapping[str, Any]) -> None:
 
     Here such a name looks like one that was added to a copy, so only a near miss is refused.
     """
-    paths = [path for path in bundled_notebooks() if path.stem == notebook]
-    declared = declared_parameters(paths[0]) if paths else []
+    path = bundled("notebooks") / f"{notebook}.ipynb"
+    declared = declared_parameters(path) if path.is_file() else {}
     grid = parameters.get(GRID)
     blocks = grid if isinstance(grid, list) else [grid]
     if any(isinstance(b, dict) and (declared or b.keys() & parameters.keys()) for b in blocks):
-        raise InputError(
-            "These params hold a grid, and papermill executes a notebook only once. "
-            "Run the sweep with: ood-lib run NOTEBOOK --params FILE"
-        )
+        raise InputError("papermill cannot sweep a grid. Use: ood-lib run NOTEBOOK --params FILE")
     for name in parameters:
         if name not in declared and difflib.get_close_matches(name, declared, cutoff=0.8):
             raise unknown_name("parameter", name, declared)

@@ -14,7 +14,7 @@ from torch import nn
 
 from ood_lib.detectors.ensemble import Ensemble
 from ood_lib.detectors.reto import RETO, disagreement
-from ood_lib.errors import check_choice, check_count, check_seed
+from ood_lib.errors import check_choice, check_seed
 from ood_lib.metrics import auroc
 
 EDGE = 4.0  # the plane runs from -EDGE to EDGE
@@ -171,29 +171,20 @@ def opinions_of(detector: Any, scene: Scene) -> Opinions:
     return Opinions(scene, detector.member_probabilities(scene.probes))
 
 
-class _Filmed(nn.Module):
-    """Keeps a module's outputs on the probes after the wanted epochs.
+class _Filmed(nn.Sequential):
+    """Keeps a module's outputs on the probes after the wanted epochs, as it starts to validate."""
 
-    An epoch has ended when a member goes from training to validation.
-    """
-
-    def __init__(
-        self, module: nn.Module, probes: np.ndarray, wanted: Collection[int], on_epoch: Callable
-    ) -> None:
-        super().__init__()
-        self.module, self.probes, self.wanted = module, torch.from_numpy(probes), wanted
-        self.on_epoch = on_epoch
-        self.epoch, self.has_stepped = 0, False
-        self.frames: list[np.ndarray] = []
+    def __init__(self, module: nn.Module, probes: np.ndarray, wanted: Collection[int]) -> None:
+        super().__init__(module)
+        self.probes, self.wanted, self.epoch = torch.from_numpy(probes), wanted, 0
+        self.frames: dict[int, np.ndarray] = {}
 
     def forward(self, points: torch.Tensor) -> torch.Tensor:
-        if self.has_stepped and not self.training:
+        if self.training:
             self.epoch += 1
-            if self.epoch in self.wanted:
-                self.frames.append(self.module(self.probes).detach().softmax(1).numpy())
-            self.on_epoch()
-        self.has_stepped = self.training
-        return self.module(points)
+        elif self.epoch in self.wanted:
+            self.frames[self.epoch] = self[0](self.probes).detach().softmax(1).numpy()
+        return self[0](points)
 
 
 @dataclass(frozen=True)
@@ -215,25 +206,14 @@ def film_epochs(epochs: int) -> list[int]:
     return sorted(set(np.geomspace(1, epochs, FILM_FRAMES).round().astype(int).tolist()))
 
 
-def film(
-    scene: Scene,
-    model: str = "network",
-    epochs: int = EPOCHS,
-    seed: int = 0,
-    on_progress: Callable[[float], None] = lambda share: None,
-) -> Film:
-    check_choice("model", model, MODELS)
-    check_count("epochs", epochs)
-    build, rate = MODELS[model]
-    wanted = film_epochs(epochs)
-    shares = iter(np.linspace(0, 1, scene.classes * (epochs + VANILLA_EPOCHS) + 1)[1:].tolist())
-
-    def filmed(kept: Collection[int]) -> nn.Module:
-        return _Filmed(build(scene.classes), scene.probes, kept, lambda: on_progress(next(shares)))
-
-    reto = fit(RETO, scene, filmed(wanted), rate, epochs=epochs, stop_on="last", seed=seed)
-    vanilla = fit(Ensemble, scene, filmed(()), rate, epochs=VANILLA_EPOCHS, seed=seed)
-    by_epoch = zip(wanted, *(member.frames for member in reto.networks_), strict=True)
+def film(scene: Scene, model: str, epochs: int, seed: int = 0) -> Film:
+    (build, rate), wanted = MODELS[model], film_epochs(epochs)
+    filmed = _Filmed(build(scene.classes), scene.probes, wanted)
+    reto = fit(RETO, scene, filmed, rate, epochs=epochs, stop_on="last", seed=seed)
+    vanilla = fit(Ensemble, scene, build(scene.classes), rate, epochs=VANILLA_EPOCHS, seed=seed)
+    frames = {
+        epoch: Opinions(scene, np.stack([member.frames[epoch] for member in reto.networks_]))
+        for epoch in wanted
+    }
     loss = reto.history_.pivot(index="member", columns="epoch", values="validation_loss")
-    frames = {epoch: Opinions(scene, np.stack(outputs)) for epoch, *outputs in by_epoch}
     return Film(frames, loss.to_numpy(), opinions_of(vanilla, scene))

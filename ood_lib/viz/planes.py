@@ -47,13 +47,6 @@ def points(axes: Any, scene: Scene) -> None:
     axes.plot(*scene.batch[scene.is_ood].T, **_UNKNOWN_MARK, zorder=4)
 
 
-def _shade(axes: Any, values: np.ndarray, **style: Any) -> None:
-    extent = (-EDGE, EDGE, -EDGE, EDGE)
-    axes.imshow(values, extent=extent, origin="lower", vmin=0, **style)
-    # In a widget, the image is painted over the axes' own frame.
-    axes.add_patch(Rectangle((-EDGE, -EDGE), 2 * EDGE, 2 * EDGE, fill=False, lw=0.8, clip_on=False))
-
-
 def _boundaries(axes: Any, members: np.ndarray) -> None:
     """Where a class starts to lead. All go in one call, as sheets parted by a row of NaN."""
     by_class = np.ascontiguousarray(np.moveaxis(members, 3, 0))
@@ -70,8 +63,15 @@ def _boundaries(axes: Any, members: np.ndarray) -> None:
 
 
 def ensemble(axes: Any, opinions: Opinions) -> None:
-    _shade(axes, disagreement(opinions.on_grid), cmap=_SHADES, vmax=1, interpolation="bilinear")
-    _boundaries(axes, opinions.on_grid)
+    where: dict[str, Any] = {"extent": (-EDGE, EDGE, -EDGE, EDGE), "origin": "lower", "vmin": 0}
+    if len(members := opinions.on_grid) > 1:
+        axes.imshow(disagreement(members), _SHADES, vmax=1, interpolation="bilinear", **where)
+    else:
+        tints = ListedColormap(CLASS_COLOURS)
+        axes.imshow(members[0].argmax(axis=2), tints, vmax=tints.N - 1, alpha=0.2, **where)
+    # In a widget, the image is painted over the axes' own frame.
+    axes.add_patch(Rectangle((-EDGE, -EDGE), 2 * EDGE, 2 * EDGE, fill=False, lw=0.8, clip_on=False))
+    _boundaries(axes, members)
     points(axes, opinions.scene)
     axes.plot(*opinions.scene.batch[opinions.disputed].T, **_RING, zorder=5)
 
@@ -82,31 +82,13 @@ def tally(opinions: Opinions) -> str:
     return f"disputed: {unknown} unknown, {known} known"
 
 
-def _figure(count: int) -> tuple[Figure, list[Any]]:
-    figure, all_axes = panels(count, count, (3.8, 4.7))
-    for axes in all_axes:
-        frame(axes)
-    legend(figure)
-    return figure, all_axes
-
-
 def side_by_side(ensembles: Mapping[str, Opinions]) -> Figure:
-    figure, all_axes = _figure(len(ensembles))
+    """A lone member cannot disagree, so it is drawn with the class that it predicts."""
+    figure, all_axes = panels(len(ensembles), len(ensembles), (3.8, 4.7))
     for axes, (name, opinions) in zip(all_axes, ensembles.items(), strict=True):
+        frame(axes)
         ensemble(axes, opinions)
-        axes.set_title(f"{name}\n{tally(opinions)}", fontsize=11)
-    return figure
-
-
-def member_by_member(opinions: Opinions) -> Figure:
-    """Each member's predicted classes, and then the ensemble."""
-    figure, (*members, together) = _figure(len(opinions.outputs) + 1)
-    tints = {"cmap": ListedColormap(CLASS_COLOURS), "vmax": len(CLASS_COLOURS) - 1, "alpha": 0.2}
-    for number, (axes, outputs) in enumerate(zip(members, opinions.on_grid, strict=True), start=1):
-        _shade(axes, outputs.argmax(axis=2), **tints)
-        _boundaries(axes, outputs[None])
-        points(axes, opinions.scene)
-        axes.set_title(f"member {number}\nthe class it predicts", fontsize=11)
-    ensemble(together, opinions)
-    together.set_title(f"together\n{tally(opinions)}", fontsize=11)
+        about = tally(opinions) if len(opinions.outputs) > 1 else "the class that it predicts"
+        axes.set_title(f"{name}\n{about}", fontsize=11)
+    legend(figure)
     return figure

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,16 @@ import seaborn as sns
 from matplotlib.figure import Figure
 
 from ood_lib.metrics import auroc, roc
-from ood_lib.viz.style import KNOWN, NEUTRAL, PALETTE, UNKNOWN, colour_of, legend_below, panels
+from ood_lib.viz.style import (
+    COLOURS,
+    KNOWN,
+    NEUTRAL,
+    PALETTE,
+    UNKNOWN,
+    colour_of,
+    legend_below,
+    panels,
+)
 from ood_lib.viz.table_plots import PICTURES_IN_A_ROW, picture_rows
 
 ACCURACY_LINES = {
@@ -22,20 +32,6 @@ ACCURACY_LINES = {
 }
 
 
-def _image_rows(rows: Mapping[str, np.ndarray], images: np.ndarray, is_ood: np.ndarray) -> Figure:
-    firsts = {title: indices[:PICTURES_IN_A_ROW] for title, indices in rows.items()}
-    pictures = {title: images[indices] for title, indices in firsts.items()}
-    return picture_rows(pictures, {title: is_ood[indices] for title, indices in firsts.items()})
-
-
-def samples(images: np.ndarray, is_ood: np.ndarray) -> Figure:
-    rows = {
-        "Batch images of the training classes": np.flatnonzero(~is_ood),
-        "Batch images of classes never trained on": np.flatnonzero(is_ood),
-    }
-    return _image_rows(rows, images, is_ood)
-
-
 def gallery(images: np.ndarray, scores: np.ndarray, is_ood: np.ndarray) -> Figure:
     order = np.argsort(-scores, kind="stable")
     rows = {
@@ -44,18 +40,24 @@ def gallery(images: np.ndarray, scores: np.ndarray, is_ood: np.ndarray) -> Figur
         "Worst false alarms: the known images with the highest scores": order[~is_ood[order]],
         "Worst misses: the unknown images with the lowest scores": order[is_ood[order]][::-1],
     }
-    return _image_rows(rows, images, is_ood)
+    kinds = np.where(is_ood, "unknown", "known")
+    pictures = {title: images[chosen[:PICTURES_IN_A_ROW]] for title, chosen in rows.items()}
+    return picture_rows(pictures, {title: kinds[chosen] for title, chosen in rows.items()})
+
+
+def histogram(axes: Any, scores: np.ndarray, is_ood: np.ndarray) -> None:
+    # A few huge distances would squeeze all other images into one bar.
+    shown = np.minimum(scores, np.quantile(scores, 0.99))
+    bins = np.histogram_bin_edges(shown, 30)
+    for (name, colour), rows in zip(COLOURS.items(), (~is_ood, is_ood), strict=True):
+        axes.hist(shown[rows], bins, histtype="stepfilled", color=colour, alpha=0.6, label=name)
+    axes.set(xlabel="OOD score", ylabel="images")
 
 
 def score_histograms(scores: Mapping[str, np.ndarray], is_ood: np.ndarray) -> Figure:
     figure, all_axes = panels(len(scores), 4 if len(scores) > 6 else 3, (3.3, 2.5))
     for axes, (detector, values) in zip(all_axes, scores.items(), strict=False):
-        # A few huge distances would squeeze all other images into one bar.
-        shown = np.minimum(values, np.quantile(values, 0.99))
-        bins = np.histogram_bin_edges(shown, 30)
-        for name, rows, colour in (("known", ~is_ood, KNOWN), ("unknown", is_ood, UNKNOWN)):
-            axes.hist(shown[rows], bins, color=colour, alpha=0.6, label=name)
-        axes.set(xlabel="OOD score", ylabel="images")
+        histogram(axes, values, is_ood)
         axes.set_title(f"{detector}\nAUROC {auroc(is_ood, values):.3f}", fontsize=10)
     all_axes[0].legend(frameon=False)
     return figure
@@ -81,17 +83,14 @@ def p_value_histogram(p_values: np.ndarray, known_images: float, bins: int = 20)
     return figure
 
 
-def _band(axes: Any, table: pd.DataFrame, x: str, y: str, **style: Any) -> None:
-    sns.lineplot(table, x=x, y=y, errorbar="sd", ax=axes, **style)
-
-
 def learning_curves(curves: pd.DataFrame) -> Figure:
     """Bands are one standard deviation over members and seeds."""
     figure, (accuracy, loss, detection) = panels(3, 3, (3.9, 4))
+    band = partial(sns.lineplot, x="epoch", errorbar="sd", legend=False)
     for column, (label, colour) in ACCURACY_LINES.items():
-        _band(accuracy, curves, "epoch", column, color=colour, label=label, legend=False)
-    _band(loss, curves, "epoch", "validation_loss", color=PALETTE[2])
-    _band(detection, curves[curves["member"] == 0], "epoch", "auroc", color=colour_of("reto"))
+        band(curves, y=column, ax=accuracy, color=colour, label=label)
+    band(curves, y="validation_loss", ax=loss, color=PALETTE[2])
+    band(curves[curves["member"] == 0], y="auroc", ax=detection, color=colour_of("reto"))
     stops = curves.loc[curves["chosen"], "epoch"]
     for axes, name in ((accuracy, "accuracy"), (loss, "validation loss"), (detection, "AUROC")):
         axes.axvspan(stops.min(), stops.max(), color="black", alpha=0.07, linewidth=0)

@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 
 PALETTE = sns.color_palette("colorblind").as_hex()
 KNOWN, UNKNOWN, NEUTRAL = PALETTE[0], PALETTE[3], "#555555"
+COLOURS = {"known": KNOWN, "unknown": UNKNOWN}
 # Ten colours cannot tell two dozen detectors apart, so relatives share one.
 _FAMILIES = {
     PALETTE[3]: ("reto",),
@@ -27,8 +28,7 @@ _FAMILIES = {
     PALETTE[5]: ("outlier-exposure", "outlier-exposure-oracle", "dpn"),
     PALETTE[8]: ("autoencoder", "vae", "gan"),
 }
-_COLOURS = {name: colour for colour, names in _FAMILIES.items() for name in names}
-MARKERS = "osD^vP*X"
+_OF_DETECTORS = {name: colour for colour, names in _FAMILIES.items() for name in names}
 # How an axis names a column of a result table.
 NAMES = {
     "auroc": "AUROC",
@@ -38,8 +38,6 @@ NAMES = {
     "unknown_disputed": "share of unknown disputed",
     "known_disputed": "share of known disputed",
     "seconds": "seconds, without cached work",
-    "id_data": "known",
-    "ood_data": "unknown",
     "train_size": "labelled images",
     "accuracy": "accuracy on known images",
     "tnr_at_95_tpr_id_positive": "TNR at 95% TPR, ID positive",
@@ -48,6 +46,7 @@ NAMES = {
     "test_size": "images in the batch",
     "ood_ratio": "share of unknown images",
     "learning_rate": "learning rate",
+    "resize": "resizing method",
     "batch_size": "training batch size",
     "joint": "AUROC, classes shared or related",
     "disjoint": "AUROC, other classes",
@@ -56,7 +55,7 @@ NAMES = {
 
 def colour_of(detector: str) -> str:
     detector = detector.partition(" (")[0]  # a model may follow in brackets
-    return _COLOURS.get(detector) or PALETTE[zlib.crc32(detector.encode()) % len(PALETTE)]
+    return _OF_DETECTORS.get(detector) or PALETTE[zlib.crc32(detector.encode()) % len(PALETTE)]
 
 
 def panels(count: int, columns: int, size: tuple[float, float]) -> tuple[Figure, list[Any]]:

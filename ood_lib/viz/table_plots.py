@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from numbers import Integral
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import cycle, islice
 from typing import Any
 
 import numpy as np
@@ -12,42 +12,32 @@ import seaborn as sns
 from IPython.display import HTML
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from pandas.api.types import is_numeric_dtype
 
-from ood_lib.viz.style import (
-    KNOWN,
-    MARKERS,
-    NAMES,
-    NEUTRAL,
-    UNKNOWN,
-    colour_of,
-    legend_below,
-    panels,
-)
+from ood_lib.viz.style import COLOURS, NAMES, NEUTRAL, colour_of, legend_below, panels
 
 PICTURES_IN_A_ROW = 12
-PUBLISHED: dict[str, Any] = {"marker": "|", "color": "black", "markersize": 13, "ls": ""}
+MARKERS = "osD^vP*X"
 
 
 def _title(axes: Any, text: object) -> None:
     axes.set_title(str(text).replace(" against ", "\nagainst "), fontsize=10, parse_math=False)
 
 
-def _within_0_and_1(limits: tuple[float, float]) -> tuple[float, float]:
+def _within_0_and_1(axes: Any, which: str) -> None:
     """An error bar may reach past what a share can be. Its axis should not."""
-    margin = 0.02 * (limits[1] - limits[0])
-    return max(limits[0], -margin), min(limits[1], 1 + margin)
+    for name in which:
+        low, high = getattr(axes, f"get_{name}lim")()
+        margin = 0.02 * (high - low)
+        axes.set(**{f"{name}lim": (max(low, -margin), min(high, 1 + margin))})
 
 
 def _panels_by(table: pd.DataFrame, by: str, apart: Sequence[str]) -> dict[str, pd.DataFrame]:
     """Rows by their panel's title. Those that differ in a column of ``apart`` share no mean."""
-    several = [
-        name for name in apart if name in table and table.groupby(by)[name].nunique().max() > 1
-    ]
+    several = [name for name in table.filter(apart) if table.groupby(by)[name].nunique().max() > 1]
+    prefix = f"{by} " if is_numeric_dtype(table[by]) else ""
     groups = table.groupby([by, *several], sort=False)
-    return {
-        "\n".join(map(str, [f"{by} {name}" if isinstance(name, Integral) else name, *rest])): rows
-        for (name, *rest), rows in groups
-    }
+    return {prefix + "\n".join(map(str, names)): rows for names, rows in groups}
 
 
 def ranking(summary: pd.DataFrame) -> Figure:
@@ -60,67 +50,51 @@ def ranking(summary: pd.DataFrame) -> Figure:
         colours = [colour_of(detector) for detector in table["detector"]]
         axes.barh(positions, table["auroc"] - 0.5, left=0.5, color=colours, xerr=errors)
         if "published_auroc" in table:
-            axes.plot(table["published_auroc"], positions, markeredgewidth=2.5, **PUBLISHED)
+            marks = axes.plot(table["published_auroc"], positions, "k|", ms=13, mew=2.5)
         axes.axvline(0.5, color=NEUTRAL, linewidth=0.8)
         axes.set_yticks(positions, table["detector"])
         lowest = min(0.45, (table["auroc"] - errors).min() - 0.02)
         axes.set(xlabel="AUROC (0.5 is guessing)", xlim=(lowest, 1.01), ylim=(len(table), -1))
         _title(axes, name)
     if "published_auroc" in summary and summary["published_auroc"].notna().any():
-        mark = Line2D(
-            [],
-            [],
-            markeredgewidth=2.5,
-            label="published, for the paper's network and data",
-            **PUBLISHED,
-        )
-        figure.legend(handles=[mark], frameon=False, loc="outside lower center")
+        label = "published, for the paper's network and data"
+        figure.legend(marks, [label], frameon=False, loc="outside lower center")
     return figure
 
 
-def dots(results: pd.DataFrame, rows: str, by: str, metric: str = "auroc") -> Figure:
-    """One panel for each value of ``by``, one line for each of ``rows``, one dot a detector."""
-    groups, order = _panels_by(results, by, ["id_data"]), list(results[rows].unique())
-    detectors = list(results["detector"].unique())
-    figure, all_axes = panels(len(groups), 3, (5.6, 1.8 + 0.32 * len(order)))
+def means_and_spreads(
+    axes: Any, rows: pd.DataFrame, column: str, metric: str, order: Sequence[Any], label: str
+) -> None:
+    """Each detector at each value of a column: a curve over numbers, or else rows of dots."""
+    detectors = rows.groupby("detector", sort=False)
+    is_curve = is_numeric_dtype(rows[column])
+    for number, ((detector, own), marker) in enumerate(zip(detectors, cycle(MARKERS))):
+        found = own.groupby(column)[metric].agg(["mean", "std"])
+        style = {"color": colour_of(detector), "marker": marker, "ms": 5, "label": detector}
+        if is_curve:
+            axes.errorbar(found.index, found["mean"], found["std"], capsize=2, **style)
+        else:
+            aside = 0 if column == "detector" else 0.6 * (number + 0.5) / len(detectors) - 0.3
+            heights = [order.index(value) + aside for value in found.index]
+            axes.errorbar(found["mean"], heights, xerr=found["std"], ls="", **style)
+    if is_curve:
+        axes.set(xlabel=NAMES.get(column, column), ylabel=label)
+        axes.locator_params("x", integer=rows[column].dtype.kind == "i")
+    else:
+        axes.set(xlabel=label, ylabel=NAMES.get(column, column), ylim=(len(order) - 0.5, -0.5))
+        axes.set_yticks(range(len(order)), map(str, order))
+    axes.grid(color="#eeeeee")
+
+
+def dots(results: pd.DataFrame, rows: str, by: str | None = None) -> Figure:
+    """Each detector's AUROC at each value of ``rows``, in a panel for each value of ``by``."""
+    groups = _panels_by(results, by, ["id_data"]) if by else {"": results}
+    order, is_curve = list(results[rows].unique()), is_numeric_dtype(results[rows])
+    figure, all_axes = panels(len(groups), 3, (7, 4) if is_curve else (5.6, 1.8 + len(order) / 3))
     for axes, (name, table) in zip(all_axes, groups.items(), strict=True):
-        for position, detector in enumerate(detectors):
-            values = table[table["detector"] == detector].groupby(rows)[metric]
-            heights = np.arange(len(order)) + 0.6 * ((position + 0.5) / len(detectors) - 0.5)
-            axes.errorbar(
-                values.mean().reindex(order),
-                heights,
-                xerr=values.std().reindex(order).fillna(0),
-                fmt=MARKERS[position % len(MARKERS)],
-                markersize=5,
-                color=colour_of(detector),
-                label=detector,
-            )
-        for line in range(0, len(order), 2):
-            axes.axhspan(line - 0.5, line + 0.5, color="black", alpha=0.04, linewidth=0)
-        axes.set_yticks(range(len(order)), order)
-        axes.set_xlim(_within_0_and_1(axes.get_xlim()))
-        if metric == "auroc" and axes.get_xlim()[0] < 0.5 < axes.get_xlim()[1]:
-            axes.axvline(0.5, color=NEUTRAL, linewidth=0.8)
-        axes.set(xlabel=NAMES.get(metric, metric), ylim=(len(order) - 0.5, -0.5))
+        means_and_spreads(axes, table, rows, "auroc", order, "AUROC (0.5 is guessing)")
+        _within_0_and_1(axes, "y" if is_curve else "x")
         _title(axes, name)
-    legend_below(figure, all_axes[0])
-    return figure
-
-
-def lines(results: pd.DataFrame, x: str, by: str | None = None, log: bool = False) -> Figure:
-    """Each detector's AUROC against a column."""
-    groups = list(results.groupby(by, sort=False)) if by else [("", results)]
-    figure, all_axes = panels(len(groups), 4, (4.2 if len(groups) > 1 else 7, 4))
-    for axes, (name, table) in zip(all_axes, groups, strict=True):
-        for position, (detector, runs) in enumerate(table.groupby("detector", sort=False)):
-            values = runs.groupby(x)["auroc"]
-            means, marker = values.mean(), MARKERS[position % len(MARKERS)]
-            style = {"color": colour_of(detector), "marker": marker, "label": detector}
-            axes.errorbar(means.index, means, values.std().fillna(0), capsize=2, **style)
-        axes.set(xlabel=NAMES.get(x, x), ylabel="AUROC", xscale="log" if log else "linear")
-        axes.set_ylim(_within_0_and_1(axes.get_ylim()))
-        _title(axes, f"{name} {NAMES[by]}" if by in NAMES else name)
     legend_below(figure, all_axes[0])
     return figure
 
@@ -160,7 +134,7 @@ def scatter(table: pd.DataFrame, x: str, y: str, diagonal: bool = False) -> Figu
         if diagonal:
             axes.axline((runs[x].mean(),) * 2, slope=1, color=NEUTRAL, ls=":")
         axes.set(xlabel=NAMES.get(x, x), ylabel=NAMES.get(y, y))
-        axes.set(xlim=_within_0_and_1(axes.get_xlim()), ylim=_within_0_and_1(axes.get_ylim()))
+        _within_0_and_1(axes, "xy")
         _title(axes, title)
         axes.locator_params(nbins=4)
     keys = [Line2D([], [], ls="", label=f"{n} {name}") for n, name in enumerate(names, start=1)]
@@ -168,22 +142,27 @@ def scatter(table: pd.DataFrame, x: str, y: str, diagonal: bool = False) -> Figu
     return figure
 
 
-def picture_rows(
-    pictures: Mapping[str, np.ndarray], is_ood: Mapping[str, np.ndarray] | None = None
-) -> Figure:
-    """The first few images of each kind. With ``is_ood``, each is marked as known or unknown."""
-    figure, all_axes = panels(len(pictures), 1, (10.8, 1.25 if is_ood is None else 1.45))
-    for axes, (name, images) in zip(all_axes, pictures.items(), strict=True):
-        height = 0.94 * images.shape[1] / images.shape[2]
-        for place, image in enumerate(images[:PICTURES_IN_A_ROW]):
-            shown = image if image.shape[2] > 2 else image[..., 0]
-            box = {"extent": (place, place + 0.94, 0, height), "interpolation": "nearest"}
+def strip(axes: Any, images: Iterable[Any], places: int, labels: Iterable[Any] = ()) -> None:
+    """A row of images in one axes, which is far quicker than an axes for each. None is a gap."""
+    for place, image in enumerate(islice(images, places)):
+        if image is not None:
+            box = {"extent": (place - 0.47, place + 0.47, 0, 0.94), "interpolation": "nearest"}
+            shown = image[..., :3] if image.shape[2] > 2 else image[..., 0]
             axes.imshow(shown, "gray", vmin=0, vmax=255, **box)
-            if is_ood is not None:
-                kind, colour = ("unknown", UNKNOWN) if is_ood[name][place] else ("known", KNOWN)
-                axes.text(place + 0.47, -0.05, kind, color=colour, ha="center", va="top", size=9)
-        axes.set(xlim=(0, PICTURES_IN_A_ROW), ylim=(0, height), aspect="equal")
-        axes.set_axis_off()
+    for place, label in enumerate(islice(labels, places)):
+        colour = COLOURS.get(label, "black")
+        axes.text(place, -0.05, label, color=colour, ha="center", va="top", size=9)
+    axes.set(xlim=(-0.5, places - 0.5), ylim=(0, 1), aspect="equal")
+    axes.set_axis_off()
+
+
+def picture_rows(
+    pictures: Mapping[str, np.ndarray], labels: Mapping[str, Iterable[str]] | None = None
+) -> Figure:
+    """The first few images of each kind, with any labels below them."""
+    figure, all_axes = panels(len(pictures), 1, (10.8, 1.45 if labels else 1.25))
+    for axes, (name, images) in zip(all_axes, pictures.items(), strict=True):
+        strip(axes, images, PICTURES_IN_A_ROW, labels[name] if labels else ())
         axes.set_title(name, fontsize=11, loc="left", parse_math=False)
     return figure
 

@@ -13,21 +13,13 @@ Where a widget has one figure, ``save("figure.pdf")`` keeps it as it stands.
 - kept_results(folder): the tables that come with ood_lib, or your own runs
 """
 
-from ood_lib.widgets.browser import KeptResults
-from ood_lib.widgets.epochs import EpochSlider
-from ood_lib.widgets.inspector import ImageInspector
-from ood_lib.widgets.plane import Playground
-from ood_lib.widgets.review import Review
-from ood_lib.widgets.table import TableExplorer
-from ood_lib.widgets.threshold import ThresholdExplorer
-
-playground = Playground
-epoch_slider = EpochSlider
-threshold_explorer = ThresholdExplorer
-image_inspector = ImageInspector
-table_explorer = TableExplorer
-kept_results = KeptResults
-review = Review
+from ood_lib.widgets.browser import KeptResults as kept_results
+from ood_lib.widgets.epochs import EpochSlider as epoch_slider
+from ood_lib.widgets.inspector import ImageInspector as image_inspector
+from ood_lib.widgets.plane import Playground as playground
+from ood_lib.widgets.review import Review as review
+from ood_lib.widgets.table import TableExplorer as table_explorer
+from ood_lib.widgets.threshold import ThresholdExplorer as threshold_explorer
 
 __all__ = [
     "epoch_slider",

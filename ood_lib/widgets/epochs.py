@@ -11,9 +11,8 @@ from ood_lib.detectors.reto import RETO, disagreement
 from ood_lib.errors import InputError
 from ood_lib.metrics import auroc
 from ood_lib.viz.score_plots import ACCURACY_LINES
-from ood_lib.viz.style import KNOWN, UNKNOWN, colour_of, panels
-from ood_lib.widgets.base import Explorer, slider
-from ood_lib.widgets.canvas import heading
+from ood_lib.viz.style import COLOURS, colour_of, legend_below, panels
+from ood_lib.widgets.base import Explorer, heading, slider
 
 BINS = np.linspace(0, 1, 26)
 
@@ -51,12 +50,10 @@ class EpochSlider(Explorer):
         self.means["test_ood"] = took_label[..., is_ood].mean(axis=(1, 2))
         self.means["auroc"] = [auroc(is_ood, epoch) for epoch in self.scores]
         self.stops = history.loc[history["chosen"], "epoch"]
-        self.shares = {
-            name: np.stack(
-                [np.histogram(epoch[rows], BINS)[0] / rows.sum() for epoch in self.scores]
-            )
-            for name, rows in (("known", ~is_ood), ("unknown", is_ood))
-        }
+        self.shares = {}
+        for name, rows in zip(COLOURS, (~is_ood, is_ood), strict=True):
+            counts = [np.histogram(epoch[rows], BINS)[0] for epoch in self.scores]
+            self.shares[name] = np.stack(counts) / rows.sum()
         start = int(self.stops.median())
         super().__init__(epoch=slider("epoch", 1, len(self.scores), 600, value=start))
 
@@ -72,18 +69,11 @@ class EpochSlider(Explorer):
         highest = max(shares.max() for shares in self.shares.values())
         scores.set(xlim=(0, 1), ylim=(0, 1.05 * highest), title=" ")
         scores.set(xlabel="OOD score (disagreement)", ylabel="share of the images")
-        for name, colour in (("known", KNOWN), ("unknown", UNKNOWN)):
+        for name, colour in COLOURS.items():
             scores.fill([], [], color=colour, alpha=0.6, label=name)
         scores.legend(frameon=False, loc="upper center", ncols=2)
-        entries = accuracy.get_legend_handles_labels()
-        figure.legend(*entries, frameon=False, loc="outside lower center", ncols=3)
+        legend_below(figure, accuracy, columns=3)
         return figure
-
-    def phase(self) -> str:
-        if self["epoch"] < self.stops.min():
-            return "before the stopping point"
-        late = self["epoch"] > self.stops.max()
-        return "past the stopping point" if late else "around the stopping point"
 
     def paint(self, all_axes: list[Any]) -> str:
         accuracy, scores, detection = all_axes
@@ -91,13 +81,12 @@ class EpochSlider(Explorer):
         now = self.means.loc[epoch]
         for axes in (accuracy, detection):
             axes.axvline(epoch, color="black", lw=1)
-        for column, (_, colour) in ACCURACY_LINES.items():
-            accuracy.plot(epoch, now[column], "o", color=colour)
-        detection.plot(epoch, now["auroc"], "o", color=colour_of("reto"))
-        for shares, colour in zip(self.shares.values(), (KNOWN, UNKNOWN), strict=True):
-            scores.stairs(shares[epoch - 1], BINS, fill=True, color=colour, alpha=0.6)
+        for name, colour in COLOURS.items():
+            scores.stairs(self.shares[name][epoch - 1], BINS, fill=True, color=colour, alpha=0.6)
+        first, last = self.stops.min(), self.stops.max()
+        when = "before" if epoch < first else "past" if epoch > last else "around"
         heading(accuracy, f"epoch {epoch}", size=12)
-        heading(scores, self.phase(), size=12)
+        heading(scores, f"{when} the stopping point", size=12)
         heading(detection, f"AUROC {now['auroc']:.3f}", size=12)
         return (
             f"At epoch {epoch}, a member gives its made-up label to {now['test_ood']:.0%} of the "

@@ -10,11 +10,10 @@ from matplotlib.figure import Figure
 from ood_lib.data.settings import Setting
 from ood_lib.errors import InputError
 from ood_lib.geometry import nearest
-from ood_lib.viz.style import KNOWN, UNKNOWN, panels
-from ood_lib.widgets.base import Explorer, menu, slider
-from ood_lib.widgets.canvas import fill_strip, heading, reserve_strip
+from ood_lib.viz.style import COLOURS
+from ood_lib.viz.table_plots import strip
+from ood_lib.widgets.base import Explorer, heading, menu, slider
 
-MOST_IMAGES = 1000  # of a larger batch, evenly spaced from the highest score to the lowest
 MOST_CLASSES = 10
 NEIGHBOURS = 12
 
@@ -41,105 +40,79 @@ class ImageInspector(Explorer):
     """
 
     def __init__(self, detector: Any, setting: Setting, scores: np.ndarray | None = None) -> None:
-        batch = setting.test_images
+        batch, is_ood = setting.test_images, setting.is_ood
+        self.detector, self.setting = detector, setting
         self.scores = np.asarray(detector.ood_score(batch) if scores is None else scores)
         if self.scores.shape != (len(batch),):
-            raise InputError(
-                f"scores has shape {self.scores.shape}, and the batch {len(batch):,} images. "
-                "Give one score for each, or leave them out."
-            )
-        self.setting, self.classes = setting, getattr(detector, "classes_", ())
-        self.made_up = getattr(detector, "artificial_labels_", None)
-        self.ranks = np.linspace(0, len(batch) - 1, min(len(batch), MOST_IMAGES)).astype(int)
-        self.offered = np.argsort(-self.scores, kind="stable")[self.ranks]
-        self.outputs = None
-        if getattr(detector, "networks_", None) and hasattr(detector, "member_probabilities"):
-            self.outputs = detector.member_probabilities(batch[self.offered])
-        queries, references = (
-            images.reshape(len(images), -1).astype(np.float32)
-            for images in (batch[self.offered], setting.train_images)
-        )
-        self.neighbours = nearest(queries, references, NEIGHBOURS)[1]
-        is_ood = setting.is_ood[self.offered]
-        kinds = {
-            "all images": np.ones_like(is_ood),
-            "unknown images": is_ood,
-            "known images": ~is_ood,
-        }
-        self.kinds = {kind: np.flatnonzero(rows) for kind, rows in kinds.items() if rows.any()}
+            raise InputError(f"Give one score for each of the {len(batch):,} images, or none.")
+        has_networks = bool(getattr(detector, "networks_", None))
+        self.has_members = has_networks and hasattr(detector, "member_probabilities")
+        self.pixels_of_train = _flat(setting.train_images)
+        order = np.argsort(-self.scores, kind="stable")
+        self.kinds = {"all": order, "unknown": order[is_ood[order]], "known": order[~is_ood[order]]}
         super().__init__(
-            kind=menu("among", self.kinds, 220),
-            place=slider("from most to least suspicious", 1, len(self.offered), 620),
+            kind=menu("among", [(f"{k} images", k) for k in self.kinds if len(self.kinds[k])], 220),
+            place=slider("from most to least suspicious", 1, len(batch), 620),
         )
 
-    def position(self) -> int:
-        """Of the shown image, among those offered."""
+    def index(self) -> int:
+        """Of the shown image, in the batch."""
         return int(self.kinds[self["kind"]][self["place"] - 1])
 
-    def draw(self) -> None:
-        self.controls["place"].max = len(self.kinds[self["kind"]])
-        super().draw()
+    def outputs(self) -> np.ndarray:
+        """(members, classes)."""
+        return self.detector.member_probabilities(self.setting.test_images[[self.index()]])[:, 0]
 
-    def _member_names(self, members: int) -> list[str]:
-        if self.made_up is None:
-            return [f"member {k + 1}" for k in range(members)]
-        return [f"member {k + 1}, told “{label}”" for k, label in enumerate(self.made_up)]
+    def neighbours(self) -> np.ndarray:
+        image = _flat(self.setting.test_images[[self.index()]])
+        return nearest(image, self.pixels_of_train, NEIGHBOURS)[1][0]
 
     def backdrop(self) -> Figure:
-        figure, (unused,) = panels(1, 1, (10.8, 4.6))
-        unused.remove()
-        grid = figure.add_gridspec(2, 2, height_ratios=(2.6, 1), width_ratios=(1, 2.2))
-        image, votes, similar = map(figure.add_subplot, (grid[0, 0], grid[0, 1], grid[1, :]))
-        reserve_strip(image, 1)
+        self.controls["place"].max = len(self.kinds[self["kind"]])
+        figure = Figure((10.8, 4.6), layout="constrained")
+        mosaic: Any = {"height_ratios": (2.6, 1), "width_ratios": (1, 2.2)}
+        image, votes, similar = figure.subplot_mosaic("ab;cc", **mosaic).values()
+        strip(image, [], 1)
         image.set_title(" ")
-        reserve_strip(similar, NEIGHBOURS)
-        similar.set_ylim(-0.25, 1)
+        strip(similar, [], NEIGHBOURS, [" "])
         similar.set_title("Nearest training images in pixels, and their classes", size=11)
-        if self.outputs is None:
+        if not self.has_members:
             votes.set_axis_off()
             votes.text(0.5, 0.5, "This detector has no members to ask.", ha="center")
             return figure
-        members, columns = len(self.outputs), min(len(self.classes), MOST_CLASSES)
-        votes.set(xlim=(-0.5, columns - 0.5), ylim=(members - 0.5, -0.5), frame_on=False)
-        votes.set_yticks(range(members), self._member_names(members))
-        votes.set_xticks(range(columns), [" "] * columns)
+        members, classes = self.outputs().shape
+        names = [f"member {number + 1}" for number in range(members)]
+        for number, label in enumerate(getattr(self.detector, "artificial_labels_", ())):
+            names[number] += f", told “{label}”"
+        votes.set(xlim=(-0.5, min(classes, MOST_CLASSES) - 0.5), ylim=(members - 0.5, -0.5))
+        votes.set_yticks(range(members), names)
+        votes.set_xticks([0], [" "])
         votes.tick_params(length=0)
         votes.set_title("Each member's probability for each class", size=11)
         return figure
 
-    def _paint_votes(self, axes: Any, outputs: np.ndarray) -> None:
-        columns = np.sort(np.argsort(-outputs.max(axis=0), kind="stable")[:MOST_CLASSES])
-        axes.pcolormesh(
-            np.arange(len(columns) + 1) - 0.5,
-            np.arange(len(outputs) + 1) - 0.5,
-            outputs[:, columns],
-            **{"cmap": "Greys", "vmin": -0.12, "vmax": 1.25, "edgecolors": "white"},
-        )
-        for (member, column), share in np.ndenumerate(outputs[:, columns]):
-            if share >= 0.05:
-                colour = "white" if share > 0.6 else "black"
-                axes.text(column, member, f"{share:.0%}", ha="center", va="center", color=colour)
-        for column, label in enumerate(self.classes[columns]):
-            axes.text(column, len(outputs) - 0.45, f"class {label}"[:16], ha="center", va="top")
-
     def paint(self, all_axes: list[Any]) -> str:
         image, votes, similar = all_axes
-        position, setting = self.position(), self.setting
-        index, neighbours = self.offered[position], self.neighbours[position]
-        kind, colour = ("unknown", UNKNOWN) if setting.is_ood[index] else ("known", KNOWN)
-        fill_strip(image, [setting.test_images[index]])
-        heading(image, f"{kind}: class {setting.test_labels[index]}", color=colour, size=12)
-        fill_strip(similar, setting.train_images[neighbours])
-        for place, label in enumerate(setting.train_labels[neighbours]):
-            similar.text(place, -0.02, str(label)[:10], ha="center", va="top")
-        caption = (
-            f"Image {index} scores {self.scores[index]:.3g}, which is rank "
-            f"{self.ranks[position] + 1:,} of {len(self.scores):,}."
-        )
-        if len(self.offered) < len(self.scores):
-            caption += f" The slider offers {len(self.offered):,} of them, evenly spread by rank."
-        if self.outputs is None:
+        index, neighbours, setting = self.index(), self.neighbours(), self.setting
+        kind = "unknown" if setting.is_ood[index] else "known"
+        strip(image, setting.test_images[[index]], 1)
+        heading(image, f"{kind}: class {setting.test_labels[index]}", color=COLOURS[kind], size=12)
+        labels = [str(label)[:10] for label in setting.train_labels[neighbours]]
+        strip(similar, setting.train_images[neighbours], NEIGHBOURS, labels)
+        score = self.scores[index]
+        rank = f"rank {np.sum(self.scores > score) + 1:,} of {len(self.scores):,}"
+        caption = f"Image {index} scores {score:.3g}, which is {rank}."
+        if not self.has_members:
             return caption
-        self._paint_votes(votes, self.outputs[:, position])
-        predicted = self.classes[self.outputs[:, position].argmax(axis=1)]
-        return f"{caption} The members predict {', '.join(map(str, predicted))}."
+        outputs, classes = self.outputs(), self.detector.classes_
+        columns = np.sort(np.argsort(-outputs.max(axis=0), kind="stable")[:MOST_CLASSES])
+        votes.imshow(outputs[:, columns], "Blues", aspect="auto", vmin=0, vmax=2)
+        for (member, column), share in np.ndenumerate(outputs[:, columns]):
+            votes.text(column, member, f"{share:.0%}", ha="center", va="center")
+        for column, label in enumerate(classes[columns]):
+            votes.text(column, len(outputs) - 0.45, f"class {label}"[:16], ha="center", va="top")
+        return f"{caption} The members predict {', '.join(map(str, classes[outputs.argmax(1)]))}."
+
+
+def _flat(images: np.ndarray) -> np.ndarray:
+    return images.reshape(len(images), -1).astype(np.float32)

@@ -11,9 +11,8 @@ from matplotlib.figure import Figure
 from ood_lib.errors import check_choice
 from ood_lib.study import toy
 from ood_lib.viz import planes
-from ood_lib.viz.style import KNOWN, UNKNOWN, panels
-from ood_lib.widgets.base import Explorer, menu, row, slider, steps
-from ood_lib.widgets.canvas import heading
+from ood_lib.viz.style import COLOURS, KNOWN, UNKNOWN, panels
+from ood_lib.widgets.base import Explorer, heading, menu, row, slider, steps
 
 REACH = toy.EDGE - 0.6  # keeps the unknown cluster in the picture
 TOO_EARLY = "they have not learned the known classes yet, so this says little"
@@ -46,24 +45,22 @@ class Playground(Explorer):
         self.seed, self.epochs = seed, toy.film_epochs(toy.EPOCHS)
         self.film: toy.Film | None = None
         self.filmed: tuple[Any, ...] = ()
-        self.shown_data = data
+        self.shown_data = ""
         self.button = ipywidgets.Button(description="Train", button_style="primary")
-        self.button.layout.width = "90px"
         self.button.on_click(self.guarded(self.train))
-        self.progress = ipywidgets.FloatProgress(max=1, layout={"width": "130px"})
-        arranged, place = toy.ARRANGEMENTS[data], {"step": 0.1, "readout_format": ".1f"}
+        place = {"step": 0.1, "readout_format": ".1f"}
         super().__init__(
             data=menu("data", toy.ARRANGEMENTS, 160, value=data),
             model=menu("model", toy.MODELS, 140, value=model),
-            x=slider("unknown at x", -REACH, REACH, 270, value=arranged.unknown_at[0], **place),
-            y=slider("y", -REACH, REACH, 200, value=arranged.unknown_at[1], **place),
+            x=slider("unknown at x", -REACH, REACH, 270, **place),
+            y=slider("y", -REACH, REACH, 200, **place),
             epoch=steps("epoch", self.epochs, 420),
-            members=slider("members", 2, arranged.classes, 220, value=arranged.classes),
+            members=slider("members", 2, 2, 220),
         )
 
     def toolbars(self) -> list[Any]:
         *setup, epoch, members = self.controls.values()
-        return [row(setup), row([epoch, members, self.button, self.progress])]
+        return [row(setup), row([epoch, members, self.button])]
 
     def _setup(self) -> tuple[Any, ...]:
         # The browser sends 2.8 back as 2.8000000000000003, which is not a move.
@@ -78,30 +75,21 @@ class Playground(Explorer):
     def train(self) -> None:
         if self.filmed == self._setup():  # as for the second half of a double click
             return
-        self.button.disabled, self.progress.value = True, 0
+        self.button.disabled, setup = True, self._setup()
         try:
-            setup = self._setup()
-            self.repaint()
-            film = toy.film(self._scene(), self["model"], toy.EPOCHS, self.seed, self._advance)
+            self.update(self.repaint)
+            self.film = toy.film(self._scene(), self["model"], toy.EPOCHS, self.seed)
         finally:
             self.button.disabled = False
-        self.film, self.filmed = film, setup
-        self["epoch"] = film.stopping_epoch(self["members"])
-        self.repaint()
-
-    def _advance(self, share: float) -> None:
-        self.progress.value = round(share, 2)  # a message to the browser for each change
-
-    def draw(self) -> None:
-        if self.shown_data != self["data"]:
-            self.shown_data, arranged = self["data"], toy.ARRANGEMENTS[self["data"]]
-            self["x"], self["y"] = arranged.unknown_at
-            self.controls["members"].max = arranged.classes
-            self["members"] = arranged.classes
-        self.controls["members"].disabled = self.controls["members"].max == 2
-        super().draw()
+        self.filmed, self["epoch"] = setup, self.film.stopping_epoch(self["members"])
+        self.update(self.repaint)
 
     def backdrop(self) -> Figure:
+        arranged = toy.ARRANGEMENTS[self["data"]]
+        if self.shown_data != self["data"]:
+            self.shown_data, (self["x"], self["y"]) = self["data"], arranged.unknown_at
+            self.controls["members"].max = self["members"] = arranged.classes
+        self.controls["members"].disabled = arranged.classes == 2
         figure, (vanilla, reto, curves) = panels(3, 3, (3.6, 4.6))
         for axes in (vanilla, reto):
             planes.frame(axes)
@@ -109,7 +97,7 @@ class Playground(Explorer):
         curves.set(xscale="log", xlim=(1, toy.EPOCHS), ylim=(-0.03, 1.03), box_aspect=1)
         curves.set_xticks([1, 10, 100], ["1", "10", "100"])
         curves.set(xlabel="epoch", ylabel="share of the points that RETO disputes")
-        for name, colour in (("unknown", UNKNOWN), ("known", KNOWN)):
+        for name, colour in COLOURS.items():
             curves.plot([], [], color=colour, label=name)
         curves.plot([], [], color="black", ls="--", lw=1, label="stop")
         above = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "columnspacing": 1}
@@ -123,10 +111,8 @@ class Playground(Explorer):
             for axes, name in ((vanilla, "vanilla ensemble"), (reto, "RETO")):
                 planes.points(axes, self._scene())
                 heading(axes, f"{name}\nnot trained on these points yet")
-            if self.button.disabled:
-                return "Training the members..."
-            self.progress.value = 0
-            return "Press Train. It takes a few seconds."
+            state = "Training the members..." if self.button.disabled else "Press Train."
+            return f"{state} It takes a few seconds."
         members, epoch = self["members"], self["epoch"]
         frames = {number: frame.of_first(members) for number, frame in self.film.frames.items()}
         for axes, name, opinions in (
@@ -144,25 +130,16 @@ class Playground(Explorer):
         when = "before" if epoch < stop else "past" if epoch > stop else "at"
         loss = self.film.validation_loss[:members].mean(axis=0)
         is_early = epoch < stop and loss[epoch - 1] > 2 * loss[stop - 1]
-        verdict = TOO_EARLY if is_early else _verdict(frames[epoch])
         return (
             "Each RETO member is told that the whole batch has one class, and each a different "
-            f"one. At epoch {epoch} they dispute {_counts(frames[epoch])}: "
-            f"{verdict}. The vanilla ensemble disputes "
-            f"{_counts(self.film.vanilla.of_first(members))}. This is {when} the stop, epoch "
-            f"{stop}, where the members' mean validation loss is lowest."
+            f"one. At epoch {epoch}, {TOO_EARLY if is_early else _verdict(frames[epoch])}. This is "
+            f"{when} the stop, epoch {stop}, where the members' mean validation loss is lowest."
         )
 
 
-def _counts(opinions: toy.Opinions) -> str:
-    is_ood = opinions.scene.is_ood
-    unknown, known = (f"{opinions.disputed[r].sum()} of {r.sum()}" for r in (is_ood, ~is_ood))
-    return f"{unknown} unknown and {known} known points"
-
-
 def _verdict(opinions: toy.Opinions) -> str:
-    is_ood = opinions.scene.is_ood
-    unknown, known = opinions.disputed[is_ood].mean(), opinions.disputed[~is_ood].mean()
+    measures = opinions.measures()
+    unknown, known = measures["unknown_disputed"], measures["known_disputed"]
     if unknown < 0.5:
         return f"{'most of the' if unknown else 'the whole'} unknown cluster escapes them"
     if known > 0.25:

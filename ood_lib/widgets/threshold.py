@@ -13,9 +13,10 @@ from numpy.typing import ArrayLike
 
 from ood_lib.errors import InputError
 from ood_lib.metrics import auroc, roc
-from ood_lib.viz.style import KNOWN, NEUTRAL, UNKNOWN, colour_of, panels
-from ood_lib.widgets.base import Explorer, menu, slider
-from ood_lib.widgets.canvas import as_pictures, fill_strip, heading, reserve_strip
+from ood_lib.viz import score_plots
+from ood_lib.viz.style import KNOWN, NEUTRAL, UNKNOWN, colour_of
+from ood_lib.viz.table_plots import strip
+from ood_lib.widgets.base import Explorer, as_pictures, heading, menu, slider
 
 PLACES = 18
 
@@ -45,18 +46,12 @@ class ThresholdExplorer(Explorer):
         self, scores: Mapping[str, ArrayLike] | ArrayLike, is_ood: ArrayLike, images: Any
     ) -> None:
         named = scores if isinstance(scores, Mapping) else {"detector": scores}
-        if not named:
-            raise InputError("scores is empty. Give at least one detector's.")
-        self.aurocs = {name: auroc(is_ood, values) for name, values in named.items()}
         self.scores = {name: np.asarray(values, float) for name, values in named.items()}
-        self.is_ood, self.images = np.asarray(is_ood, bool), as_pictures(images, "images")
+        self.is_ood, self.images = np.asarray(is_ood, bool), as_pictures(images)
         if len(self.images) != len(self.is_ood):
-            raise InputError(
-                f"There are {len(self.images):,} images and {len(self.is_ood):,} scores. Give "
-                "the images that were scored."
-            )
-        if not all(np.isfinite(values).all() for values in self.scores.values()):
-            raise InputError("Some scores are infinite. Clip them, so that they fit on an axis.")
+            raise InputError(f"Give the {len(self.is_ood):,} scored images, not {len(images):,}.")
+        if not named or not np.isfinite(list(self.scores.values())).all():
+            raise InputError("Give at least one detector's scores, and clip any infinite ones.")
         start = round(100 * float(self.is_ood.mean()))
         super().__init__(
             detector=menu("detector", self.scores, 280),
@@ -83,38 +78,27 @@ class ThresholdExplorer(Explorer):
         }
 
     def backdrop(self) -> Figure:
-        figure, (unused,) = panels(1, 1, (10.8, 5.9))
-        unused.remove()
-        grid = figure.add_gridspec(4, 3, height_ratios=(4.2, 1, 1, 1), width_ratios=(1.5, 1, 1.1))
-        histogram, curve, counts = (figure.add_subplot(grid[0, k]) for k in range(3))
+        figure = Figure((10.8, 5.9), layout="constrained")
+        mosaic: Any = {"height_ratios": (4.2, 1, 1, 1), "width_ratios": (1.5, 1, 1.1)}
+        histogram, curve, counts, *rows = figure.subplot_mosaic(
+            "abc;ddd;eee;fff", **mosaic
+        ).values()
         name, scores = self["detector"], self.scores[self["detector"]]
-        # A few huge distances would squeeze all other images into one bar.
-        shown = np.minimum(scores, np.quantile(scores, 0.99))
-        bins = np.histogram_bin_edges(shown, 40).tolist()
-        sides = (("known", ~self.is_ood, KNOWN), ("unknown", self.is_ood, UNKNOWN))
-        for label, rows, colour in sides:
-            histogram.hist(
-                shown[rows], bins, histtype="stepfilled", color=colour, alpha=0.6, label=label
-            )
-        histogram.set(xlabel="OOD score", ylabel="images", title=" ", ymargin=0.25)
+        score_plots.histogram(histogram, scores, self.is_ood)
+        histogram.set(title=" ", ymargin=0.25)
         histogram.legend(frameon=False, loc="upper center", ncols=2)
         curve.plot(*roc(self.is_ood, scores), color=colour_of(name))
         curve.plot([0, 1], [0, 1], ":", color=NEUTRAL)
         curve.set(xlabel="share of known flagged", ylabel="share of unknown flagged")
-        curve.set_title(f"AUROC {self.aurocs[name]:.3f}", size=11)
-        for axes in (histogram, curve):
-            axes.spines[["top", "right"]].set_visible(False)
+        curve.set_title(f"AUROC {auroc(self.is_ood, scores):.3f}", size=11)
         counts.set(xlim=(0, 2), ylim=(2, 0), frame_on=False)
         counts.set_xticks([0.5, 1.5], ["flagged", "not flagged"])
         counts.set_yticks([0.5, 1.5], ["unknown", "known"], rotation=90, va="center")
         counts.tick_params(length=0, labeltop=True, labelbottom=False)
-        for line, (title, colour) in enumerate(
-            (("Found", UNKNOWN), ("Missed", UNKNOWN), ("Falsely flagged", KNOWN)), start=1
-        ):
-            reserve_strip(strip := figure.add_subplot(grid[line, :]), PLACES)
-            kind = "unknown" if colour == UNKNOWN else "known"
-            text = f"{title}: {kind} images, nearest to the threshold first"
-            strip.set_title(text, loc="left", size=10, color=colour, pad=2)
+        for axes, outcome in zip(rows, self.outcomes(), strict=False):
+            strip(axes, [], PLACES)
+            title = f"{outcome.capitalize()}, nearest to the threshold first"
+            axes.set_title(title, loc="left", size=10, pad=2)
         return figure
 
     def paint(self, all_axes: list[Any]) -> str:
@@ -135,8 +119,8 @@ class ThresholdExplorer(Explorer):
             counts.add_patch(Rectangle((column, line), 0.97, 0.97, fc=colour, alpha=strength))
             text = f"{len(images):,}\n{name}"
             counts.text(column + 0.485, line + 0.485, text, ha="center", va="center", size=11)
-        for strip, images in zip(rows, outcomes.values(), strict=False):
-            fill_strip(strip, self.images[images[:PLACES]])
+        for axes, images in zip(rows, outcomes.values(), strict=False):
+            strip(axes, self.images[images[:PLACES]], PLACES)
         return (
             f"Of {found + false:,} flags, {false:,} are false, and {missed:,} of "
             f"{found + missed:,} unknown images are missed. These counts use the truth, which a "
