@@ -8,6 +8,7 @@ import hashlib
 import json
 import os
 import re
+import shutil
 import time
 import uuid
 import warnings
@@ -111,8 +112,8 @@ def _remove_abandoned_once(folder: Path) -> None:
 
 
 def write_atomically(path: PathLike, content: str | bytes) -> None:
-    """A reader sees the old file or the whole new one, never a part."""
-    target = user_path(path)
+    """A reader sees the old file or the whole new one, never a part. A link stays a link."""
+    target = Path(os.path.realpath(user_path(path)))
     replace_files(target.parent, {target.name: content})
 
 
@@ -128,6 +129,8 @@ def replace_files(folder: PathLike, contents: Mapping[str, str | bytes]) -> None
     try:
         for target, content in zip(fresh, contents.values(), strict=True):
             _write_through(fresh[target], content)
+            with suppress(OSError):  # there is no old file, or the disk knows no modes
+                shutil.copymode(target, fresh[target])
         with ExitStack() as undo:
             for target in fresh:
                 if len(fresh) > 1 and target.is_file():

@@ -17,7 +17,7 @@ from ood_lib import InputError
 from ood_lib.images import decode, tiff
 from ood_lib.images.decode import open_picture
 from ood_lib.images.files import UnreadableImageError
-from ood_lib.images.folders import class_labels, list_folder
+from ood_lib.images.folders import class_labels, list_files
 from ood_lib.images.reading import read_table
 
 PHOTO = Image.fromarray(load_sample_image("flower.jpg")).resize((90, 60))
@@ -277,7 +277,7 @@ def test_listing_follows_links_and_drops_clutter(tmp_path):
     (root / "a/loop").symlink_to(root)
     (root / "broken.png").symlink_to("nowhere")
     expected = [".dotted.png", "a/deep/猫 1.png", "a/x.png", "broken.png", "linked/y.png"]
-    assert list_folder(root)[0] == expected
+    assert list(list_files(root)[0]) == expected
 
 
 def test_folders_that_link_to_each_other_are_visited_once(tmp_path):
@@ -286,7 +286,7 @@ def test_folders_that_link_to_each_other_are_visited_once(tmp_path):
         (tmp_path / name / "x.png").touch()
         for other in "abcdefghij":
             (tmp_path / name / other).symlink_to(tmp_path / other)
-    assert list_folder(tmp_path)[0] == [f"{name}/x.png" for name in "abcdefghij"]
+    assert list(list_files(tmp_path)[0]) == [f"{name}/x.png" for name in "abcdefghij"]
 
 
 @pytest.mark.parametrize(
@@ -332,7 +332,7 @@ def test_a_missing_or_empty_folder(tmp_path):
     ],
 )
 def test_class_labels(names, labels):
-    assert class_labels(names) == labels
+    assert class_labels([name.split("/")[:-1] for name in names]) == labels
 
 
 @pytest.mark.parametrize("bits", [8, 12, 16])

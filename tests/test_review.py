@@ -52,10 +52,12 @@ def test_the_names_in_the_report_are_found_unless_two_days_share_them(tmp_path, 
     file = typed(tmp_path, ["fox"], prefix="")
     assert read_confirmed(file, KNOWN, [batch]).address(0) == batch.address(0)
     tuesday = save_image(IMAGES[5], tmp_path / "days/tuesday/9.png").parent
-    assert read_confirmed(file, KNOWN, [tuesday]).address(0) == batch.address(0)
+    batches = [read_table(tuesday, "new", known=KNOWN)]
+    save_image(IMAGES[4], tmp_path / "days/train/0.png")
+    assert read_confirmed(file, KNOWN, batches).address(0) == batch.address(0)
     save_image(IMAGES[6], tuesday / "0.png")
     with pytest.raises(InputError, match="may be .*monday/0.png or .*tuesday/0.png"):
-        read_confirmed(file, KNOWN, [tuesday])
+        read_confirmed(file, KNOWN, batches)
 
 
 @pytest.mark.parametrize("by_widget", [True, False])

@@ -1,5 +1,4 @@
 import os
-from collections import OrderedDict
 
 import numpy as np
 import pytest
@@ -106,7 +105,7 @@ def test_a_file_is_read_again_only_when_it_has_changed(tmp_path):
 
 def test_the_memory_is_bounded(monkeypatch):
     monkeypatch.setattr(caching, "MEMORY_BYTES", 250)
-    monkeypatch.setattr(caching, "_kept", OrderedDict())
+    monkeypatch.setattr(caching, "_kept", {})
     built = []
     for key in "abacab":
         caching.in_memory(key, lambda key=key: built.append(key) or np.zeros(100, np.uint8))

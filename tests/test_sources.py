@@ -11,7 +11,7 @@ import scipy.io
 import torchvision
 
 from ood_lib import InputError, load_setting
-from ood_lib.data import catalogue
+from ood_lib.data import catalogue, sources
 from ood_lib.data.download import download
 from ood_lib.data.sources import load_source
 
@@ -22,7 +22,7 @@ COLOUR = RANDOM.integers(0, 256, (10, 32, 32, 3), np.uint8)
 LABELS = np.arange(10)
 
 
-def no_download(*_):
+def no_download(*_, **__):
     raise InputError("Tests download nothing.")
 
 
@@ -30,7 +30,7 @@ def no_download(*_):
 def data(tmp_path, monkeypatch):
     monkeypatch.setenv("OOD_LIB_DATA", str(tmp_path))
     monkeypatch.setattr(catalogue, "DEBIAN_FOLDER", tmp_path / "debian")
-    monkeypatch.setattr(catalogue, "download", no_download)
+    monkeypatch.setattr(sources, "download", no_download)
     return tmp_path
 
 
@@ -154,7 +154,7 @@ def test_an_absent_set_is_downloaded_or_the_failure_explained(data, monkeypatch)
     def offline(root, download):
         raise RuntimeError("no network")
 
-    monkeypatch.setattr(catalogue, "download", download)
+    monkeypatch.setattr(sources, "download", download)
     monkeypatch.setattr(torchvision.datasets, "MNIST", offline)
     with pytest.raises(InputError, match="download failed.*OOD_LIB_DATA"):
         load_source("mnist")
@@ -171,7 +171,7 @@ def mirror(tmp_path_factory, monkeypatch):
     monkeypatch.setattr(torchvision.datasets.MNIST, "mirrors", [f"{folder.as_uri()}/"])
     monkeypatch.setattr(torchvision.datasets.MNIST, "resources", files)
     monkeypatch.setattr(torchvision.datasets.utils, "_urlretrieve", urllib.request.urlretrieve)
-    monkeypatch.setattr(catalogue, "download", download)
+    monkeypatch.setattr(sources, "download", download)
     return [folder / name for name, _ in files]
 
 

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from ood_lib.data import distortions
+from ood_lib.data.pool import Part
 from ood_lib.errors import InputError, check_seed, unknown_name
-from ood_lib.images.npz import Part, read_npy
+from ood_lib.images.npz import read_npy
 from ood_lib.images.resizing import check_pixels
 from ood_lib.storage import data_dir
 
@@ -69,9 +70,7 @@ def corrupt(images: np.ndarray, corruption: str, severity: int, seed: int = 0) -
     check_seed(seed)
     check_pixels(images)
     if images.shape[3] not in (1, 3):
-        raise InputError(
-            f"Corruptions need grey or RGB images, not {images.shape[3]} channels. Drop the alpha."
-        )
+        raise InputError("Corruptions need grey or RGB images. Drop the alpha channel.")
     distort, constants = getattr(distortions, corruption), _CONSTANTS[corruption][severity - 1]
     constants = constants if isinstance(constants, tuple) else (constants,)
     random = np.random.default_rng([seed, CORRUPTIONS.index(corruption), severity])
@@ -83,11 +82,9 @@ def corrupt(images: np.ndarray, corruption: str, severity: int, seed: int = 0) -
     return result
 
 
-def published_file(source: str, corruption: str) -> Path | None:
-    if source not in PUBLISHED_FOLDERS:
-        return None
-    path = data_dir() / PUBLISHED_FOLDERS[source] / f"{corruption}.npy"
-    return path if path.exists() else None
+def published_file(source: str, corruption: str | None) -> Path | None:
+    path = data_dir() / PUBLISHED_FOLDERS.get(source, "") / f"{corruption}.npy"
+    return path if source in PUBLISHED_FOLDERS and path.exists() else None
 
 
 def read_published(path: Path, severity: int) -> Part:

@@ -10,7 +10,7 @@ from PIL import Image
 from scipy import ndimage
 from torch.nn import functional
 
-from ood_lib.images.resizing import resize
+from ood_lib.images.resizing import as_image, resize
 
 Random = np.random.Generator
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)
@@ -190,9 +190,8 @@ def elastic_transform(
     """A random affine map, then a smooth random displacement. Lengths are shares of the side."""
     count, height, width, _ = images.shape
     side, grid = min(height, width), _grid(height, width)
-    anchors = np.array([height, width]) // 2 + max(side // 3, 1) * np.array(
-        [[1, 1], [1, -1], [-1, -1]]
-    )
+    corners = np.array([[1, 1], [1, -1], [-1, -1]])
+    anchors = np.array([height, width]) // 2 + max(side // 3, 1) * corners
     moved = anchors + side * random.uniform(-skew, skew, (count, 3, 2))
     backwards = np.linalg.solve(np.dstack([moved, np.ones((count, 3))]), anchors[None])
     warped = _sample(images, grid @ backwards[:, None, :2] + backwards[:, None, 2:])
@@ -212,8 +211,6 @@ def jpeg_compression(images: np.ndarray, _: Random, quality: int) -> np.ndarray:
     pixels = to_bytes(images)
     for image in pixels:
         file = io.BytesIO()
-        Image.fromarray(image[..., 0] if image.shape[2] == 1 else image).save(
-            file, "JPEG", quality=quality
-        )
+        as_image(image).save(file, "JPEG", quality=quality)
         image[...] = np.asarray(Image.open(file, formats=["JPEG"])).reshape(image.shape)
     return pixels / 255

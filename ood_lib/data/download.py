@@ -4,58 +4,58 @@ from __future__ import annotations
 
 import shutil
 import sys
-from collections.abc import Callable
-from contextlib import redirect_stdout, suppress
+from contextlib import redirect_stdout
 from pathlib import Path
-from typing import Any
 
 from filelock import FileLock
 
+from ood_lib.data.catalogue import KnownSet
+from ood_lib.errors import InputError
 from ood_lib.storage import data_dir, download_error, make_folder
 
 ARCHIVES = (".gz", ".zip", ".tar", ".mat")  # torchvision checks these, and keeps the whole ones
 
 
-def download(
-    name: str,
-    torchvision_class: str,
-    options: list[dict[str, Any]],
-    is_there: Callable[[], bool],
-    damaged: Path | None = None,
-) -> None:
-    """Of the files that are there already, only ``damaged`` is replaced."""
+def download(known: KnownSet, damaged: Path | None = None) -> Path:
+    """Return its folder. Of the files that are there already, only ``damaged`` is replaced."""
+    if not known.torchvision:
+        zipped = f"{known.name.partition('-')[0]}.zip"
+        content = f"{known.name.replace('-', '/')}/CLASS/FILE, unpacked or in {zipped},"
+        content = next((str(Path(*place)) for place in known.places.items()), content)
+        raise InputError(
+            f"{known.name} is not in {data_dir()}, and cannot be downloaded for you. Get it from "
+            f"{known.origin}, so that {content} is there, or point OOD_LIB_DATA at its folder."
+        )
     import torchvision.datasets
 
     root = make_folder(data_dir())
-    staging, lock = root / f".{name}.download", root / f".{name}.lock"
     try:
-        with FileLock(lock), redirect_stdout(sys.stderr):
-            if is_there():  # another process has just fetched it
-                return
-            _keep_archives(make_folder(staging))
-            for each in options:
-                getattr(torchvision.datasets, torchvision_class)(staging, download=True, **each)
-            _move_into(staging, root, damaged)
-            shutil.rmtree(staging)
+        with FileLock(root / f".{known.name}.lock"), redirect_stdout(sys.stderr):
+            if damaged or not known.locate():  # another process may have just fetched it
+                staging = make_folder(root / f".{known.name}.download")
+                _keep_archives(staging)
+                for options in known.options:
+                    fetch = getattr(torchvision.datasets, known.torchvision)
+                    fetch(staging, download=True, **options)
+                _move_into(staging, root, damaged)
+                shutil.rmtree(staging)
     except Exception as error:  # those of HTTP and of each archive format
-        with suppress(OSError):
-            staging.rmdir()
         raise download_error(
             error,
-            f"{name} is not {'whole ' * bool(damaged)}in {root}, and the download failed. Run "
-            f"again to continue it, put {name}.npz or torchvision's files there, or point "
-            f"OOD_LIB_DATA at the folder that has them. ({' '.join(str(error).split())[:200]})",
+            f"{known.name} is {'damaged' if damaged else 'not'} in {root}, and the download failed."
+            f" Run again to continue it, put {known.name}.npz or torchvision's files there, or "
+            f"point OOD_LIB_DATA at their folder. ({' '.join(str(error).split())[:200]})",
         ) from error
+    return known.locate() or root
 
 
 def _keep_archives(staging: Path) -> None:
     """torchvision would take what an interrupted run has half unpacked for the whole."""
     for path in sorted(staging.rglob("*"), reverse=True):
-        if path.is_dir():
-            with suppress(OSError):
-                path.rmdir()
-        elif path.suffix not in ARCHIVES:
+        if path.is_file() and path.suffix not in ARCHIVES:
             path.unlink()
+        elif path.is_dir() and not any(path.iterdir()):
+            path.rmdir()
 
 
 def _move_into(source: Path, folder: Path, damaged: Path | None) -> None:

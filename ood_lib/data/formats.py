@@ -1,37 +1,38 @@
-"""Readers for the file formats that data sets are published in."""
+"""Readers for the file formats and the folders that data sets are published in."""
 
 from __future__ import annotations
 
 import gzip
-import math
 import pickle
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import scipy.io
 
-from ood_lib.images.npz import Part, read_npz, reading
+from ood_lib.data.pool import Part, Source
+from ood_lib.errors import InputError
+from ood_lib.images.files import ImageFile, has_image_suffix
+from ood_lib.images.folders import list_files
+from ood_lib.images.npz import read_npz, reading
 
-# Train, test, and class names by label. The images are an array or ``ImageFiles``.
-Content = tuple[tuple[Any, np.ndarray] | None, tuple[Any, np.ndarray], dict[Any, str]]
 
-
-def read_idx(path: Path) -> np.ndarray:
+def read_idx(folder: Path, prefix: str) -> Part:
     """MNIST's format, plain or gzipped."""
-    zipped = path.with_name(f"{path.name}.gz")
-    path = zipped if zipped.exists() and not path.exists() else path
-    with reading(path):
-        content = path.read_bytes()
-        if content[:2] == b"\x1f\x8b":
-            content = gzip.decompress(content)
-        if content[:3] != b"\0\0\x08":
-            raise ValueError("not an IDX file of bytes")
-        shape = np.frombuffer(content, ">u4", content[3], offset=4).tolist()
-        values = np.frombuffer(content, np.uint8, offset=4 + 4 * len(shape))
-        if len(values) != math.prod(shape):
-            raise ValueError(f"{len(values):,} of {math.prod(shape):,} values")
-        return values.reshape(shape)
+
+    def read(path: Path) -> np.ndarray:
+        zipped = path.with_name(f"{path.name}.gz")
+        path = zipped if zipped.exists() and not path.exists() else path
+        with reading(path):
+            content = path.read_bytes()
+            if content[:2] == b"\x1f\x8b":
+                content = gzip.decompress(content)
+            shape = np.frombuffer(content, ">u4", count=content[3], offset=4)
+            return np.frombuffer(content, np.uint8, offset=4 + shape.nbytes).reshape(shape)
+
+    images = read(folder / f"{prefix}-images-idx3-ubyte")
+    return images, read(folder / f"{prefix}-labels-idx1-ubyte")
 
 
 class _ArraysOnly(pickle.Unpickler):
@@ -39,47 +40,79 @@ class _ArraysOnly(pickle.Unpickler):
 
     def find_class(self, module: str, name: str) -> Any:
         allowed = {
-            ("numpy", "ndarray"): np.ndarray,
-            ("numpy", "dtype"): np.dtype,
-            ("numpy.core.multiarray", "_reconstruct"): np.empty(0).__reduce__()[0],
+            "numpy.ndarray": np.ndarray,
+            "numpy.dtype": np.dtype,
+            "numpy.core.multiarray._reconstruct": np.empty(0).__reduce__()[0],
         }
-        key = (module.replace("._core", ".core"), name)
-        if key not in allowed:
+        if (key := f"{module}.{name}".replace("._core", ".core")) not in allowed:
             raise pickle.UnpicklingError(f"it asks to run {module}.{name}")
         return allowed[key]
 
 
-def _unpickle(path: Path) -> dict[str, Any]:
-    with path.open("rb") as file:
-        return _ArraysOnly(file, encoding="latin1").load()
+def read_batch(path: Path) -> dict[str, Any]:
+    with reading(path), path.open("rb") as file:
+        is_npz = path.suffix == ".npz"
+        return read_npz(path) if is_npz else _ArraysOnly(file, encoding="latin1").load()
 
 
-def read_cifar(paths: list[Path], label_key: str) -> Part:
+def read_cifar(paths: Iterable[Path], label_key: str = "labels") -> Part:
     images, labels = [], []
     for path in paths:
         with reading(path):
-            batch = read_npz(path) if path.suffix == ".npz" else _unpickle(path)
+            batch = read_batch(path)
             images.append(batch["data"].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1))
             labels += list(batch[label_key])
     return np.concatenate(images), np.array(labels)
 
 
-def read_cifar_names(path: Path, key: str) -> list[str]:
+def read_words(path: Path) -> list[list[str]]:
+    """Of each line that is not blank."""
     with reading(path):
-        return list(_unpickle(path)[key])
+        return list(filter(None, map(str.split, path.read_text("utf-8-sig").splitlines())))
 
 
-def read_svhn(path: Path) -> Part:
-    with reading(path):
-        content = scipy.io.loadmat(path)
-        # The digit 0 is stored as 10.
-        return content["X"].transpose(3, 0, 1, 2), content["y"].ravel().astype(np.int64) % 10
+def read_folder(folder: Path, listing: Path | None = None) -> Part:
+    """Files, labelled by their subfolder or by a list of "name label" lines."""
+    files = list_files(folder)[0]
+    names = [name for name in files if has_image_suffix(name) and "/." not in f"/{name}"]
+    if not names:
+        raise InputError(f"The folder {folder} holds no images. Unpack the data set into it.")
+    labels = {name: name.split("/")[0] if "/" in name else "" for name in names}
+    if listing:
+        labels = {words[0].lstrip("/"): words[1] for words in read_words(listing) if words[1:]}
+        if missing := [name for name in names if name not in labels]:
+            raise InputError(f"{listing} has no label for {missing[0]}. Fetch the list again.")
+    return np.array([files[name] for name in names]), np.array([labels[name] for name in names])
 
 
-def read_lines(path: Path) -> list[str]:
-    """Those of a text file that are not blank, stripped."""
-    with reading(path):
-        lines = [line.strip() for line in path.read_text("utf-8-sig").splitlines() if line.strip()]
-        if not lines:
-            raise ValueError("it is empty")
-        return lines
+def numbered(train: Part | None, test: Part, **facts: Any) -> Source:
+    """Classes numbered in the order of their names, as torchvision numbers them."""
+    classes = np.unique(np.concatenate([part[1] for part in (train, test) if part]))
+    train = train and (train[0], np.searchsorted(classes, train[1]))
+    return Source.of(train, (test[0], np.searchsorted(classes, test[1])), classes.tolist(), **facts)
+
+
+@contextmanager
+def _transaction(database: Path) -> Iterator[Any]:
+    try:
+        import lmdb
+    except ImportError as error:
+        raise InputError(f"Reading {database} needs lmdb. Run pip install lmdb.") from error
+    with reading(database), lmdb.open(str(database.parent), readonly=True, lock=False) as opened:
+        # Reading past the end of a mapped file would kill the process.
+        if database.stat().st_size < (opened.info()["last_pgno"] + 1) * opened.stat()["psize"]:
+            raise EOFError("pages are missing")
+        with opened.begin() as transaction:
+            yield transaction
+
+
+class _LmdbImage(ImageFile):
+    def read_member(self) -> bytes:
+        with _transaction(self.path) as transaction:
+            return transaction.get(self.member.encode("latin1"))
+
+
+def read_lmdb(database: Path) -> Part:
+    with _transaction(database) as transaction:
+        keys = [key.decode("latin1") for key in transaction.cursor().iternext(values=False)]
+    return np.array([_LmdbImage(database, key) for key in keys]), np.zeros(len(keys), np.int64)

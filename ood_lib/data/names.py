@@ -24,14 +24,6 @@ def _exists(name: str) -> bool:
     return os.path.exists(user_path(name))
 
 
-def split_name(name: str) -> tuple[str, str | None]:
-    """``source[:classes]``. A path may hold a colon of its own."""
-    source, colon, classes = name.rpartition(":")
-    if _exists(name) or not colon or re.search(r"[\\/]", classes):
-        return name, None
-    return source, classes
-
-
 def parse_name(text: str) -> DataName:
     if not isinstance(text, str):
         raise InputError(f"A data name is text, such as 'cifar10:0-4', not {text!r}.")
@@ -39,15 +31,14 @@ def parse_name(text: str) -> DataName:
     # A path or a class may hold a plus of its own.
     if not _exists(text) and (match := re.fullmatch(r"(.+)\+([\w -]+)(?:@([^:/\\]*))?", text)):
         if match[3] is not None:
-            rest, corruption, severity = (
-                match[1],
-                find_corruption(match[2]),
-                find_severity(match[3]),
-            )
+            rest = match[1]
+            corruption, severity = find_corruption(match[2]), find_severity(match[3])
         elif match[2].replace("-", "_") in CORRUPTIONS:
             raise InputError(f"{text} lacks a severity from 1 to 5. Write, say, {text}@5.")
-    source, classes = split_name(rest)
+    source, colon, classes = rest.rpartition(":")
+    items: tuple[str, ...] | None = tuple(item.strip() for item in classes.split(","))
+    if _exists(rest) or not colon or re.search(r"[\\/]", classes):  # a path's own colon
+        source, items = rest, None
     if not _exists(source) and re.search(r"\+[\w-]+@\d$", source):
         raise InputError(f"{text} is out of order. Write source:classes+corruption@severity.")
-    items = None if classes is None else tuple(item.strip() for item in classes.split(","))
     return DataName(text, source, items, corruption, severity)

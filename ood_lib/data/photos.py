@@ -8,9 +8,10 @@ from importlib.resources import files
 import numpy as np
 from PIL import Image
 from scipy.ndimage import uniform_filter
+from sklearn.datasets import load_sample_image
 
 from ood_lib.data.caching import on_disk
-from ood_lib.data.formats import Content
+from ood_lib.data.pool import Source
 from ood_lib.errors import InputError, check_count, check_seed
 
 SKLEARN_PHOTOS = ("china", "flower")
@@ -34,13 +35,11 @@ LEAST_CONTRAST = 12  # the standard deviation, in grey levels, below which a cro
 @cache
 def _halvings(name: str, mode: str) -> list[Image.Image]:
     """The photograph at 1, 1/2, 1/4 and 1/8 of its size, so that large crops cost little."""
-    from sklearn.datasets import load_sample_image
-
     photo = Image.fromarray(load_sample_image(f"{name}.jpg")).convert(mode)
     return [photo.reduce(2**level) for level in range(4)]
 
 
-def photo_crops(count: int, shape: tuple[int, int, int], seed: int) -> np.ndarray:
+def photo_crops(count: int, shape: tuple[int, ...], seed: int) -> np.ndarray:
     """uint8 crops of scikit-learn's two photographs in turn, of random scale, place and mirror."""
     check_count("count", count)
     check_seed(seed)
@@ -68,11 +67,12 @@ def photo_crops(count: int, shape: tuple[int, int, int], seed: int) -> np.ndarra
     return crops
 
 
-def sklearn_crops(count: int = 2000, side: int = 64) -> Content:
+def of_sklearn(count: int = 2000, side: int = 64) -> Source:
     """The source ``photos``, with ``count`` crops in each split."""
     crops = on_disk(("photos", count, side), lambda: photo_crops(2 * count, (side, side, 3), 0))
     labels = np.arange(count) % len(SKLEARN_PHOTOS)
-    return (crops[:count], labels), (crops[count:], labels), dict(enumerate(SKLEARN_PHOTOS))
+    note = "photos is crops of 2 photographs that come with scikit-learn"
+    return Source.of((crops[:count], labels), (crops[count:], labels), SKLEARN_PHOTOS, note=note)
 
 
 def _lively_corners(photo: Image.Image) -> np.ndarray:
@@ -84,7 +84,7 @@ def _lively_corners(photo: Image.Image) -> np.ndarray:
     return SKIMAGE_STRIDE * np.argwhere(variance[inside, inside] >= LEAST_CONTRAST**2)
 
 
-def skimage_crops() -> Content:
+def of_skimage() -> Source:
     """The source ``photos-skimage``: crops at the photographs' own resolution."""
     random = np.random.default_rng(0)
     shape = len(SKIMAGE_PHOTOS), SKIMAGE_SIDE, SKIMAGE_SIDE, 3
@@ -93,15 +93,13 @@ def skimage_crops() -> Content:
         with (files("skimage") / "data" / file).open("rb") as content:
             photo = Image.open(content).convert("RGB")
         pixels = np.asarray(photo)
-        mirrored = np.ascontiguousarray(pixels[:, ::-1])
         corners = random.choice(_lively_corners(photo), len(crops), replace=False)
         for index, (top, left) in enumerate(corners):
-            view, left = (
-                (mirrored, photo.width - SKIMAGE_SIDE - left) if index % 2 else (pixels, left)
-            )
-            crops[index, label] = view[top : top + SKIMAGE_SIDE, left : left + SKIMAGE_SIDE]
+            crop = pixels[top : top + SKIMAGE_SIDE, left : left + SKIMAGE_SIDE]
+            crops[index, label] = crop[:, ::-1] if index % 2 else crop
     train, test = (
         (split.reshape(-1, *shape[1:]), np.tile(np.arange(shape[0]), len(split)))
         for split in np.split(crops, SKIMAGE_CROPS[:1])
     )
-    return train, test, dict(enumerate(SKIMAGE_PHOTOS))
+    note = "photos-skimage is crops of 8 photographs that come with scikit-image"
+    return Source.of(train, test, SKIMAGE_PHOTOS, note=note)

@@ -1,4 +1,4 @@
-"""What a data name selects: some classes of a source, and their images in a given shape."""
+"""What a data name selects: some classes of a source, and their images in a setting's shape."""
 
 from __future__ import annotations
 
@@ -6,54 +6,19 @@ import re
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from ood_lib.data import corruptions
-from ood_lib.data.caching import in_memory, on_disk, stamp
-from ood_lib.data.catalogue import CLASS_GROUPS, GROUPS_NOTE, KNOWN_SETS, SC_OOD_SETS
-from ood_lib.data.files import ImageFiles, Images, join
-from ood_lib.data.layouts import SC_OOD_GROUPS
+from ood_lib.data.caching import on_disk, stamp
+from ood_lib.data.catalogue import CLASS_GROUPS, GROUPS_NOTE, SC_OOD_GROUPS, SC_OOD_SETS
 from ood_lib.data.names import DataName, parse_name
-from ood_lib.data.sources import Source, load_known, load_source, source_identity
+from ood_lib.data.pool import Part, Pool, Source
+from ood_lib.data.sources import load_known, load_source, source_identity
 from ood_lib.errors import InputError, unknown_name
-from ood_lib.images.decode import conform
+from ood_lib.images.resizing import DEFAULT_METHOD
 from ood_lib.images.rows import unlabelled
-
-
-@dataclass(frozen=True)
-class Pool:
-    """Some rows of a split. They are copied or resized only when they are asked for."""
-
-    images: Images
-    rows: np.ndarray
-    labels: np.ndarray  # of those rows
-    key: Hashable
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    def subset(self, positions: np.ndarray) -> Pool:
-        rows = self.rows[positions]
-        return Pool(self.images, rows, self.labels[positions], (self.key, rows.tobytes()))
-
-    def is_ready(self, shape: tuple[int, ...]) -> bool:
-        return isinstance(self.images, np.ndarray) and self.images.shape[1:] == shape
-
-    def read(self, shape: tuple[int, ...], resize: str | None) -> np.ndarray:
-        """All its images, as a new array."""
-        if isinstance(self.images, ImageFiles):
-            return self.images[self.rows].read(shape, resize)
-        if self.is_ready(shape):
-            return self.images[self.rows]
-        return conform([self.images[row] for row in self.rows], shape, resize)
-
-    def take(self, positions: np.ndarray, shape: tuple[int, ...], resize: str | None) -> np.ndarray:
-        """Some of its images, as a new array. What had to be resized is kept for the next draw."""
-        if self.is_ready(shape):
-            return self.subset(positions).read(shape, resize)
-        return in_memory((self.key, shape, resize), lambda: self.read(shape, resize))[positions]
 
 
 @dataclass(frozen=True)
@@ -62,112 +27,85 @@ class Selection:
     identity: str | Path
     source: Source
     classes: list[Any]
-    notes: tuple[str, ...]
+    is_split: bool  # if not, each split has all the images
+    shape: tuple[int, ...]
+    resize: str | None  # None lets small copies stand for the files
 
-    def without_unlabelled(self) -> Selection:
-        """A label such as "unknown" is no known class, unless the name asks for it."""
-        blank = set() if self.name.classes else unlabelled(self.classes, self.source.class_names)
-        return replace(self, classes=[c for c in self.classes if c not in blank] or self.classes)
-
-    def pool(self, split: Literal["train", "test", "all"]) -> Pool:
-        train, test = self.source.train, self.source.test
-        if split == "all" and len(train[1]):
-            images, labels = join(train[0], test[0]), np.concatenate([train[1], test[1]])
-        else:
-            images, labels = train if split == "train" else test
-        return self._of_classes(images, labels, (self.source.key, split))
-
-    def beside(self, known: Selection, split: Literal["train", "test"]) -> Pool:
-        """A source that came unsplit gives all its images, unless it is the known side's too."""
-        is_split = self.source.has_own_split or self.identity == known.identity
-        return self.pool(split if is_split else "all")
+    def pool(self, split: str) -> Pool:
+        parts = {"train": self.source.train, "test": self.source.test}
+        parts |= self.source.originals if self.resize else {}
+        if not self.is_split:
+            images, labels = map(np.concatenate, zip(*parts.values(), strict=True))
+            split, parts = "all", {"all": (images, labels)}
+        return self._of_classes(parts[split], (self.source.key, split, bool(self.resize)))
 
     def published(self) -> Pool | None:
         """The test split as CIFAR-C has it, where that file is in the data folder."""
-        corruption = self.name.corruption
-        path = corruptions.published_file(str(self.identity), corruption) if corruption else None
-        if path is None:
-            return None
-        key = stamp([path, path.with_name("labels.npy")]), self.name.severity
-        return self._of_classes(*corruptions.read_published(path, self.name.severity), key)
+        if path := corruptions.published_file(str(self.identity), self.name.corruption):
+            key = stamp([path, path.with_name("labels.npy")]), self.name.severity
+            return self._of_classes(corruptions.read_published(path, self.name.severity), key)
+        return None
+
+    def _of_classes(self, part: Part, key: Hashable) -> Pool:
+        rows, method = np.flatnonzero(np.isin(part[1], self.classes)), self.resize or DEFAULT_METHOD
+        return Pool(part, rows, (key, *self.classes), self.shape, method, self.source.border)
 
     def corrupted(self, images: np.ndarray, seed: int) -> np.ndarray:
-        corruption, severity = self.name.corruption, self.name.severity
-        if corruption is None:
+        if self.name.corruption is None:
             return images
-        return on_disk(
-            (images, corruption, severity, seed),
-            lambda: corruptions.corrupt(images, corruption, severity, seed),
-        )
+        arguments = images, self.name.corruption, self.name.severity, seed % 2**32
+        return on_disk(arguments, lambda: corruptions.corrupt(*arguments))
 
     def shared_classes(self, other: Selection) -> list[Any]:
         same_source = self.identity == other.identity
         return sorted(set(self.classes) & set(other.classes)) if same_source else []
 
-    def is_another_copy_of(self, other: Selection) -> bool:
-        """The same pictures in other files, whose classes cannot be compared."""
 
-        def original(name: str) -> str:
-            return (name in KNOWN_SETS and KNOWN_SETS[name].copy_of) or name
-
-        is_alike = original(self.name.source) == original(other.name.source)
-        return is_alike and self.identity != other.identity
-
-    def _of_classes(self, images: Images, labels: np.ndarray, key: Hashable) -> Pool:
-        rows = np.flatnonzero(np.isin(labels, self.classes))
-        return Pool(images, rows, labels[rows], (key, tuple(self.classes)))
-
-
-def select(text: str, full_resolution: bool = False, loaded: Selection | None = None) -> Selection:
-    """``loaded`` lends its source if it is the same one, which may be too large to hold twice."""
+def select(
+    text: str, resize: str | None, image_size: int | None, known: Selection | None = None
+) -> Selection:
+    """Without ``known``, this is the known side. That sets the shape and the scale of the others,
+    and lends them its source, which may be too large to hold twice."""
     name = parse_name(text)
-    if name.source in SC_OOD_SETS and name.classes and set(name.classes) <= set(SC_OOD_GROUPS):
-        return _select_sc_ood(name)
-    identity = source_identity(name.source)
-    if loaded and loaded.identity == identity:
-        source = loaded.source
+    items, identity = name.classes, source_identity(name.source)
+    if name.source in SC_OOD_SETS and items and set(items) <= set(SC_OOD_GROUPS):
+        identity, source = SC_OOD_SETS[name.source].name, load_known(SC_OOD_SETS[name.source])
+        if not (items := tuple(group for group in items if group in source.test[1])):
+            raise InputError(f"SC-OOD's list has no images for {text}. Choose another data set.")
+    elif known and known.identity == identity:
+        source = known.source
     else:
-        scale = loaded.source.scale if loaded and str(loaded.source.scale) else None
+        scale = known.source.scale if known and str(known.source.scale) else None
         source = load_source(name.source, scale)
-    if full_resolution:
-        source = source.at_full_resolution()
-    notes = [source.note]
     groups = CLASS_GROUPS.get(name.source, {})
-    if name.classes and groups.keys() & set(name.classes):
-        items = (member for item in name.classes for member in groups.get(item, [item]))
-        name = replace(name, classes=tuple(items))
-        notes.append(GROUPS_NOTE)
-    return Selection(name, identity, source, _select_classes(source, name.classes), tuple(notes))
+    if items and groups.keys() & set(items):
+        items = tuple(member for item in items for member in groups.get(item, [item]))
+        source = replace(source, note="; ".join(filter(None, (source.note, GROUPS_NOTE))))
+    classes = np.unique(np.concatenate([source.train[1], source.test[1]])).tolist()
+    if items is not None:
+        classes = _named_classes(items, classes, source.class_names)
+    elif known is None:  # a label such as "unknown" is no known class, unless the name asks for it
+        classes = sorted(set(classes) - unlabelled(classes, source.class_names)) or classes
+    is_split = known is None or source.has_own_split or identity == known.identity
+    height, width, channels = source.shape
+    shape = known.shape if known else (image_size or height, image_size or width, channels)
+    resize = resize or (DEFAULT_METHOD if image_size else None)
+    return Selection(name, identity, source, classes, is_split, shape, resize)
 
 
-def _select_sc_ood(name: DataName) -> Selection:
-    known = SC_OOD_SETS[name.source]
-    source = load_known(known)
-    groups = [group for group in name.classes or () if group in source.test[1]]
-    if not groups:
-        raise InputError(f"SC-OOD's list has no images for {name.text}. Choose another data set.")
-    return Selection(name, known.name, source, groups, (source.note,))
-
-
-def _select_classes(source: Source, items: tuple[str, ...] | None) -> list[Any]:
-    present = np.unique(np.concatenate([source.train[1], source.test[1]])).tolist()
-    if items is None:
-        return present
-    by_name = {source.class_names[label]: label for label in present if label in source.class_names}
-    by_name |= {str(label).removesuffix(".0"): label for label in present}
+def _named_classes(items: tuple[str, ...], labels: list[Any], names: dict[Any, str]) -> list[Any]:
+    """Each item is a label, a class name or a range of numbers."""
+    by_name = {names[label]: label for label in labels if label in names}
+    by_name |= {str(label).removesuffix(".0"): label for label in labels}
     chosen = []
     for item in items:
         span = None if item in by_name else re.fullmatch(r"(\d+)\s*-\s*(\d+)", item)
-        if span is None:
-            if item not in by_name:
-                raise unknown_name("class", item, by_name)
-            chosen.append(by_name[item])
-            continue
-        first, last = int(span[1]), int(span[2])
-        if first > last:
-            raise InputError(f"The class range {item} runs backwards. Write {last}-{first}.")
-        for end in (first, last):
-            if str(end) not in by_name:
-                raise unknown_name("class", str(end), by_name)
-        chosen += [v for k, v in by_name.items() if k.isdecimal() and first <= int(k) <= last]
+        ends = [str(int(end)) for end in span.groups()] if span else [item]
+        if missing := [end for end in ends if end not in by_name]:
+            raise unknown_name("class", missing[0], by_name)
+        if span:
+            if not (numbers := range(int(span[1]), int(span[2]) + 1)):
+                raise InputError(f"The range {item} runs backwards. Write {span[2]}-{span[1]}.")
+            ends = [text for text in by_name if text.isdecimal() and int(text) in numbers]
+        chosen += [by_name[text] for text in ends]
     return chosen

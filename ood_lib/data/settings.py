@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from ood_lib.data.caching import fingerprints, in_memory
-from ood_lib.data.files import ImageFiles
-from ood_lib.data.formats import Part
-from ood_lib.data.selection import Pool, Selection, select
+from ood_lib.data.pool import Part, Pool
+from ood_lib.data.selection import Selection, select
 from ood_lib.data.splits import stratified_order
 from ood_lib.errors import InputError, check_choice, check_count, check_seed, check_share
 from ood_lib.images.resizing import METHODS
@@ -44,88 +44,83 @@ class Setting:
         )
 
 
-@dataclass(frozen=True)
-class _TestSide:
-    selection: Selection
-    clean: Pool
-    published: Pool | None
+class _Drawn(NamedTuple):
+    images: np.ndarray
+    labels: np.ndarray
+    clean: Pool  # the test images that no training image may repeat
+    twins: list[np.ndarray]  # the clean images behind corrupted ones
 
-    @property
-    def pool(self) -> Pool:
-        return self.clean if self.published is None else self.published
 
-    def drawn(self, count: int, random: np.random.Generator) -> tuple[_TestSide, np.ndarray]:
-        """The positions to test on, in a side that has shed the files it need not read."""
-        positions = random.permutation(len(self.pool))[:count]
-        if not isinstance(self.pool.images, ImageFiles) or len(self.pool) <= READ_WHOLE_UP_TO:
-            return self, positions
+def _open_sides(
+    id_data: str, ood_data: str, resize: str | None = None, image_size: int | None = None
+) -> tuple[Selection, Selection]:
+    known = select(id_data, resize, image_size)
+    unknown = select(ood_data, resize, image_size, known)
+    alike = len({(side.name.corruption, side.name.severity) for side in (known, unknown)}) == 1
+    if alike and (shared := known.shared_classes(unknown)):
+        raise InputError(
+            f"The ID and OOD classes overlap: {', '.join(map(str, shared))} in both {id_data} "
+            f"and {ood_data}. Give each class to one side."
+        )
+    if not len(known.source.train[1]):
+        raise InputError(f"{id_data} has test images only. Use it as the OOD side.")
+    for side, split in ((known, "train"), (known, "test"), (unknown, "test")):
+        if not len(side.pool(split)):
+            raise InputError(f"{side.name.text} has too few images to train and test on. Add more.")
+    return known, unknown
+
+
+def _note(known: Selection, unknown: Selection) -> str:
+    notes = []
+    for side in (known, unknown):
+        notes += side.source.note.split("; ")
+        if side.name.corruption:
+            origin = "read" if side.published() else "generated here, not read"
+            notes.append(f"the corruption is {origin} from CIFAR-C's published files")
+    if known.source.is_shrunk:
+        notes.append(f"the files are read at {known.shape[1]} x {known.shape[0]} pixels")
+    return "; ".join(filter(None, dict.fromkeys(notes)))
+
+
+def _test_size(side: Selection) -> int:
+    return len(side.published() or side.pool("test"))
+
+
+def _draw_test(side: Selection, seed: int, positions: np.ndarray | None = None) -> _Drawn:
+    clean = side.pool("test")
+    positions = np.arange(_test_size(side)) if positions is None else positions
+    if published := side.published():  # its rows need not be in the order of our copy
+        return _Drawn(published.take(positions), published.labels[positions], clean, [clean.take()])
+    if clean.is_files and len(clean) > READ_WHOLE_UP_TO:
         kept, positions = np.unique(positions, return_inverse=True)
-        return replace(self, clean=self.clean.subset(kept)), positions
-
-    @property
-    def notes(self) -> tuple[str, ...]:
-        name = self.selection.name
-        if name.corruption is None:
-            return self.selection.notes
-        origin = "generated here, not read" if self.published is None else "read"
-        return *self.selection.notes, f"the corruption is {origin} from CIFAR-C's published files"
+        clean = clean.subset(kept)
+    images = clean.take(positions)
+    twins = [images] if side.name.corruption else []
+    return _Drawn(side.corrupted(images, seed), clean.labels[positions], clean, twins)
 
 
-@dataclass(frozen=True)
-class _Sides:
-    train: Pool
-    known: _TestSide
-    unknown: _TestSide
-    shape: tuple[int, ...]
-    resize: str | None
+def _draw_train(known: Selection, tests: list[_Drawn], size: int | None, seed: int) -> Part:
+    pool = known.pool("train")
+    if size is not None and len(pool) > READ_WHOLE_UP_TO and not pool.is_ready:
+        with_spares = size + max(size // 4, 100)  # some will be repeats
+        pool = pool.subset(np.sort(stratified_order(pool.labels, seed)[:with_spares]))
 
-    @property
-    def note(self) -> str:
-        notes = self.known.notes + self.unknown.notes
-        if self.known.selection.source.is_shrunk:
-            notes += (f"the files are read at {self.shape[1]} x {self.shape[0]} pixels",)
-        return "; ".join(filter(None, dict.fromkeys(notes)))
+    def without_repeats() -> np.ndarray:
+        """Of each other, or of a test image, so that no two sets overlap."""
+        tested = {content for test in tests for content in fingerprints(test.clean.take())}
+        first_row: dict[bytes, int] = {}
+        for row, content in enumerate(fingerprints(pool.take())):
+            first_row.setdefault(content, row)
+        return np.array([row for content, row in first_row.items() if content not in tested], int)
 
-    def draw_test(
-        self, side: _TestSide, positions: np.ndarray, seed: int
-    ) -> tuple[Part, list[np.ndarray]]:
-        """Images and labels, and the clean images behind them if they are corrupted."""
-        images, labels = side.pool.take(positions, self.shape, self.resize), side.pool.labels
-        if side.published is not None:  # its rows need not be in the order of our copy
-            return (images, labels[positions]), [self._whole(side.clean)]
-        twins = [images] if side.selection.name.corruption else []
-        return (side.selection.corrupted(images, seed), labels[positions]), twins
-
-    def draw_train(self, size: int | None, seed: int) -> Part:
-        pool, selection = self.train, self.known.selection
-        if size is not None and len(pool) > READ_WHOLE_UP_TO and not pool.is_ready(self.shape):
-            with_spares = size + max(size // 4, 100)  # some will be repeats
-            pool = pool.subset(np.sort(stratified_order(pool.labels, seed)[:with_spares]))
-        key = pool.key, self.known.clean.key, self.unknown.clean.key, self.shape, self.resize
-        rows = in_memory(key, lambda: self._without_repeats(pool))
-        if size is not None:
-            if size > len(rows):
-                raise InputError(
-                    f"train_size is {size:,}, but {selection.name.text} has {len(rows):,} training "
-                    "images. Lower it."
-                )
-            rows = rows[np.sort(stratified_order(pool.labels[rows], seed)[:size])]
-        images = pool.take(rows, self.shape, self.resize)
-        return selection.corrupted(images, (seed + 1) % 2**32), pool.labels[rows]
-
-    def _whole(self, pool: Pool) -> np.ndarray:
-        return pool.take(np.arange(len(pool)), self.shape, self.resize)
-
-    def _without_repeats(self, train: Pool) -> np.ndarray:
-        """Drop training images that repeat each other or a test image, so no two sets overlap."""
-        sides = self.known, self.unknown
-        seen = {content for side in sides for content in fingerprints(self._whole(side.clean))}
-        keep = []
-        for index, content in enumerate(fingerprints(self._whole(train))):
-            if content not in seen:
-                seen.add(content)
-                keep.append(index)
-        return np.array(keep, np.int64)
+    key = pool.key, *(test.clean.key for test in tests), pool.shape, pool.resize
+    rows = in_memory(key, without_repeats)
+    if size is not None:
+        if size > len(rows):
+            found = f"{known.name.text} has {len(rows):,} training images"
+            raise InputError(f"train_size is {size:,}, but {found}. Lower it.")
+        rows = rows[np.sort(stratified_order(pool.labels[rows], seed)[:size])]
+    return known.corrupted(pool.take(rows), seed + 1), pool.labels[rows]
 
 
 def _test_counts(known: int, unknown: int, size: int | None, ratio: float | None) -> list[int]:
@@ -149,46 +144,17 @@ def _test_counts(known: int, unknown: int, size: int | None, ratio: float | None
     return counts
 
 
-def _open_sides(
-    id_data: str, ood_data: str, resize: str | None = None, image_size: int | None = None
-) -> _Sides:
-    full_resolution = bool(resize or image_size)
-    known = select(id_data, full_resolution).without_unlabelled()
-    unknown = select(ood_data, full_resolution, loaded=known)
-    alike = len({(side.name.corruption, side.name.severity) for side in (known, unknown)}) == 1
-    if alike and (shared := known.shared_classes(unknown)):
-        raise InputError(
-            f"The ID and OOD classes overlap: {', '.join(map(str, shared))} in both {id_data} "
-            f"and {ood_data}. Give each class to one side."
-        )
-    if not len(known.source.train[1]):
-        raise InputError(f"{id_data} has test images only. Use it as the OOD side.")
-    train = known.pool("train")
-    sides = (
-        _TestSide(known, known.pool("test"), known.published()),
-        _TestSide(unknown, unknown.beside(known, "test"), unknown.published()),
-    )
-    for name, pool in ((id_data, train), (id_data, sides[0].pool), (ood_data, sides[1].pool)):
-        if not len(pool):
-            raise InputError(f"{name} has too few images to train and test on. Add more.")
-    height, width, channels = train.images.shape[1:]
-    return _Sides(train, *sides, (image_size or height, image_size or width, channels), resize)
-
-
 def load_sides(id_data: str, ood_data: str) -> tuple[Part, Part, Part, str]:
     """The training images, the known and the unknown test images, and the setting's note."""
     sides = _open_sides(id_data, ood_data)
-    known, unknown = (
-        sides.draw_test(side, np.arange(len(side.pool)), seed=0)[0]
-        for side in (sides.known, sides.unknown)
-    )
-    return sides.draw_train(None, seed=0), known, unknown, sides.note
+    known, unknown = tests = [_draw_test(side, seed=0) for side in sides]
+    return _draw_train(sides[0], tests, None, seed=0), known[:2], unknown[:2], _note(*sides)
 
 
 def with_all_known(setting: Setting, seed: int) -> Setting:
     """The same training set, with the whole known test split as its batch."""
-    sides = _open_sides(setting.id_data, setting.ood_data, setting.resize, setting.image_size)
-    (images, labels), _ = sides.draw_test(sides.known, np.arange(len(sides.known.pool)), seed)
+    known = select(setting.id_data, setting.resize, setting.image_size)
+    images, labels, *_ = _draw_test(known, seed)
     is_ood = np.zeros(len(images), bool)
     return replace(setting, test_images=images, test_labels=labels, is_ood=is_ood, clean_twins=())
 
@@ -247,27 +213,25 @@ def load_setting(
         check_share("ood_ratio", ood_ratio)
     if resize is not None:
         check_choice("resize method", resize, METHODS)
-    if image_size is None and model_side and select(id_data).source.is_shrunk:
+    if image_size is None and model_side and select(id_data, None, None).source.is_shrunk:
         image_size = model_side
     sides = _open_sides(id_data, ood_data, resize, image_size)
     random = np.random.default_rng(seed)
-    counts = _test_counts(len(sides.known.pool), len(sides.unknown.pool), test_size, ood_ratio)
-    known_side, known_positions = sides.known.drawn(counts[0], random)
-    unknown_side, unknown_positions = sides.unknown.drawn(counts[1], random)
-    sides = replace(sides, known=known_side, unknown=unknown_side)
-    train = sides.draw_train(train_size, seed)
-    known, known_twins = sides.draw_test(known_side, known_positions, seed)
-    unknown, unknown_twins = sides.draw_test(unknown_side, unknown_positions, seed)
+    counts = _test_counts(_test_size(sides[0]), _test_size(sides[1]), test_size, ood_ratio)
+    tests = [
+        _draw_test(side, seed, random.permutation(_test_size(side))[:count])
+        for side, count in zip(sides, counts, strict=True)
+    ]
     order = random.permutation(sum(counts))
     return Setting(
         id_data,
         ood_data,
-        *train,
-        test_images=np.concatenate([known[0], unknown[0]])[order],
-        test_labels=np.concatenate([known[1].astype(object), unknown[1].astype(object)])[order],
+        *_draw_train(sides[0], tests, train_size, seed),
+        test_images=np.concatenate([test.images for test in tests])[order],
+        test_labels=np.concatenate([test.labels.astype(object) for test in tests])[order],
         is_ood=order >= counts[0],
-        note=sides.note,
+        note=_note(*sides),
         resize=resize,
         image_size=image_size,
-        clean_twins=(*known_twins, *unknown_twins),
+        clean_twins=tuple(twins for test in tests for twins in test.twins),
     )

@@ -130,7 +130,7 @@ def _encoded(
 def _content_key(picture: Picture, file_hash: Callable[[ImageFile], str]) -> str:
     if isinstance(picture, np.ndarray):
         return digest(picture)
-    file = ImageFile.of(picture)
+    file = ImageFile.at(picture)
     key = file_hash(ImageFile(file.path, file.member))
     return key if file.page is None and file.scale is None else digest(key, *file.reading)
 

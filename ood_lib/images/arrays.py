@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,12 +11,12 @@ import torch
 from PIL import Image
 
 from ood_lib.errors import InputError
-from ood_lib.images.decode import read_values, survey, values_in, values_of
+from ood_lib.images.decode import read_values, survey, values_of
 from ood_lib.images.files import ImageFile, UnreadableImageError, are_files
 from ood_lib.images.scale import FLOAT, INTEGER, Scale, find_scale, kind_of, sample
 
 CHANNEL_COUNTS = (1, 3, 4)
-LARGEST_VALUE = float(np.finfo(np.float32).max)
+LARGEST_VALUE = np.float64(np.finfo(np.float32).max)
 
 
 def _to_numpy(value: Any) -> np.ndarray:
@@ -29,62 +28,61 @@ def _to_numpy(value: Any) -> np.ndarray:
 
 def _one_image(item: Any, name: str) -> np.ndarray:
     try:
-        if isinstance(item, bytes):
-            return values_in(item)
-        if not are_files([item]):
-            return _to_numpy(item)
-        file = item if isinstance(item, ImageFile) else ImageFile.at(item)
-        name = f"{name}, {file.address}"
-        if file.page is None and len(survey(file).pages) > 1:
-            raise UnreadableImageError(f"it has several pages; name each, as in {file.address}#1")
-        return read_values(file)
-    except UnreadableImageError as error:
+        if are_files([item]):
+            item = ImageFile.at(item)
+            name = f"{name}, {item.address}"
+            if item.page is None and len(survey(item).pages) > 1:
+                raise UnreadableImageError(f"it has several pages; name each: {item.address}#1")
+        return read_values(item) if isinstance(item, ImageFile | bytes) else _to_numpy(item)
+    except (ValueError, OSError) as error:  # also uneven nested lists, or a lazily opened file
         raise InputError(f"Cannot use {name}: {error}.") from error
-    except (ValueError, OSError) as error:  # uneven nested lists, or a lazily opened file
-        raise InputError(f"{name} is not an image: {error}") from error
 
 
-def _check_values(array: np.ndarray, name: str, first: int = 0) -> None:
-    if array.size == 0:
+def _checked(batch: np.ndarray, name: str, count: int, first: int = 0) -> np.ndarray:
+    """With its channels last. ``batch`` starts at the index ``first`` of ``count`` images."""
+    if batch.size == 0:
         raise InputError(f"{name} is empty. Give at least one image.")
-    if array.dtype.kind not in "buif":
-        kind = type(array.flat[0]).__name__ if array.dtype == object else array.dtype
+    if batch.dtype.kind not in "buif":
+        kind = type(batch.flat[0]).__name__ if batch.dtype == object else batch.dtype
         raise InputError(f"{name} must hold numbers, not {kind}. Give pixel arrays or paths.")
-    if (
-        array.dtype.kind == "f"
-        and not max(-float(array.min()), float(array.max())) <= LARGEST_VALUE
-    ):
-        is_fine = (np.abs(array) <= np.float64(LARGEST_VALUE)).reshape(*array.shape[:1], -1)
+    if batch.dtype.kind == "f" and not max(-batch.min(), batch.max()) <= LARGEST_VALUE:
+        index = first + np.argwhere(~(np.abs(np.atleast_1d(batch)) <= LARGEST_VALUE))[0, 0]
         raise InputError(
             f"{name} holds NaN, infinite or huge values (over {LARGEST_VALUE:.0e}), first at index "
-            f"{first + np.argwhere(~is_fine)[0, 0]}. Remove or repair them."
+            f"{index}. Remove or repair them."
         )
+    shape = (count, *batch.shape[1:])
+    if batch.ndim > 2 and max(shape[1:]) == batch[0].size > max(CHANNEL_COUNTS):
+        return batch.reshape(len(batch), -1)  # vectors with spare axes, as pooling leaves them
+    if batch.ndim not in (2, 3, 4):
+        raise InputError(
+            f"{name} has shape {shape}. Give (N, height, width), with channels first or "
+            "last if there are any, or (N, features)."
+        )
+    if batch.ndim < 4:
+        return batch[..., None] if batch.ndim == 3 else batch
+    if shape[1] in CHANNEL_COUNTS and shape[3] in CHANNEL_COUNTS:
+        doubt = f"{name} has shape {shape}, whose channels could be first or last"
+        warnings.warn(f"{doubt}. They are read as last; if need be, move them there.", stacklevel=2)
+    is_first = shape[3] not in CHANNEL_COUNTS and shape[1] < shape[3]
+    return batch.transpose(0, 2, 3, 1) if is_first else batch
 
 
 def as_list(items: list[Any], name: str) -> list[np.ndarray]:
     """Checked images of any sizes as (height, width, channels), or feature vectors."""
-    arrays = []
-    for index, item in enumerate(items):
-        batch = _one_image(item, f"{name}[{index}]")[None]
-        _check_values(batch, name, index)
-        arrays.append(_channels_last(batch, name, len(items))[0])
-    return arrays
+    arrays = (_one_image(item, f"{name}[{index}]") for index, item in enumerate(items))
+    return [_checked(array[None], name, len(items), index)[0] for index, array in enumerate(arrays)]
 
 
 def as_array(images: Any, name: str = "images") -> np.ndarray:
     """Return (N, height, width, channels), or (N, features), with the values unchanged."""
-    if isinstance(images, list) and images:
-        return stack(as_list(images, name), name)
-    array = _to_numpy(images)
-    _check_values(array, name)
-    return _channels_last(array, name, len(np.atleast_1d(array)))
-
-
-def stack(arrays: list[np.ndarray], name: str) -> np.ndarray:
+    if not (isinstance(images, list) and images):
+        array = _to_numpy(images)
+        return _checked(array, name, len(np.atleast_1d(array)))
+    arrays = as_list(images, name)
+    if {array.shape[2:] for array in arrays} == {(1,), (3,)}:  # grey among colour
+        arrays = [array.repeat(3 // array.shape[2], axis=2) for array in arrays]
     first = arrays[0]
-    if first.ndim == 3 and {array.shape[-1] for array in arrays} == {1, 3}:  # grey among colour
-        arrays = [array.repeat(3 // array.shape[-1], axis=-1) for array in arrays]
-        first = arrays[0]
     for index, array in enumerate(arrays):
         if array.shape != first.shape:
             raise InputError(
@@ -100,27 +98,6 @@ def stack(arrays: list[np.ndarray], name: str) -> np.ndarray:
     return np.stack(arrays)
 
 
-def _channels_last(array: np.ndarray, name: str, count: int) -> np.ndarray:
-    shape = (count, *array.shape[1:])
-    if array.ndim > 2 and max(shape[1:]) == array[0].size > max(CHANNEL_COUNTS):
-        return array.reshape(len(array), -1)  # vectors with spare axes, as pooling leaves them
-    if array.ndim not in (2, 3, 4):
-        raise InputError(
-            f"{name} has shape {shape}. Give (N, height, width), with channels first or "
-            "last if there are any, or (N, features)."
-        )
-    if array.ndim < 4:
-        return array[..., None] if array.ndim == 3 else array
-    if shape[1] in CHANNEL_COUNTS and shape[3] in CHANNEL_COUNTS:
-        warnings.warn(
-            f"{name} has shape {shape}, whose channels could be first or last. They are read as "
-            "last; if that is wrong, move them there.",
-            stacklevel=2,
-        )
-    is_first = shape[3] not in CHANNEL_COUNTS and shape[1] < shape[3]
-    return array.transpose(0, 2, 3, 1) if is_first else array
-
-
 def is_single_image(shape: tuple[int, ...]) -> bool:
     """With its channels last. As a batch, its images would be mere strips."""
     return len(shape) == 3 and shape[2] in CHANNEL_COUNTS and min(shape[:2]) > max(CHANNEL_COUNTS)
@@ -128,27 +105,22 @@ def is_single_image(shape: tuple[int, ...]) -> bool:
 
 def as_batch(images: Any, name: str, known: Scale | None) -> tuple[Any, list[str]]:
     """Three axes are grey images, or one colour image. The known images may tell which."""
-    if len(shape := tuple(getattr(images, "shape", ()))) != 3:
-        return images, []
+    shape = tuple(getattr(images, "shape", ()))
     expects_vectors = known is None or known.is_grey is None
-    if min(shape[1:]) == 1 and (shape[1] == 1 or expects_vectors):
+    if len(shape) != 3 or shape[1] == 1 or (shape[2] == 1 and expects_vectors):
         return images, []
     if is_single_image(shape):
         return [images], []
     if max(CHANNEL_COUNTS) < shape[0] == shape[1] != shape[2]:
-        return images, [
-            f"{name} has shape {shape}, and is read as {shape[0]} images. If the last axis counts "
-            "them, pass np.moveaxis(images, -1, 0)."
-        ]
-    if shape[0] not in (3, 4) or known is None:
-        return images, []
+        fix = "If the last axis counts them, pass np.moveaxis(images, -1, 0)."
+        return images, [f"{name} has shape {shape}, and is read as {shape[0]} images. {fix}"]
     doubt = (
         f"{name} has shape {shape}, which is a single image in colour or {shape[0]} grey ones. "
         "Pass a single image as [image], and grey ones as images[..., None]."
     )
-    if known.is_grey is False:
+    if known and known.is_grey is False and shape[0] in (3, 4):
         raise InputError(doubt)
-    return images, [f"{doubt} They are read as grey ones."] if shape[0] == 3 else []
+    return images, [f"{doubt} They are read as grey ones."] if known and shape[0] == 3 else []
 
 
 def as_pictures(
@@ -163,7 +135,6 @@ def as_pictures(
                 "Give (N, height, width, channels), and a single image as [image]."
             )
     scale, cautions = find_scale(sample(arrays), name, known, strict)
-    scale = replace(scale, is_grey=arrays[0].shape[2] < 3)
     pictures = [scale.to_bytes(image) for image in arrays] if is_list else scale.to_bytes(arrays)
     if (first := pictures[0]).shape[2] in (2, 4) and np.isin(first[..., -1], (0, 255)).mean() < 0.5:
         cautions.append(
@@ -185,9 +156,8 @@ def label_list(labels: Any, count: int, name: str = "labels") -> list[Any]:
             item = item.tolist()
         if isinstance(item, list | tuple):
             if len(item) != 1:
-                raise InputError(
-                    f"{name} have {len(item)} values each. Give one label an image, not one-hot."
-                )
+                fix = "Give one label an image, not one-hot."
+                raise InputError(f"{name} have {len(item)} values each. {fix}")
             return plain(item[0])
         if isinstance(item, float) and item.is_integer():
             return int(item)
@@ -195,7 +165,7 @@ def label_list(labels: Any, count: int, name: str = "labels") -> list[Any]:
             return item.decode()
         return item if isinstance(item, str | int | float) and item == item else None
 
-    if isinstance(labels, torch.Tensor) or hasattr(labels, "__array__"):
+    if hasattr(labels, "__array__"):
         labels = _to_numpy(labels).tolist()
     if isinstance(labels, str) or not isinstance(labels, Iterable):
         raise InputError(f"{name} are missing. Give one label for each image.")

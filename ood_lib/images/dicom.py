@@ -66,10 +66,10 @@ class Scan:
         """8 bits if the file has a window; otherwise rescaled values, such as Hounsfield units."""
         from pydicom import pixels
 
-        if not self.syntax.is_transfer_syntax or "MPEG" in (name := self.syntax.name):
+        if not self.syntax.is_transfer_syntax or "MPEG" in self.syntax.name:
             raise UnreadableImageError("DICOM in a video or private encoding; export its frames")
         if not pixels.get_decoder(self.syntax).is_available:
-            raise missing_extra(f"DICOM in {name}", "dicom")
+            raise missing_extra(f"DICOM in {self.syntax.name}", "dicom")
         values, settings = pixels.pixel_array(self.data, index=frame), self._settings(frame)
         if settings.PhotometricInterpretation == "PALETTE COLOR":
             return pixels.apply_color_lut(values, self.data)[..., :3], None

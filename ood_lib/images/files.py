@@ -9,7 +9,7 @@ import re
 import struct
 import threading
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -22,18 +22,17 @@ from ood_lib.errors import InputError
 from ood_lib.images.scale import Scale
 from ood_lib.storage import PathLike, user_path
 
-MAX_FILE_BYTES = 2**30
-UTF8_NAME = 0x800  # a flag of a zip archive's member
-MAX_PIXELS = 100_000_000
+MAX_FILE_BYTES, MAX_PIXELS = 2**30, 100_000_000
+UTF8_NAME, ENCRYPTED = 0x800, 0x1  # flags of a zip archive's member
 IMAGE_SUFFIX = r"(?i:\.(?:jpe?g|jfif|png|bmp|p[pgbn]m|webp|gif|avif|tiff?|hei[cf]|dcm))"
 OTHER_FORMATS = {
     "zip": "a zip archive; give it by itself, or unpack it",
-    "nii nii.gz": "a NIfTI volume; save its slices as a TIFF stack, with nibabel and tifffile",
-    "tar gz tgz bz2 xz 7z rar": "an archive, but no zip; unpack it, and give the folder",
-    "mp4 mov avi mkv webm m4v mpg wmv": "a video; save its frames: ffmpeg -i VIDEO frames/%05d.png",
+    r"nii|nii\.gz": "a NIfTI volume; save its slices as a TIFF stack, with nibabel and tifffile",
+    "tar|gz|tgz|bz2|xz|7z|rar": "an archive, but no zip; unpack it, and give the folder",
+    "mp4|mov|avi|mkv|webm|m4v|mpg|wmv": "a video; save its frames: ffmpeg -i VIDEO frames/%05d.png",
     "parquet": "a Parquet table; in Python, pass pandas.read_parquet(path), or save it as CSV",
-    "xls xlsx ods": "a workbook; save its sheet of paths and labels as CSV",
-    "h5 hdf5 pt pth pkl": "an HDF5 or pickle file; save its arrays with numpy.savez",
+    "xls|xlsx|ods": "a workbook; save its sheet of paths and labels as CSV",
+    "h5|hdf5|pt|pth|pkl": "an HDF5 or pickle file; save its arrays with numpy.savez",
     "pdf": "a PDF; export its pages as images",
 }
 DAMAGE = (OSError, EOFError, SyntaxError, struct.error, zipfile.BadZipFile, TiffFileError)
@@ -57,12 +56,11 @@ def has_image_suffix(value: Any) -> bool:
     return is_path(value) and bool(re.search(rf"{IMAGE_SUFFIX}(#\d+)?$", os.fspath(value)))
 
 
-def decode_text(content: bytes, encodings: Sequence[str] = ("cp1252", "cp1251")) -> str:
-    """The encoding is told from the distinct words beyond ASCII: repeats would mislead."""
+def guess_encoding(content: bytes, *code_pages: str) -> str:
+    """From the distinct words beyond ASCII, since repeats would mislead."""
     words = b" ".join(dict.fromkeys(re.findall(rb"[A-z]{0,20}[\x80-\xff][@-\xff]*", content)))
-    encodings = ["utf-8", "utf-8-sig", "utf-16", "cp932", "gb18030", *encodings]
-    found = chardet.detect(words, include_encodings=encodings)["encoding"]
-    return content.decode(found or "cp1252", "replace")
+    encodings = ["utf-8", "utf-8-sig", "utf-16", "cp932", "gb18030", *code_pages]
+    return chardet.detect(words, include_encodings=encodings)["encoding"] or code_pages[0]
 
 
 def check_size(width: int, height: int) -> None:
@@ -71,9 +69,8 @@ def check_size(width: int, height: int) -> None:
 
 
 def missing_extra(format_name: str, extra: str) -> UnreadableImageError:
-    return UnreadableImageError(
-        f"{format_name} needs an extra; in ood_lib's checkout: pip install -e '.[{extra}]'"
-    )
+    command = f"pip install -e '.[{extra}]'"
+    return UnreadableImageError(f"{format_name} needs an extra; in ood_lib's checkout: {command}")
 
 
 @contextmanager
@@ -83,15 +80,12 @@ def explained() -> Iterator[None]:
         yield
     except UnreadableImageError:
         raise
-    except PermissionError as error:
-        raise UnreadableImageError("no permission to read it") from error
     except Exception as error:  # decoders raise many kinds
-        # Pillow reports broken data as an OSError that has no number from the system.
-        is_damage = isinstance(error, DAMAGE) and not getattr(error, "errno", None)
-        cause = "truncated or damaged" if is_damage else "cannot be decoded"
-        raise UnreadableImageError(
-            f"{cause} ({' '.join(str(error).split()) or repr(error)})"
-        ) from error
+        if isinstance(error, OSError) and error.strerror:  # from the system, and not from Pillow
+            raise UnreadableImageError(error.strerror.lower()) from error
+        cause = "truncated or damaged" if isinstance(error, DAMAGE) else "cannot be decoded"
+        detail = " ".join(str(error).split()) or repr(error)
+        raise UnreadableImageError(f"{cause} ({detail})") from error
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,24 +96,21 @@ class ImageFile:
     scale: Scale | None = field(default=None, compare=False)  # None for 8-bit values
 
     @classmethod
-    def of(cls, file: PathLike | ImageFile) -> ImageFile:
-        return file if isinstance(file, ImageFile) else cls(Path(file))
-
-    @classmethod
-    def at(cls, address: PathLike) -> ImageFile:
+    def at(cls, address: PathLike | ImageFile) -> ImageFile:
         """A path, which may lead into an archive and end in a page: ``a.zip/cat/b.tif#3``."""
-        path = user_path(address)
-        if os.path.lexists(path):
+        if isinstance(address, ImageFile):
+            return address
+        if os.path.lexists(path := user_path(address)):
             return cls(path)
-        if (match := re.fullmatch(r"(.+)#([1-9]\d*)", str(path))) is not None:
+        if match := re.fullmatch(r"(.+)#([1-9]\d*)", str(path)):
             return replace(cls.at(match[1]), page=int(match[2]) - 1)
         archive = next((parent for parent in path.parents if os.path.isfile(parent)), None)
         return cls(archive, path.relative_to(archive).as_posix()) if archive else cls(path)
 
     @property
-    def is_whole_file(self) -> bool:
-        """Its path alone says all there is to say."""
-        return not self.member and self.page is None and self.scale is None
+    def address(self) -> str:
+        page = "" if self.page is None else f"#{self.page + 1}"
+        return os.path.abspath(self.path / self.member) + page
 
     @property
     def reading(self) -> tuple[Any, ...]:
@@ -128,48 +119,40 @@ class ImageFile:
         return self.page, {kind: each[:2] for kind, each in ranges.items()}
 
     @property
-    def address(self) -> str:
-        page = "" if self.page is None else f"#{self.page + 1}"
-        return os.path.abspath(self.path / self.member) + page
-
-    @property
     def version(self) -> tuple[Path, int, int]:
         """Changes when the file does."""
         status = self.path.stat()
         return self.path.absolute(), status.st_size, status.st_mtime_ns
 
-    @contextmanager
-    def open(self) -> Iterator[IO[bytes]]:
+    def open(self) -> IO[bytes]:
         with explained():
+            if self.path.is_symlink() and not self.path.exists():
+                raise UnreadableImageError("broken link")
+            size = self.path.stat().st_size
             if not self.path.is_file():  # opening a pipe or a device would block for ever
-                raise UnreadableImageError(_what_else(self.path))
-            name = (self.member or self.path.name).lower()
+                raise UnreadableImageError("not a regular file; give a folder by itself")
             for suffixes, reason in OTHER_FORMATS.items():
-                if name.endswith(tuple(f".{suffix}" for suffix in suffixes.split())):
+                if re.search(rf"\.({suffixes})$", (self.member or self.path.name).lower()):
                     raise UnreadableImageError(reason)
-            with self._member() if self.member else self._file() as content:
-                yield content
+            if self.member:
+                with _one_reader:
+                    return io.BytesIO(self.read_member())
+            _check_bytes(size)
+            return self.path.open("rb")
 
-    def _file(self) -> IO[bytes]:
-        _check_bytes(self.path.stat().st_size)
-        return self.path.open("rb")
+    def read(self) -> bytes:
+        with explained(), self.open() as content:
+            return content.read()
 
-    def _member(self) -> IO[bytes]:
-        with _one_reader:
-            archive, members = _archive(*self.version)
-            # Stored addresses may spell a name as zipfile does.
-            if (entry := members.get(self.member) or archive.NameToInfo.get(self.member)) is None:
-                raise UnreadableImageError("not in the archive")
-            if entry.flag_bits & 1:
-                raise UnreadableImageError("locked with a password; unpack the archive")
-            _check_bytes(entry.file_size)
-            return io.BytesIO(archive.read(entry))
-
-
-def _what_else(path: Path) -> str:
-    if path.exists():
-        return "a folder; give it by itself" if path.is_dir() else "not a regular file"
-    return "broken link" if path.is_symlink() else "no such file"
+    def read_member(self) -> bytes:
+        archive, members = open_archive(*self.version)
+        # Stored addresses may spell a name as zipfile does.
+        if (entry := members.get(self.member) or archive.NameToInfo.get(self.member)) is None:
+            raise UnreadableImageError("not in the archive")
+        if entry.flag_bits & ENCRYPTED:
+            raise UnreadableImageError("locked with a password; unpack the archive")
+        _check_bytes(entry.file_size)
+        return archive.read(entry)
 
 
 def _check_bytes(size: int) -> None:
@@ -177,25 +160,15 @@ def _check_bytes(size: int) -> None:
         raise UnreadableImageError("larger than 1 GiB; scale it down" if size else "empty file")
 
 
-def members_of(archive: zipfile.ZipFile) -> dict[str, zipfile.ZipInfo]:
-    """Its files, named with forward slashes, which not every Windows tool writes."""
-    entries = [entry for entry in archive.infolist() if entry.flag_bits & UTF8_NAME]
-    names = [entry.filename for entry in entries]
-    if others := [entry for entry in archive.infolist() if not entry.flag_bits & UTF8_NAME]:
-        stored = b"\0".join(entry.filename.encode("cp437", "replace") for entry in others)
-        names += decode_text(stored, ("cp850", "cp866")).split("\0")
-    named = {
-        name.replace("\\", "/"): entry for name, entry in zip(names, entries + others, strict=True)
-    }
-    return {
-        name.removeprefix("./").lstrip("/"): entry
-        for name, entry in named.items()
-        if not name.endswith("/")
-    }
-
-
 @functools.lru_cache(maxsize=2)
-def _archive(path: Path, *_version: int) -> tuple[zipfile.ZipFile, dict[str, zipfile.ZipInfo]]:
-    """Kept open, because reading its index for each member would take quadratic time."""
-    archive = zipfile.ZipFile(path)
-    return archive, members_of(archive)
+def open_archive(path: Path, *_version: int) -> tuple[zipfile.ZipFile, dict[str, zipfile.ZipInfo]]:
+    """The archive and its files by name. Reading its index for each would take quadratic time."""
+    archive, members = zipfile.ZipFile(path), {}
+    unflagged = (entry for entry in archive.infolist() if not entry.flag_bits & UTF8_NAME)
+    stored = {entry: entry.filename.encode("cp437", "replace") for entry in unflagged}
+    encoding = guess_encoding(b"\0".join(stored.values()), "cp850", "cp866")
+    for entry in archive.infolist():
+        name = stored[entry].decode(encoding, "replace") if entry in stored else entry.filename
+        if not name.endswith(("/", "\\")):  # some Windows tools write backslashes
+            members[name.replace("\\", "/").removeprefix("./").lstrip("/")] = entry
+    return archive, members

@@ -10,19 +10,20 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from ood_lib.errors import InputError
-from ood_lib.images.files import IMAGE_SUFFIX, ImageFile, UnreadableImageError, decode_text
-from ood_lib.images.rows import Rows, find_roles, plain, rows_of_columns
+from ood_lib.images.files import IMAGE_SUFFIX, ImageFile, guess_encoding
+from ood_lib.images.rows import Rows, find_roles, plain, rows_of_columns, split_named
 from ood_lib.storage import user_path
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".lst", ".list")
-DELIMITERS = ",;\t|"
+DELIMITER = "[,;\t|]"
 HEADER_WITHIN = 30  # lines
 STRAY = " .,;:!?\"'`*()[]\u2018\u2019\u201c\u201d\u201e\u00ab\u00bb\u3002"
-ID_HEADING = r"(image|img|file|photo|sample)?(id|ids|idcode|name)"
+_has_file = re.compile(rf"{IMAGE_SUFFIX}\b").search
+_is_id_heading = re.compile(r"(image|img|file|photo|sample)?(id|ids|idcode|name)").fullmatch
 
 
 @dataclass
@@ -40,33 +41,26 @@ class Sheet:
         if heading := find_roles(self.header).get("images"):
             return self.header.index(heading)
         files = (at for row in self.rows[:9] for at, cell in enumerate(row) if _has_file(cell))
-        ids = (at for at, cell in enumerate(self.header) if re.fullmatch(ID_HEADING, plain(cell)))
+        ids = (at for at, cell in enumerate(self.header) if _is_id_heading(plain(cell)))
         return next(files, next(ids, 0))
-
-
-def _has_file(text: str) -> bool:
-    return bool(re.search(rf"{IMAGE_SUFFIX}\b", text))
 
 
 def read_sheet(file: ImageFile) -> Sheet:
     try:
-        with file.open() as content:
-            text = decode_text(content.read()).replace("\0", "").rstrip("\x1a")
-    except UnreadableImageError as error:
-        raise InputError(f"Cannot read the list {file.address}: {error}. Check it.") from error
-    lines = [line for line in re.split(r"\r\n?|\n", text) if not line.startswith("```")]
-    try:
+        content = file.read()
+        text = content.decode(guess_encoding(content, "cp1252", "cp1251"), "replace")
+        text = text.replace("\0", "").rstrip("\x1a")
+        lines = [line for line in re.split(r"\r\n?|\n", text) if not line.startswith("```")]
         is_json = file.address.lower().endswith((".json", ".jsonl"))
         sheet = _of_json(lines) if is_json else _of_lines(lines)
     except (csv.Error, ValueError, AttributeError, TypeError) as error:
         raise InputError(f"{file.address} is no valid list: {error}. Save it as CSV.") from error
     width = len(sheet.header)
-    for row in sheet.rows:
-        if any(row[width:]):
-            raise InputError(
-                f"The row {sheet.delimiter.join(row)[:80]!r} of {file.address} has more cells than "
-                "the header. Put quotes around a value that holds the separator."
-            )
+    if row := next((row for row in sheet.rows if any(row[width:])), None):
+        raise InputError(
+            f"The row {sheet.delimiter.join(row)[:80]!r} of {file.address} has more cells than "
+            "the header. Put quotes around a value that holds the separator."
+        )
     rows = (row for row in sheet.rows if any(row) and row != sheet.header)
     sheet.rows = [(row + [""] * width)[:width] for row in rows]
     return sheet
@@ -83,25 +77,22 @@ def _of_json(lines: list[str]) -> Sheet:
 
 def _of_lines(lines: list[str]) -> Sheet:
     start, has_header = _find_start(lines)
-    first = lines[start]
+    above, lines = "".join(f"{line}\n" for line in lines[:start]), lines[start:]
     # Other headings may hold any of the separators, so the one beside the path's counts.
-    cells, separators = re.split(f"[{DELIMITERS}]", first), re.findall(f"[{DELIMITERS}]", first)
+    cells, separators = re.split(DELIMITER, lines[0]), re.findall(DELIMITER, lines[0])
     column = Sheet(cells, [cells]).path_column
-    data = next(filter(str.strip, lines[start + has_header :]), "")
-    is_spaced = re.search(rf"{IMAGE_SUFFIX} +-?\w", data)
-    if not is_spaced and (separators or (has_header and find_roles([first]))):
-        delimiter = separators[max(column - 1, 0)] if separators else ","
-        rows = _cells(lines[start:], delimiter)
+    delimiter = separators[max(column - 1, 0)] if separators else ","
+    is_spaced = re.search(rf"{IMAGE_SUFFIX} +-?\w", next(filter(str.strip, lines[has_header:]), ""))
+    if not is_spaced and (separators or (has_header and find_roles(cells))):
+        rows = _cells(lines, delimiter)
     else:
-        delimiter, rows = ",", [_split_at_spaces(line.strip()) for line in lines[start:]]
+        rows = [_split_at_spaces(line.strip()) for line in lines]
         if has_header:
-            rows[0] = re.split(rf"[{DELIMITERS}\s]+", first.strip())
+            rows[0] = re.sub(DELIMITER, " ", lines[0]).split()
     if has_header:
-        return Sheet(rows[0], rows[1:], delimiter, "".join(f"{line}\n" for line in lines[:start]))
-    header = [f"column {number + 1}" for number in range(max(len(rows[0]), 2))]
+        return Sheet(rows[0], rows[1:], delimiter, above)
+    header = ["label"] * 2 if len(rows[0]) < 3 else [f"column {n + 1}" for n in range(len(rows[0]))]
     header[column] = "path"
-    if len(header) == 2:
-        header[1 - column] = "label"
     return Sheet(header, rows, delimiter)
 
 
@@ -115,13 +106,13 @@ def _find_start(lines: list[str]) -> tuple[int, bool]:
     """The line on which the table starts, below any title, and whether that is a header."""
     top = lines[:HEADER_WITHIN]
     first_file = next((at for at, line in enumerate(top) if _has_file(line)), None)
-    filled = [at for at, line in enumerate(top[:first_file]) if line.strip(f"{DELIMITERS} ")]
+    filled = [at for at, line in enumerate(top[:first_file]) if plain(line)]
 
     def usual_headings(at: int) -> int:
-        cells = re.split(f"[{DELIMITERS}]", top[at])
-        cells = top[at].split() if len(cells) == 1 and not find_roles(cells) else cells
-        ids = any(re.fullmatch(ID_HEADING, plain(cell)) for cell in cells)
-        return 0 if len(cells) > 3 and cells == top[at].split() else len(find_roles(cells)) + ids
+        cells = re.split(DELIMITER, top[at])
+        if len(cells) == 1 and not find_roles(cells) and len(top[at].split()) <= 3:
+            cells = top[at].split()
+        return len(find_roles(cells)) + any(_is_id_heading(plain(cell)) for cell in cells)
 
     best = max(reversed(filled), key=usual_headings, default=None)
     if best is not None and (usual_headings(best) or first_file is not None):
@@ -164,7 +155,7 @@ def _spelt_alike(labels: list[str]) -> list[str]:
     spellings = {}
     for label, _ in Counter(labels).most_common():
         key = label_key(label)
-        is_exact = not key or (len(key) < 3 and not key.isdecimal())
+        is_exact = len(key) < 3 and not key.isdecimal()
         spellings[label] = label if is_exact else by_key.setdefault(key, label)
     return [spellings[label] for label in labels]
 
@@ -172,14 +163,15 @@ def _spelt_alike(labels: list[str]) -> list[str]:
 def rows_of_list(file: ImageFile) -> Rows:
     """Its images are still the cells as they were typed."""
     sheet = read_sheet(file)
-    rows = [row for row in sheet.rows if row[sheet.path_column]]
-    if not rows:
+    path_column = sheet.path_column
+    if not (filled := [row for row in sheet.rows if row[path_column]]):
         raise InputError(f"{file.address} lists no images. Add a row for each, below path,label.")
-    columns = dict(enumerate(map(list, zip(*rows, strict=True))))
-    paths = columns.pop(sheet.path_column)
+    columns = dict(enumerate(zip(*filled, strict=True)))
+    paths = list(columns.pop(path_column))
     others = {sheet.header[at]: list(map(tidy_label, cells)) for at, cells in columns.items()}
-    found = rows_of_columns(others | {"image": paths}, file.address)
-    return replace(found, labels=found.labels and _spelt_alike(found.labels))
+    rows = rows_of_columns(others | {"image": paths}, file.address)
+    rows.labels = rows.labels and _spelt_alike(rows.labels)
+    return rows
 
 
 def locate(folder: Path, cell: str) -> ImageFile:
@@ -191,12 +183,13 @@ def locate(folder: Path, cell: str) -> ImageFile:
     return file
 
 
-def match_names(cells: list[str], names: Iterable[str], home: str, split: str | None) -> list[str]:
+def match_names(cells: list[str], names: Iterable[str], list_name: str) -> list[str]:
     """The name that each cell stands for, or "". A cell may lack its folders or its suffix.
 
-    Where several fit, those in the list's folder ``home``, and then in its ``split``, are meant.
+    Where several fit, those in the list's folder are meant, and then those in its split.
     """
-    by_end = defaultdict(list)
+    home = list_name.removesuffix(os.path.basename(list_name))
+    split, by_end = split_named(Path(list_name).stem), defaultdict(list)
     for name in names:
         parts = unicodedata.normalize("NFC", name).split("/")
         for end in ("/".join(parts[at:]) for at in range(len(parts))):

@@ -18,6 +18,7 @@ from PIL import Image
 from ood_lib.errors import InputError, check_choice, check_count
 
 DEFAULT_METHOD = "bicubic"
+SHAPE = "(N, height, width, channels)"
 METHODS = (
     *("nearest", "bilinear", "bicubic", "box", "lanczos"),
     *("bilinear-aliased", "bicubic-aliased", "box-aliased", "lanczos-aliased"),
@@ -50,26 +51,26 @@ def _weights(old: int, new: int, method: str) -> np.ndarray:
     return matrix
 
 
-def resize_picture(picture: Image.Image, height: int, width: int, method: str) -> np.ndarray:
-    """The whole picture, squeezed rather than cropped, as (height, width, channels)."""
+def as_image(pixels: np.ndarray) -> Image.Image:
+    """From uint8 of shape (height, width, channels)."""
+    return Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
+
+
+def resize_picture(image: Image.Image, height: int, width: int, method: str = "") -> np.ndarray:
+    """(height, width, channels). Squeezed rather than cropped: what is new may sit at the edge."""
     if method not in _FIXED_KERNELS:
-        name = "nearest" if method == "box-aliased" else method
-        pixels = np.asarray(picture.resize((width, height), Image.Resampling[name.upper()]))
+        name = "nearest" if method == "box-aliased" else method or DEFAULT_METHOD
+        pixels = np.asarray(image.resize((width, height), Image.Resampling[name.upper()]))
         return pixels.reshape(height, width, -1)
-    rows = _weights(picture.height, height, method) @ np.asarray(picture).reshape(
-        picture.height, -1
-    )
-    values = _weights(picture.width, width, method) @ rows.reshape(height, picture.width, -1)
+    rows = _weights(image.height, height, method) @ np.asarray(image).reshape(image.height, -1)
+    values = _weights(image.width, width, method) @ rows.reshape(height, image.width, -1)
     return np.floor(values + 0.5).clip(0, 255).astype(np.uint8)
 
 
 def check_pixels(images: np.ndarray) -> None:
     shape, kind = np.shape(images), getattr(images, "dtype", type(images).__name__)
     if kind != np.uint8 or len(shape) != 4 or not 1 <= shape[3] <= 4:
-        raise InputError(
-            f"The images are {kind} of shape {shape}. Give a uint8 array of shape "
-            "(N, height, width, channels)."
-        )
+        raise InputError(f"The images are {kind} of shape {shape}. Give uint8 of shape {SHAPE}.")
 
 
 def resize(images: np.ndarray, height: int, width: int, method: str) -> np.ndarray:
@@ -80,8 +81,7 @@ def resize(images: np.ndarray, height: int, width: int, method: str) -> np.ndarr
     check_pixels(images)
     result = np.empty((len(images), height, width, images.shape[3]), np.uint8)
     for index, image in enumerate(images):
-        picture = Image.fromarray(image[..., 0] if image.shape[2] == 1 else image)
-        result[index] = resize_picture(picture, height, width, method)
+        result[index] = resize_picture(as_image(image), height, width, method)
     return result
 
 
@@ -93,9 +93,7 @@ def high_frequency_energy(images: np.ndarray) -> np.ndarray:
     """
     images = np.asarray(images)
     if images.ndim not in (3, 4):
-        raise InputError(
-            f"The images have shape {images.shape}. Give (N, height, width, channels)."
-        )
+        raise InputError(f"The images have shape {images.shape}. Give {SHAPE}.")
     images = images[..., None] if images.ndim == 3 else images
     vertical, horizontal = (np.fft.fftfreq(side) for side in images.shape[1:3])
     is_high = np.hypot(vertical[:, None], horizontal) > 0.25  # cycles a pixel

@@ -8,7 +8,7 @@ import io
 import os
 import re
 import warnings
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -21,7 +21,7 @@ from ood_lib.errors import InputError
 from ood_lib.images.files import ImageFile, UnreadableImageError, is_path
 from ood_lib.images.lists import STRAY, Sheet, label_key, locate, read_sheet, tidy_label
 from ood_lib.images.reading import read_table
-from ood_lib.images.rows import counted, find_roles, some, unlabelled
+from ood_lib.images.rows import counted, find_roles, some, split_named, unlabelled
 from ood_lib.images.table import ImageTable, same_place
 from ood_lib.storage import PathLike, user_path, write_atomically
 from ood_lib.tables import as_text, from_text
@@ -43,74 +43,65 @@ def label_of(known_class: Any) -> str:
 
 
 def _checksum(address: str) -> str:
-    with suppress(UnreadableImageError), ImageFile.at(address).open() as content:
-        return f"sha256:{hashlib.sha256(content.read()).hexdigest()[:16]}"
+    with suppress(UnreadableImageError):
+        return f"sha256:{hashlib.sha256(ImageFile.at(address).read()).hexdigest()[:16]}"
     return ""
 
 
-def _open(path: Path) -> tuple[Sheet, int]:
-    """Also the position of the labels."""
-    if not path.exists():
-        raise InputError(f"There is no file {path}. Check the path.")
-    sheet = read_sheet(ImageFile(path))
-    if (heading := find_roles(sheet.header).get("labels")) is None:
-        raise InputError(f"{path} has no column named label. Start it with the line path,label.")
-    return sheet, sheet.header.index(heading)
+class _Review:
+    """The file's cells, and the address of each row's picture."""
 
+    def __init__(self, path: Path, batches: Sequence[ImageTable]) -> None:
+        self.path, self.batches = path, batches
+        has_content = path.exists() and path.stat().st_size
+        self.sheet = read_sheet(ImageFile(path)) if has_content else Sheet(["path", "label"], [])
+        if (heading := find_roles(self.sheet.header).get("labels")) is None:
+            raise InputError(f"{path} has no column named label. Start it with path,label.")
+        self.label_column = self.sheet.header.index(heading)
+        self.path_column = self.sheet.path_column
+        self.named = {n: b.address(row) for b in batches for row, n in enumerate(b.names)}
+        # Earlier days' names are looked for in the folders beside the batch.
+        firsts = ((batch.address(0), batch.names[0]) for batch in batches if len(batch))
+        parents = {Path(address.removesuffix(name)).parent for address, name in firsts if address}
+        beside = (each for parent in parents for each in parent.glob("*/"))
+        self.days = [folder for folder in beside if split_named(folder.name) != "train"]
+        self.addresses = [self._address(row[self.path_column]) for row in self.sheet.rows]
 
-def _addresses(path: Path, cells: list[str], batches: Sequence[ImageTable]) -> list[str]:
-    """A cell is a path from the file's folder, or a name as the report of some batch shows it."""
-    homes = {
-        Path(address.removesuffix(batch.names[0]))
-        for batch in batches
-        if len(batch) and (address := batch.address(0))
-    }
-    homes |= {sibling for home in homes for sibling in home.parent.glob("*/")}
-
-    def address_of(cell: str) -> str:
+    def _address(self, cell: str) -> str:
+        """A cell is a path from the file's folder, or a name as some batch's report shows it."""
         cell = from_text(cell).strip('"\u201c\u201d')
-        if (file := locate(path.parent, cell)).path.exists():
+        if (file := locate(self.path.parent, cell)).path.exists():
             return file.address
-        files = (locate(home, cell) for home in homes)
-        found = {same_place(each.address): each.address for each in files if _is_there(each)}
-        if len(found) > 1:
-            first, second, *_ = sorted(found.values())
-            raise InputError(
-                f"{cell} in {path} may be {first} or {second}. Put its folder in front of it."
-            )
-        return next(iter(found.values()), file.address)
+        files = (locate(day, cell) for day in self.days)
+        found = [*(f.address for f in files if f.path.is_file()), self.named.get(cell)]
+        places = sorted({same_place(each): each for each in found if each}.values())
+        if len(places) > 1:
+            fix = "Put its folder in front of it."
+            raise InputError(f"{cell} in {self.path} may be {places[0]} or {places[1]}. {fix}")
+        return places[0] if places else file.address
 
-    return [address_of(cell) for cell in cells]
-
-
-def _is_there(file: ImageFile) -> bool:
-    return bool(_checksum(file.address)) if file.member else os.path.isfile(file.path)
+    def marks(self) -> dict[str, Mark]:
+        """A typed row is stale if its picture is in a batch, and newer than the review."""
+        marks, places = {}, [batch.find(self.addresses) for batch in self.batches]
+        for at, (address, row) in enumerate(zip(self.addresses, self.sheet.rows, strict=True)):
+            cells, label = dict(zip(self.sheet.header, row, strict=True)), row[self.label_column]
+            if not (label and row[self.path_column]):
+                continue
+            is_stale, picture = False, ImageFile.at(address).path
+            if checksum := cells.get(CHECKSUM):
+                is_stale = _checksum(address) not in (checksum.lower(), "")
+            elif any(found[at] is not None for found in places) and picture.exists():
+                is_stale = picture.stat().st_mtime > self.path.stat().st_mtime
+            is_of_group = cells.get(GROUP_LABEL) == label
+            marks[address] = Mark(tidy_label(from_text(label)), is_of_group, is_stale)
+        return marks
 
 
 def read_review(path: PathLike, batches: Sequence[ImageTable] = ()) -> dict[str, Mark]:
-    """Each image's mark, by its address. A later row overrules an earlier one.
-
-    A row without a checksum is stale if its picture lies in a batch and is newer than the review.
-    """
-    path = user_path(path)
-    sheet, label_column = _open(path)
-    path_column = sheet.path_column
-    rows = [row for row in sheet.rows if row[path_column] and row[label_column]]
-    addresses = _addresses(path, [row[path_column] for row in rows], batches)
-    places = [batch.find(addresses) for batch in batches]
-    marks = {}
-    for at, (address, row) in enumerate(zip(addresses, rows, strict=True)):
-        cells, label = dict(zip(sheet.header, row, strict=True)), row[label_column]
-        if checksum := cells.get(CHECKSUM):
-            is_stale = _checksum(address) not in (checksum.lower(), "")
-        else:
-            is_stale = any(found[at] is not None for found in places) and (
-                ImageFile.at(address).path.stat().st_mtime > path.stat().st_mtime
-            )
-        marks[address] = Mark(
-            tidy_label(from_text(label)), cells.get(GROUP_LABEL) == label, is_stale
-        )
-    return marks
+    """Each image's mark, by its address. A later row overrules an earlier one."""
+    if not (path := user_path(path)).exists():
+        raise InputError(f"There is no file {path}. Check the path.")
+    return _Review(path, batches).marks()
 
 
 def write_review(
@@ -123,129 +114,83 @@ def write_review(
 
     ``as_group`` spares the images that were marked by themselves, in the widget or by typing.
     """
-    path = user_path(path)
-    sheet, label_column, marks = Sheet(["path", "label"], []), 1, {}
-    if path.exists() and path.stat().st_size:
-        (sheet, label_column), marks = _open(path), read_review(path, batches)
-    single = {same_place(a) for a, mark in marks.items() if not (mark.is_of_group or mark.is_stale)}
-    path_column = sheet.path_column
-    added = [heading for heading in (CHECKSUM, GROUP_LABEL) if heading not in sheet.header]
-    header, rows = sheet.header + added, [row + [""] * len(added) for row in sheet.rows]
-    addresses = _addresses(path, [row[path_column] for row in rows], batches)
-    rows_of: dict[str, list[list[str]]] = {}
-    for address, row in zip(addresses, rows, strict=True):
-        rows_of.setdefault(same_place(address), []).append(row)
+    review = _Review(path := user_path(path), batches)
+    marks = review.marks() if as_group else {}
+    spared = {same_place(a) for a, mark in marks.items() if not (mark.is_of_group or mark.is_stale)}
+    added = [heading for heading in (CHECKSUM, GROUP_LABEL) if heading not in review.sheet.header]
+    header, rows = review.sheet.header + added, [r + [""] * len(added) for r in review.sheet.rows]
+    rows_at, home = defaultdict(list), os.path.abspath(path.parent) + os.sep
+    for address, row in zip(review.addresses, rows, strict=True):
+        rows_at[same_place(address)].append(row)
     for address, label in labels.items():
-        place = same_place(address)
-        if as_group and place in single:
+        if (place := same_place(address)) in spared:
             continue
-        if place not in rows_of and label:
+        if label and not rows_at[place]:
             rows.append(row := [""] * len(header))
-            row[path_column] = as_text(address.removeprefix(f"{path.absolute().parent}{os.sep}"))
-            rows_of[place] = [row]
-        for row in rows_of.get(place, []):
-            row[label_column] = as_text(label)
+            row[review.path_column] = as_text(address.removeprefix(home))
+            rows_at[place].append(row)
+        for row in rows_at[place]:
+            row[review.label_column] = as_text(label)
             row[header.index(CHECKSUM)] = _checksum(address)
             row[header.index(GROUP_LABEL)] = as_text(label) if as_group else ""
-    text = io.StringIO()
-    text.write(sheet.above)
-    csv.writer(text, delimiter=sheet.delimiter).writerows([header, *rows])
-    target = path.resolve()
-    mode = target.stat().st_mode if target.exists() else None
+    table = io.StringIO()
+    csv.writer(table, delimiter=review.sheet.delimiter).writerows([header, *rows])
+    text = review.sheet.above + table.getvalue()
     # Excel takes a file for UTF-8 only if it starts with the byte order mark.
-    write_atomically(
-        target,
-        text.getvalue().encode(
-            "utf-8" if text.getvalue().isascii() else "utf-8-sig", "backslashreplace"
-        ),
-    )
-    if mode is not None:
-        target.chmod(mode)
+    write_atomically(path, text if text.isascii() else f"\ufeff{text}")
 
 
 def read_confirmed(
-    confirmed: Any, known: ImageTable, batches: Sequence[Any] = ()
+    confirmed: Any, known: ImageTable, batches: Sequence[ImageTable] = ()
 ) -> ImageTable | None:
-    """Read the images that a review adds to the known ones.
+    """The images that reviews add to the known ones, or None if there are none.
 
-    Parameters
-    ----------
-    confirmed : path, list of paths or container
-        None, a review file, a list of them, or images with their labels.
-    known : ImageTable
-        The known images. A label that differs from one of theirs only in letter case or stray
-        punctuation becomes that one.
-    batches : sequence of ImageTable or path
-        Tables or folders of new images, whose names a review may use in place of paths.
+    ``confirmed`` is a review file, a list of them, or images with their labels. A review may name
+    an image as the report on one of the ``batches`` does. Junk, unlabelled images and replaced
+    pictures are left out, and a label is spelt as the known class that it stands for.
 
-    Returns
-    -------
-    ImageTable or None
-        Without junk, unlabelled images and replaced pictures. None if nothing is left.
-
-    Examples
-    --------
     >>> known = read_table(np.eye(2), "train", labels=["cat", "dog"])
     >>> read_confirmed((np.ones((3, 2)), ["Cat.", "junk", "fox"]), known).labels.tolist()
     ['cat', 'fox']
     """
-    files = [confirmed] if is_path(confirmed) else confirmed
-    if files is None:
-        return None
-    stale: list[str] = []
+    files = [] if confirmed is None else [confirmed] if is_path(confirmed) else confirmed
+    table, cautions = ImageTable([]), []
     if isinstance(files, list | tuple) and all(map(is_path, files)):
-        tables = [read_table(b, "new", known=known) if is_path(b) else b for b in batches]
-        marks = {a: mark for file in files for a, mark in read_review(file, tables).items()}
-        stale = [address for address, mark in marks.items() if mark.is_stale]
-        labels = {address: mark.label for address, mark in marks.items() if not mark.is_stale}
-        table = ImageTable([])
-        if labels:
+        marks = {a: mark for file in files for a, mark in read_review(file, batches).items()}
+        if labels := {address: mark.label for address, mark in marks.items() if not mark.is_stale}:
             table = read_table(list(labels), "confirmed", labels=list(labels.values()), known=known)
-    else:
-        table = read_table(confirmed, "confirmed", known=known)
-        if (table.labels == "").all():
-            raise InputError("confirmed has no labels. Give review.csv, or (images, labels).")
-    labels_found = _as_known(table.labels.tolist(), known)
-    kept = [row for row, label in enumerate(labels_found) if label is not None]
-    cautions = [
-        f"{counted(len(stale), 'confirmed file')}, such as {address}, changed after the review, "
-        "and so are left out. Keep each day's pictures in a folder of their own."
-        for address in stale[:1]
-    ]
-    if not kept:
+        if stale := [address for address in marks if address not in labels]:
+            cautions.append(
+                f"{counted(len(stale), 'confirmed file')}, such as {stale[0]}, changed after the "
+                "review, and so are left out. Keep each day's pictures in a folder of their own."
+            )
+    elif ((table := read_table(confirmed, "confirmed", known=known)).labels == "").all():
+        raise InputError("confirmed has no labels. Give review.csv, or (images, labels).")
+    if not (kept := _known_spellings(table.labels.tolist(), known)):
         for caution in cautions:
             warnings.warn(caution, stacklevel=2)
         return None
-    column = np.array([labels_found[row] for row in kept])
-    sizes = some(f"{label_of(each)}: {count:,}" for each, count in Counter(column.tolist()).items())
+    sizes = some(f"{label_of(each)}: {count:,}" for each, count in Counter(kept.values()).items())
     understood = f"confirmed: {counted(len(kept), 'image')} ({sizes})."
-    if len(kept) < len(table):
-        understood += (
-            f"\n  Left out: {counted(len(table) - len(kept), 'image')}, junk or unlabelled."
-        )
-    table = table.take(kept)
-    return replace(table, labels=column, understood=understood, warnings=table.warnings + cautions)
+    if dropped := len(table) - len(kept):
+        understood += f"\n  Left out: {counted(dropped, 'image')}, junk or unlabelled."
+    table = replace(table.take(list(kept)), labels=np.array(list(kept.values())))
+    return replace(table, understood=understood, warnings=table.warnings + cautions)
 
 
-def _as_known(labels: list[Any], known: ImageTable) -> list[Any]:
-    """Each label as a known class or an earlier row spells it; None for what is left out."""
+def _known_spellings(labels: list[Any], known: ImageTable) -> dict[int, Any]:
+    """By row, each label that names a class, as the known images or an earlier row spell it."""
     classes = {label_of(each): each for each in known.labels.tolist()}
-    spellings: dict[str, list[Any]] = {}
+    spellings, kept = defaultdict(list), {}
     for text, each in classes.items():
-        spellings.setdefault(label_key(text), []).append(each)
-
-    def matched(label: str) -> Any:
+        spellings[label_key(text)].append(each)
+    for row, label in enumerate(map(str, labels)):
         if label in classes and label != JUNK:
-            return classes[label]
-        if label_key(label) in (JUNK, "") or unlabelled([label]):
-            return None
-        bare = label.strip(STRAY)
-        is_part = re.search(r'["(\[]', bare)  # as in: rose (red)
-        first, *others = spellings.setdefault(label_key(label), [label if is_part else bare])
-        if others:
-            raise InputError(
-                f"The confirmed label {label} may be {first} or {others[0]}. Write one."
-            )
-        return first
-
-    return [matched(str(label)) for label in labels]
+            kept[row] = classes[label]
+        elif label_key(label) not in (JUNK, "") and not unlabelled([label]):
+            bare = label.strip(STRAY)
+            spelt = label if re.search(r'["(\[]', bare) else bare  # as in: rose (red)
+            kept[row], *others = spellings.setdefault(label_key(label), [spelt])
+            if others:
+                raise InputError(f"The label {label} may be {kept[row]} or {others[0]}. Write one.")
+    return kept

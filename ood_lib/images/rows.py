@@ -7,9 +7,10 @@ from __future__ import annotations
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -19,35 +20,36 @@ from PIL import Image
 from ood_lib.errors import InputError
 from ood_lib.images.arrays import label_list
 from ood_lib.images.files import has_image_suffix
-from ood_lib.images.table import take
+from ood_lib.images.table import TEXT_COLUMNS, take
 
 # As ``plain`` spells them. An earlier one wins.
 HEADINGS = {
     "images": "image images img imgs pixelvalues bytes path paths filepath imagepath imgpath file "
     "files filename filenames imagefile imagename imageindex x data",
     "labels": "label labels target targets class classname labelname finelabel category diagnosis "
-    "finding findinglabels classid classes lbl lbls y arr1",
+    "dx finding findinglabels classid categoryid labelid classes lbl lbls y arr1",
     "splits": "split splits subset set partition",
     "groups": "group groups groupid",
 }
 SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
 SPLITS |= dict.fromkeys(("val", "valid", "validation", "dev", "eval", "evaluation"), "val")
-NO_SPLIT = "unassigned"
 SPLIT_WORD = "|".join(sorted(SPLITS, key=len, reverse=True))
-UNLABELLED = re.compile(
-    r"na|nan|null|nolabel|ood|tbd|todo|unknowns?|"
-    r"un(label+ed|sure|sorted|classified|identified|defined|assigned|categori[sz]ed)"
+SPLIT_NAME = rf"(?:seg|data|images?)?({SPLIT_WORD})(?:data|set|split|images?|imgs?|labels|list)*\d*"
+SPLIT_HEADING = rf"(is|in)?({SPLIT_WORD})(idx|ids|index|indices|mask|image)?"
+UNLABELLED = (
+    r"(na|nan|null|nolabel|notlabel+ed|notsure|ood|tbd|todo|un(knowns?|label+ed|sure|clear|certain|"
+    r"sorted|classified|identified|defined|assigned|categori[sz]ed))(images?|data|class)?"
 )
-INDEX_HEADING = re.compile(r"(?i:(^|[\W_])(id|idx|index|row)$|^unnamed|^level_0$)|[a-z]I[Dd]$")
+INDEX_HEADING = r"(?i:(^|[\W_])(id|idx|index|row)$|^unnamed|^level_0$)|[a-z]I[Dd]$"
 FEWEST_FEATURES = 16  # columns of fractions beside paths, which are then hardly mere notes
 
 
-@dataclass(frozen=True)
+@dataclass
 class Rows:
     """A source before any image is opened. The first five fields have an entry for each image."""
 
     images: Any  # an array, or a list of arrays, pictures, paths or ImageFiles
-    names: list[str] | None = None
+    names: Any = None
     labels: Any = None
     splits: Any = None
     groups: Any = None
@@ -55,14 +57,22 @@ class Rows:
     class_names: dict[Any, str] = field(default_factory=dict)
     labels_from: str = "the source"
     unused: dict[str, Any] = field(default_factory=dict)  # columns without a role
-    left_out: tuple[str, ...] = ()  # such as "150 masks"
+    left_out: list[str] = field(default_factory=list)  # such as "150 masks"
     skipped: dict[str, str] = field(default_factory=dict)
-    warnings: tuple[str, ...] = ()
+    warnings: list[str] = field(default_factory=list)
 
-    def take(self, rows: list[int]) -> Rows:
-        columns = {name: getattr(self, name) for name in ("images", "labels", "splits", "groups")}
-        columns["names"] = self.names or [str(row) for row in range(len(self.images))]
-        return replace(self, **{name: take(column, rows) for name, column in columns.items()})
+    def column(self, role: str) -> list[Any]:
+        """The labels, splits or groups as plain numbers or texts, with "" for none."""
+        values, count = getattr(self, role), len(self.images)
+        values = [None] * count if values is None else label_list(values, count, role)
+        return ["" if value is None else value for value in values]
+
+    def keep(self, rows: list[int]) -> None:
+        self.names = take(self.names or list(map(str, range(len(self.images)))), rows)
+        for role in TEXT_COLUMNS:
+            if getattr(self, role) is not None:
+                setattr(self, role, take(self.column(role), rows))
+        self.images = take(self.images, rows)
 
 
 def plain(text: Any) -> str:
@@ -82,26 +92,19 @@ def counted(count: int, noun: str) -> str:
 
 def split_named(name: Any) -> str | None:
     """seg_train, Test Set and train2017 are splits; test_tube and bullet_train are classes."""
-    pattern = (
-        rf"(?:seg|data|images?)?({SPLIT_WORD})(?:data|set|split|images?|imgs?|labels|list)*\d*"
-    )
-    return SPLITS[match[1]] if (match := re.fullmatch(pattern, plain(name))) else None
+    return SPLITS[match[1]] if (match := re.fullmatch(SPLIT_NAME, plain(name))) else None
 
 
 def find_roles(headings: Iterable[Any]) -> dict[str, Any]:
     """The heading that holds each role, as far as the headings alone tell."""
     spelt = {plain(heading): heading for heading in reversed(list(headings))}
-    return {
-        role: spelt[found[0]]
-        for role, usual in HEADINGS.items()
-        if (found := [heading for heading in usual.split() if heading in spelt])
-    }
+    found = {role: [h for h in usual.split() if h in spelt] for role, usual in HEADINGS.items()}
+    return {role: spelt[each[0]] for role, each in found.items() if each}
 
 
 def _first(column: Any) -> Any:
-    with suppress(TypeError, IndexError):
+    with suppress(TypeError, IndexError):  # an array file may hold a single number
         return next((cell for cell in column if cell is not None), None)
-    return None
 
 
 def _is_numbers(column: Any) -> bool:
@@ -116,26 +119,23 @@ def _is_fractions(column: Any) -> bool:
     return _is_numbers(column) and bool((_numbers(column) % 1 > 0).any())
 
 
-def _kinds(column: Any) -> set[Any]:
-    """The distinct values of a column that could name classes or splits."""
+def _distinct(column: Any) -> set[Any]:
+    """The values of a column that could name classes or splits."""
     if not np.isscalar(_first(column)) or _is_fractions(column):
         return set()
     return {cell for cell in column if np.isscalar(cell) and cell == cell and cell != ""}
 
 
 def _image_heading(columns: Mapping[str, Any], named: str | None) -> str | None:
-    for heading, column in columns.items():  # paths beside vectors only name them
-        is_vectors = re.fullmatch("feat(ure)?s?|emb(edding)?s?", plain(heading))
-        if is_vectors and np.ndim(_first(column)) and not np.ndim(_first(columns.get(named or ""))):
-            return heading
+    """The column of arrays or files: by its name, or else the first. Paths may just name arrays."""
+    firsts = {heading: _first(column) for heading, column in columns.items()}
+    arrays = [h for h, x in firsts.items() if isinstance(x, list | Image.Image) or np.ndim(x)]
+    vectors = [h for h in arrays if re.fullmatch("feat(ure)?s?|emb(edding)?s?", plain(h))]
+    if vectors and named not in arrays:
+        return vectors[0]
     if named is not None and not _is_numbers(columns[named]):
         return named
-    for heading, column in columns.items():
-        first = _first(column)
-        is_image = isinstance(first, list | Image.Image) or getattr(first, "ndim", 0) > 0
-        if is_image or has_image_suffix(first):
-            return heading
-    return None
+    return next((h for h, first in firsts.items() if h in arrays or has_image_suffix(first)), None)
 
 
 def rows_of_columns(columns: Mapping[Any, Any], name: str, features: tuple[str, ...] = ()) -> Rows:
@@ -143,28 +143,27 @@ def rows_of_columns(columns: Mapping[Any, Any], name: str, features: tuple[str, 
     columns = {str(key): column for key, column in columns.items() if _first(column) is not None}
     roles = find_roles(columns)
     image = _image_heading(columns, roles.pop("images", None))
-    if image is None and plain(roles.get("labels")) == "y" and "x" in map(plain, columns):
-        del roles["labels"]  # a coordinate
-    if image is None:
+    if image is None:  # each column of numbers is a feature, unless it clearly has a role
         roles = {role: key for role, key in roles.items() if not _is_fractions(columns[key])}
-    for heading in columns.keys() - {image, *roles.values()}:
-        if (kinds := _kinds(columns[heading])) and all(map(split_named, kinds)):
+        if plain(roles.get("labels")) == "y" and "x" in map(plain, columns):
+            del roles["labels"]  # a coordinate
+    for heading in sorted(columns.keys() - {image, *roles.values()}):
+        if (values := _distinct(columns[heading])) and all(map(split_named, values)):
             roles.setdefault("splits", heading)
     found = {role: columns.pop(heading) for role, heading in roles.items() if heading != image}
-    origin = f"the column {roles.get('labels')}"
+    found |= {"labels_from": f"the column {roles.get('labels')}", "unused": columns}
     if image is None:
-        used = _feature_headings(columns, name, features)
-        vectors = np.array([_numbers(columns.pop(heading)) for heading in used]).T
-        return Rows(vectors, **found, features=used, labels_from=origin, unused=columns)
+        features = _feature_headings(columns, name, features)
+        vectors = np.array([_numbers(columns.pop(heading)) for heading in features]).T
+        return Rows(vectors, features=features, **found)
     images = columns.pop(image)
-    if has_image_suffix(_first(images)) and (
-        sum(map(_is_fractions, columns.values())) >= FEWEST_FEATURES
-    ):
+    fractions = [heading for heading, column in columns.items() if _is_fractions(column)]
+    if has_image_suffix(_first(images)) and len(fractions) >= FEWEST_FEATURES:
         raise InputError(
-            f"{name} holds both files, in {image}, and what may be features, in {some(columns)}. "
+            f"{name} holds both files, in {image}, and what may be features, in {some(fractions)}. "
             "Keep the columns of one of them."
         )
-    return Rows(images, **found, labels_from=origin, unused=columns)
+    return Rows(images, **found)
 
 
 def _feature_headings(
@@ -172,7 +171,7 @@ def _feature_headings(
 ) -> tuple[str, ...]:
     def is_index(heading: str, column: Any) -> bool:
         counts_rows = len(column) > 20 and (np.diff(np.sort(_numbers(column))) == 1).all()
-        return counts_rows or (bool(INDEX_HEADING.search(heading)) and not _is_fractions(column))
+        return counts_rows or bool(re.search(INDEX_HEADING, heading) and not _is_fractions(column))
 
     numbers = [heading for heading, column in columns.items() if _is_numbers(column)]
     if missing := [heading for heading in known if heading not in numbers]:
@@ -189,77 +188,67 @@ def _feature_headings(
     return used
 
 
-def with_meaning(rows: Rows, name: str) -> Rows:
-    """Check the labels and splits, and stop if a column that is not used may be one of them."""
-    count = len(rows.images)
+def check_unused(rows: Rows, name: str) -> None:
+    """Stop if a column that has no role may hold the splits or the labels."""
+    most_classes = max(len(rows.images) / 2, 2)
     for heading, column in rows.unused.items():
-        if rows.splits is None and re.fullmatch(
-            rf"(is|in)?({SPLIT_WORD})(idx|ids|index|indices|mask|image)?", plain(heading)
-        ):
+        if rows.splits is None and re.fullmatch(SPLIT_HEADING, plain(heading)):
             raise InputError(
                 f"{heading} in {name} may divide it into splits. If so, give a column named split, "
                 "with train or test for each image; if not, remove it."
             )
-        if rows.labels is None and 1 < len(_kinds(column)) <= max(count / 2, 2):
+        if rows.labels is None and 1 < len(_distinct(column)) <= most_classes:
             raise InputError(
                 f"{name} has no column named label, but {some(rows.unused, 10)}. Rename the one "
                 "that holds the labels, or remove them if the images have no labels."
             )
     if rows.labels is None and len(rows.features) > 2:
         whole = np.flatnonzero((rows.images % 1 == 0).all(axis=0) & (np.ptp(rows.images, 0) > 0))
-        if len(whole) == 1 and len(set(rows.images[:, whole[0]])) <= count / 2:
+        if len(whole) == 1 and len(set(rows.images[:, whole[0]])) <= most_classes:
             raise InputError(
                 f"The column {rows.features[whole[0]]} of {name} is the only one of whole numbers. "
                 "If it holds labels, name it label; if it is a feature, pass the table as an array."
             )
-    labels = None if rows.labels is None else label_list(rows.labels, count)
-    if rows.splits is None:
-        return replace(rows, labels=labels)
-    cells = label_list(rows.splits, count, "splits")
-    splits = {cell: split_named(cell) for cell in dict.fromkeys(cells)}
-    splits |= dict.fromkeys((NO_SPLIT, "", None), NO_SPLIT)
-    if unclear := [cell for cell, split in splits.items() if split is None]:
+
+
+def training_split(rows: Rows, name: str) -> str:
+    """Spell the splits as train, val, test or "", and tell which of them counts as known."""
+    cells = rows.column("splits")
+    spelt = {cell: "" if cell == "" else split_named(cell) for cell in dict.fromkeys(cells)}
+    if unclear := [cell for cell, split in spelt.items() if split is None]:
         raise InputError(f"{name} has the split {unclear[0]!r}. Write train, val or test.")
-    return replace(rows, labels=labels, splits=[splits[cell] for cell in cells])
+    rows.splits = [spelt[cell] for cell in cells]
+    sizes = Counter(rows.splits)
+    return max(sizes, key=lambda each: (each == "train", each != "test", sizes[each]), default="")
 
 
 def unlabelled(labels: Iterable[Any], class_names: Mapping[Any, str] | None = None) -> set[Any]:
     """Those of the labels that say "unknown" or nothing. Beside 1 alone, -1 is a class."""
     texts = {label: str((class_names or {}).get(label, label)).strip() for label in set(labels)}
-    markers = () if set(texts.values()) == {"-1", "1"} else ("-1", "-100")
-    return {
-        label
-        for label, text in texts.items()
-        if label is None
-        or text in (*markers, "", "-", "?", "??", "???")
-        or (plain(text) and UNLABELLED.fullmatch(plain(text)))
-    }
+    marks = r"\?*|-" if set(texts.values()) == {"-1", "1"} else r"\?*|-|-1|-100"
+    said = {label for label, text in texts.items() if re.fullmatch(UNLABELLED, plain(text))}
+    return said | {label for label, text in texts.items() if re.fullmatch(marks, text)}
 
 
 def known_rows(rows: Rows, name: str) -> Rows:
     """The training split, without the unlabelled images: both others may hold unknown kinds."""
-    rows = with_meaning(rows, name)
-    if rows.splits is not None:
-        split = next(each for each in ("train", "val", "test", NO_SPLIT) if each in rows.splits)
-        is_kept = [each == split for each in rows.splits]
-        rows = _only(rows, is_kept, name, f"in other splits than {split}")
-    if rows.labels is None:
-        return rows
-    blank = unlabelled(rows.labels, rows.class_names)
-    is_kept = [label not in blank for label in rows.labels]
-    if not any(is_kept):
-        return replace(rows, labels=None)
-    spellings = some(sorted({rows.class_names.get(each, str(each or "blank")) for each in blank}))
-    return _only(rows, is_kept, name, f"without a label ({spellings})")
 
+    def keep_only(is_kept: list[bool], why: str) -> None:
+        if not all(is_kept):
+            rows.keep(np.flatnonzero(is_kept).tolist())
+            rows.left_out.append(f"{counted(is_kept.count(False), 'image')} {why}")
+            rows.warnings.append(
+                f"{name} has {rows.left_out[-1]}. They may be of unknown kinds, and so do not "
+                "count as known. To use them, give them a class, in the training split."
+            )
 
-def _only(rows: Rows, is_kept: list[bool], name: str, why: str) -> Rows:
-    if all(is_kept):
-        return rows
-    others = f"{counted(is_kept.count(False), 'image')} {why}"
-    warning = (
-        f"{name} has {others}. They may be of unknown kinds, and so do not count as known. To use "
-        "them, give them a class, in the training split."
-    )
-    kept = rows.take(np.flatnonzero(is_kept).tolist())
-    return replace(kept, left_out=(*rows.left_out, others), warnings=(*rows.warnings, warning))
+    check_unused(rows, name)
+    split = training_split(rows, name)
+    why = f"in other splits than {split}" if split else "in a test or validation split"
+    keep_only([each == split for each in rows.splits], why)
+    labels = rows.column("labels")
+    blank = unlabelled(labels, rows.class_names)
+    rows.labels = None if blank.issuperset(labels) else labels
+    spellings = some(sorted({rows.class_names.get(each, str(each) or "blank") for each in blank}))
+    keep_only([each not in blank for each in rows.labels or ()], f"without a label ({spellings})")
+    return rows

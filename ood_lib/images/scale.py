@@ -7,9 +7,10 @@ Two normalisations that give nearly the same range cannot be told apart.
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,7 +22,6 @@ USUAL_WHITES = (1, 255, 65535)
 SENSOR_WHITES = (1023, 4095, 16383)  # 10, 12 and 14 bits in a wider type
 OVERSHOOT = 0.1  # of a range: what resizing or mild noise adds
 FEW = 8  # images, too few to tell a range by their extremes
-Item = TypeVar("Item")
 
 
 class Range(NamedTuple):
@@ -78,22 +78,19 @@ class Scale:
         return (self.ranges.get(kind_of(values)) or _by_itself(values)).to_bytes(values)
 
     def __str__(self) -> str:
-        return ", ".join(
-            f"{kind} values from {each}" for kind, each in self.ranges.items() if kind != EIGHT_BIT
-        )
+        kinds = (kind for kind in self.ranges if kind != EIGHT_BIT)
+        return ", ".join(f"{kind} values from {self.ranges[kind]}" for kind in kinds)
 
     def to_header(self) -> dict[str, Any]:
-        ranges = {kind: list(each) for kind, each in self.ranges.items()}
-        return vars(self) | {"ranges": ranges}
+        return vars(self) | {"ranges": {kind: list(each) for kind, each in self.ranges.items()}}
 
     @classmethod
     def from_header(cls, header: dict[str, Any] | None) -> Scale:
         if header is None:
             return cls()
         ranges = {kind: Range(*each) for kind, each in header["ranges"].items()}
-        return cls(
-            ranges, header["is_grey"], header.get("window", ""), tuple(header.get("features", ()))
-        )
+        features = tuple(header.get("features", ()))
+        return cls(ranges, header["is_grey"], header.get("window", ""), features)
 
 
 def _by_itself(values: np.ndarray) -> Range:
@@ -141,9 +138,8 @@ class _Seen:
         typical, slack = float(np.median(self.highs)), OVERSHOOT * (self.kind == FLOAT)
         for white in USUAL_WHITES + (() if self.kind == FLOAT else SENSOR_WHITES):
             holds = -slack * white <= self.low and self.high <= (1 + slack) * white
-            is_lossless = self.step >= 0.999 * white / 255 and (
-                white == 1 or self.high > white / 15
-            )
+            is_bright = white == 1 or self.high > white / 15
+            is_lossless = is_bright and self.step >= 0.999 * white / 255
             if holds and (is_lossless or self.high - self.low > white / 4):
                 return Range(0, white, typical)
         if self.least == self.most:
@@ -154,6 +150,12 @@ class _Seen:
         slack = OVERSHOOT * (given.white - given.black)
         return (self.lows < given.black - slack) | (self.highs > given.white + slack)
 
+    def share_lost(self, given: Range) -> float:
+        """Of the images, which the range clips or turns blank."""
+        spans = self.highs - self.lows
+        is_flattened = (spans > 0) & (spans < (given.white - given.black) / 255 * 0.99)
+        return float(np.mean(self.beyond(given) | is_flattened))
+
     def fits(self, known: Range) -> bool:
         own = self.range()
         if own[:2] == known[:2]:
@@ -162,9 +164,7 @@ class _Seen:
         is_centred = known.black < -OVERSHOOT * (known.white - known.black)
         # One bright normalised image can lie within 0-1 too, but it has coarser steps.
         is_plain = own.is_usual and (len(self.lows) >= FEW or self.step < 1.5 * own.white / 255)
-        is_narrower = (
-            np.allclose(own[:2], (-1, 1), atol=OVERSHOOT) and known.black < -1 - 2 * OVERSHOOT
-        )
+        is_narrower = known.black < -1.2 and np.allclose(own[:2], (-1, 1), atol=OVERSHOOT)
         is_normalised_otherwise = is_centred and (is_plain or is_narrower)
         return not (is_dark or is_normalised_otherwise or self.beyond(known).mean() > 0.5)
 
@@ -186,11 +186,8 @@ class _Seen:
 
 def without_gaps(values: np.ndarray, is_gap: np.ndarray) -> np.ndarray:
     """Padding and missing data become as dark as the darkest value, so that they set no range."""
-    if not is_gap.any():
-        return values
-    return np.where(is_gap, 0 if is_gap.all() else values[~is_gap].min(), values).astype(
-        values.dtype
-    )
+    darkest = 0 if is_gap.all() else values[~is_gap].min()
+    return np.where(is_gap, darkest, values).astype(values.dtype)
 
 
 def on_white(values: np.ndarray, alpha: np.ndarray, is_premultiplied: bool = False) -> np.ndarray:
@@ -202,7 +199,7 @@ def on_white(values: np.ndarray, alpha: np.ndarray, is_premultiplied: bool = Fal
     return (shown if values.dtype.kind == "f" else np.rint(shown)).astype(values.dtype)
 
 
-def sample(items: Sequence[Item] | np.ndarray, most: int = SAMPLE_SIZE) -> list[Any]:
+def sample(items: Sequence[Any] | np.ndarray, most: int = SAMPLE_SIZE) -> list[Any]:
     count = min(len(items), most)
     return [items[index] for index in np.linspace(0, len(items) - 1, count).astype(int)]
 
@@ -214,18 +211,21 @@ def find_scale(
 
     ``strict`` refuses normalised values where the known images were plain pixels.
     """
-    measures: dict[str, list[list[float]]] = {}
+    measures, is_grey = defaultdict(list), None
     for image in images:
-        measures.setdefault(kind_of(image), []).append(_measure(image))
+        measures[kind_of(image)].append(_measure(image))
+        if image.ndim == 3:
+            is_grey = is_grey is not False and image.shape[2] < 3
     ranges, cautions = {}, []
     for kind, rows in measures.items():
-        seen, doubt = _Seen(kind, rows), None
+        seen, doubt = _Seen(kind, rows), ""
         found = f"{name} has {kind} values from {seen.low:.5g} to {seen.high:.5g}"
         chosen = seen.range()
+        is_normalised = kind == FLOAT and seen.low < -OVERSHOOT and not chosen.is_usual
         if known is None:
             if chosen.is_stretched:
                 doubt = f"{found}, which is no usual range, so {chosen} is read as black to white."
-        elif strict and _is_normalised_beside_pixels(seen, known):
+        elif strict and is_normalised and all(each.is_usual for each in known.ranges.values()):
             raise InputError(
                 f"{found}, outside the range of the known images. Give pixels in 0-1 or 0-255, "
                 "without normalising them, or prepare both sets in the same way."
@@ -242,24 +242,12 @@ def find_scale(
                     "were stored or normalised with another range, the scores mean little: "
                     "prepare both sets in the same way."
                 )
+        if not doubt and (share := seen.share_lost(chosen)):
+            doubt = (
+                f"{name} is read by the range {chosen}, but about {max(share, 0.01):.0%} of its "
+                f"{kind} images lie outside it or come out blank. Check that all were stored in "
+                "the same way."
+            )
         ranges[kind] = chosen
-        if doubt or (doubt := _losses(seen, chosen, name)):
-            cautions.append(doubt)
-    return Scale(ranges), cautions
-
-
-def _is_normalised_beside_pixels(seen: _Seen, known: Scale) -> bool:
-    is_normalised = seen.kind == FLOAT and seen.low < -OVERSHOOT and not seen.range().is_usual
-    return is_normalised and all(each.is_usual for each in known.ranges.values())
-
-
-def _losses(seen: _Seen, chosen: Range, name: str) -> str | None:
-    spans = seen.highs - seen.lows
-    is_flattened = (spans > 0) & (spans < (chosen.white - chosen.black) / 255 * 0.99)
-    if not (share := np.mean(seen.beyond(chosen) | is_flattened)):
-        return None
-    return (
-        f"{name} is read by the range {chosen}, but about {max(share, 0.01):.0%} of its "
-        f"{seen.kind} images lie outside it or come out blank. Check that all were stored in the "
-        "same way."
-    )
+        cautions += [doubt] if doubt else []
+    return Scale(ranges, is_grey), cautions

@@ -37,7 +37,7 @@ class ImageTable:
     """A row for each image. ``read_table`` makes one, and ``a + b`` joins two."""
 
     names: list[str]
-    pictures: Pictures | None = None  # files or uint8 arrays
+    pictures: Pictures | None = None  # ImageFiles or uint8 arrays
     vectors: np.ndarray | None = None  # when the user gave features in place of pictures
     labels: np.ndarray = field(default_factory=lambda: np.array([]))  # "" where there is none
     groups: np.ndarray = field(default_factory=lambda: np.array([]))
@@ -57,24 +57,20 @@ class ImageTable:
 
     def take(self, rows: Sequence[int] | np.ndarray) -> ImageTable:
         """The table of these rows, in this order."""
-        columns = {
-            name: take(getattr(self, name), rows) for name in ("names", "vectors", *TEXT_COLUMNS)
-        }
+        names = "names", "vectors", *TEXT_COLUMNS
+        columns = {name: take(getattr(self, name), rows) for name in names}
         pictures = None if self.pictures is None else [self.pictures[row] for row in rows]
         return replace(self, pictures=pictures, **columns)
 
     def __add__(self, other: ImageTable) -> ImageTable:
-        joined: dict[str, Any] = {"pictures": None, "vectors": None}
+        joined = {name: np.r_[getattr(self, name), getattr(other, name)] for name in TEXT_COLUMNS}
+        joined |= {"names": self.names + other.names, "pictures": None, "vectors": None}
         if self.pictures is not None and other.pictures is not None:
             joined["pictures"] = [*self.pictures, *other.pictures]
         if self.vectors is not None and other.vectors is not None:
             joined["vectors"] = np.concatenate([self.vectors, other.vectors])
-        for name in TEXT_COLUMNS:
-            joined[name] = np.concatenate([getattr(self, name), getattr(other, name)])
         skipped, warnings = self.skipped | other.skipped, self.warnings + other.warnings
-        return replace(
-            self, names=self.names + other.names, skipped=skipped, warnings=warnings, **joined
-        )
+        return replace(self, skipped=skipped, warnings=warnings, **joined)
 
     def open(self, row: int, side: int) -> Image.Image | None:
         """RGB, perhaps reduced towards ``side``. None for features, and for a file that is gone."""
@@ -85,7 +81,7 @@ class ImageTable:
 
     def _place(self, row: int) -> ImageFile | None:
         picture = None if self.pictures is None else self.pictures[row]
-        return ImageFile.of(picture) if isinstance(picture, Path | ImageFile) else None
+        return picture if isinstance(picture, ImageFile) else None
 
     def file(self, row: int) -> Path | None:
         """The file that holds the picture, which may be an archive."""
@@ -103,10 +99,9 @@ class ImageTable:
 
     def to_header(self) -> dict[str, Any]:
         """Pictures are not stored. Files are noted, to be shown if they are still there."""
-        places = list(filter(None, map(self._place, range(len(self)))))
-        if len(places) < len(self):  # some were given in memory
-            places = []
+        places = filter(None, map(self._place, range(len(self))))
         files = [[os.path.abspath(place.path), place.member, place.page] for place in places]
+        files = files if len(files) == len(self) else []  # some were given in memory
         return {"names": self.names, "files": files, "scale": self.scale.to_header()}
 
     @classmethod

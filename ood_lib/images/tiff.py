@@ -14,6 +14,7 @@ from ood_lib.images.scale import on_white, without_gaps
 
 SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 PLAIN = (PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.RGB)
+MORE_FRAMES = "more frames than are read"
 USUAL_NO_DATA = (-9999, -32768)
 logging.getLogger("tifffile").addHandler(logging.NullHandler())  # a file's status tells its damage
 
@@ -31,21 +32,18 @@ class Stack:
             first = series.keyframe
             if first.is_reduced or first.is_mask or series.name in ("Thumbnail", "Label", "Macro"):
                 continue
-            fitting = (each for each in series.levels if _pixels(each.keyframe) <= MAX_PIXELS)
-            level = next(fitting, series)
+            level = next(filter(_is_within_limit, series.levels), series)
             for numbered, pages in zip(_planes(series), _planes(level), strict=False):
                 self.planes[numbered[0].index] = pages
             if first.samplesperpixel > 3 and not _has_alpha(first):
                 self.unused = "more bands than red, green and blue"
         self.planes = self.planes or {0: [tiff.pages.first]}
         self.pages = sorted(self.planes)
-        self.is_deep = any(
-            pages[0].dtype not in ("uint8", "bool") for pages in self.planes.values()
-        )
+        self.is_deep = any(page.dtype not in ("uint8", "bool") for page, *_ in self.planes.values())
         file.seek(tiff.pages.next_page_offset or 0)
         points_on = any(file.read(tiff.tiff.offsetsize))
         if points_on or any(series.is_truncated for series in tiff.series):
-            self.unused = "more frames than are read"
+            self.unused = MORE_FRAMES
 
     def read(self, number: int) -> tuple[np.ndarray, Any] | None:
         """Values as (height, width, channels) and their orientation, or None for Pillow to read."""
@@ -69,8 +67,8 @@ class Stack:
         return values, first.tags.valueof("Orientation")
 
 
-def _pixels(page: Any) -> int:
-    return page.imagewidth * page.imagelength
+def _is_within_limit(level: Any) -> bool:
+    return level.keyframe.imagewidth * level.keyframe.imagelength <= MAX_PIXELS
 
 
 def _has_alpha(page: Any) -> bool:
@@ -86,9 +84,8 @@ def _planes(series: Any) -> list[list[Any]]:
         return [[page] for page in pages if page is not None]
     order = np.arange(len(pages)).reshape(-1, series.shape[channel], len(pages) // outer)
     planes = order.swapaxes(1, 2).reshape(-1, series.shape[channel])
-    return [
-        found for plane in planes if (found := [pages[at] for at in plane if pages[at] is not None])
-    ]
+    present = ([pages[at] for at in plane if pages[at] is not None] for plane in planes)
+    return list(filter(None, present))
 
 
 def _values(page: Any) -> np.ndarray:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ood_lib.data.formats import Part
+from ood_lib.data.pool import Part
 from ood_lib.data.settings import load_sides
 from ood_lib.device import choose_device
 from ood_lib.errors import InputError, check_count
