@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from PIL import Image
 from sklearn.datasets import load_sample_image
 from torch.utils.data import DataLoader, Dataset
+from torchvision.datasets import ImageFolder
 
 from ood_lib import KNN, InputError, load, load_setting
 from ood_lib.features.backbones import input_side
@@ -167,6 +168,7 @@ def test_a_label_that_means_unknown_is_no_class(labels, kept):
         ({"species": LABELS}, "no column named label, but species"),
         ({"label": LABELS, "is_train": np.arange(24) < 9}, "is_train.* splits"),
         ({"label": LABELS, "split": np.arange(24) % 3}, "has the split"),
+        ({"label": LABELS, "stage": ["train", "later"] * 12}, "has the split 'later'"),
     ],
 )
 def test_a_column_that_may_matter_stops_the_known_side_only(columns, message):
@@ -230,6 +232,7 @@ def test_labels_beside_the_images_are_used_or_stop_the_run(tmp_path):
         "SegmentationClass/{i}.png",
         "{label}/{i}.png",
         "annotations/frame{i}.png",
+        "{label}/{i}_1stHO.png",
     ],
 )
 def test_masks_and_annotations_are_counted_and_left_out(tmp_path, pattern):
@@ -302,6 +305,8 @@ FRAME = pd.DataFrame(VECTORS, columns=[*"abcd", "ndvi_index", "f"])
         {"Unnamed: 0": range(24)},
         {"PatientID": np.arange(24) // 2 * 7},
         {"n": range(24, 0, -1)},
+        {"fold": np.arange(24) % 5},
+        {"is_ood": np.arange(24) > 20},
         {"name": [f"v{at}" for at in range(24)]},
     ],
 )
@@ -364,6 +369,7 @@ def test_a_pattern_cannot_hang_or_overflow(monkeypatch, pattern):
     ("source", "message"),
     [
         (None, "Give images"),
+        ({"cat": IMAGES[:9], "dog": IMAGES[9:]}, "may be cat or dog"),
         ((IMAGES, np.eye(3)[np.arange(24) % 3]), "not one-hot"),
         (FRAME.assign(digit=np.arange(24) % 3), "digit .* If it holds labels"),
         (FRAME.assign(a=pd.array([1.5, None] * 12)), "NaN"),
@@ -400,3 +406,45 @@ def test_vectors_in_an_array_file_win_over_the_paths_that_name_them(tmp_path):
     for prefix in ("", "train_"):
         np.savez(tmp_path / "a.npz", **{prefix + key: value for key, value in arrays.items()})
         np.testing.assert_array_equal(read_table(tmp_path / "a.npz", "train").vectors, VECTORS)
+
+
+@pytest.mark.parametrize("cell", ["/home/ann/set/img/{:03}.png", r"C:\set\img\{:03}.png", "{}"])
+def test_a_list_from_another_machine_or_without_leading_zeros(tmp_path, cell):
+    save(tmp_path, "img/{i}.png")
+    frame = pd.DataFrame({"path": map(cell.format, range(25)), "label": [*LABELS, "cat"]})
+    frame.to_csv(tmp_path / "a.csv", index=False)
+    table = read_table(tmp_path, "train")
+    assert content(table) == expected(range(24))
+    assert "1 listed image not in the folder" in table.understood
+
+
+def test_a_list_of_the_test_images_alone_leaves_the_others_known(tmp_path):
+    names = save(tmp_path, "{label}/{i}.png")
+    (tmp_path / "test.txt").write_text("\n".join(names[18:]))
+    (tmp_path / "LICENSE.txt").write_text("\n".join(f"{name} by Ann" for name in names))
+    assert content(read_table(tmp_path, "train")) == expected(range(18))
+    (tmp_path / "train.txt").write_text("\n".join(names))
+    with pytest.raises(InputError, match="two splits in test.txt, train.txt"):
+        read_table(tmp_path, "train")
+
+
+@pytest.mark.parametrize("name", ["labels.txt", "labels.npy", "coco/instances.json"])
+def test_a_file_that_looks_like_labels_stops_a_run_without_any(tmp_path, name):
+    names = save(tmp_path, "{i}.png")
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    (tmp_path / name).write_text(json.dumps({"images": names}) if "/" in name else "cat\ndog")
+    with pytest.raises(InputError, match=f"{name} may hold the labels"):
+        read_table(tmp_path, "train")
+
+
+def test_a_column_of_masks_is_not_taken_for_the_images(tmp_path):
+    masks = np.uint8(IMAGES[..., 0] > 99)
+    columns = {"mask": save(tmp_path, "m{i}.png", masks), "scan": save(tmp_path, "{i}.png")}
+    pd.DataFrame(columns | {"label": LABELS}).to_csv(tmp_path / "a.csv", index=False)
+    for source in (tmp_path / "a.csv", {"masks": masks, "scans": IMAGES, "label": LABELS}):
+        assert content(read_table(source, "train")) == expected(range(24))
+
+
+def test_a_datasets_class_named_unknown_is_no_class(tmp_path):
+    save(tmp_path, "{label}/{i}.png", labels=["cat", "dog", "unlabeled"] * 8)
+    assert read_table(ImageFolder(tmp_path), "train").labels.tolist() == [0] * 8 + [1] * 8

@@ -87,7 +87,7 @@ def _rows_of_mapping(source: Mapping[Any, Any], name: str, features: tuple[str, 
     splits: dict[str, dict[str, Any]] = defaultdict(dict)
     others = dict(columns)
     for key in columns:
-        if match := re.fullmatch(rf"(.*?)({SPLIT_WORD})(.*)", plain(key)):
+        if match := re.fullmatch(rf"(.*?)({SPLIT_WORD})(?:set)?(.*)", plain(key)):
             splits[SPLITS[match[2]]][match[1] + match[3] or "images"] = others.pop(key)
     parts = {split: part for split, part in splits.items() if _has_images(part)}
     if parts and "images" not in find_roles(columns):

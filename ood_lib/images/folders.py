@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import unicodedata
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import takewhile
@@ -18,7 +18,7 @@ from ood_lib.images import lists
 from ood_lib.images.decode import open_picture, survey
 from ood_lib.images.files import ImageFile, UnreadableImageError, has_image_suffix, open_archive
 from ood_lib.images.npz import reading
-from ood_lib.images.rows import Rows, counted, some, split_named
+from ood_lib.images.rows import MASK_WORD, Rows, counted, some, split_named
 from ood_lib.images.scale import sample
 
 # What systems and tools leave behind. Any other file is the user's, and is accounted for.
@@ -27,11 +27,8 @@ CLUTTER = re.compile(
     r"|\.(ds_store|directory|gitkeep|gitignore|localized))$)"
 )
 ANNOTATION = r"(?i)\.(txt|xml|(geo)?json|csv|ya?ml|mat|np[yz]|xmp|aae|tfw)$"
-MASK_WORD = (
-    r"(?i)(?<![a-z])(mask|seg|segmentation[a-z]*|gt|ground.?truth|label|anno|annotation|trimap)s?"
-    r"(?![a-z])"
-)
-OURS = re.compile(r"review[^/]*$|(^|/)(scores|kinds)\.csv")
+NO_LIST = re.compile(r"(review|licen[cs]e|readme)[^/]*$|(^|/)(scores|kinds)\.csv", re.IGNORECASE)
+LABEL_FILE = r"(?i)(^|/)[^/]*(labels?\.\w+|(label|meta|annot|truth)[^/]*\.(xlsx?|ods|parquet))$"
 MOST_BITS_IN_A_MASK = 2.5
 Files = dict[str, ImageFile]  # by their names below the folder
 
@@ -49,6 +46,8 @@ def rows_of_folder(path: Path, skip: Sequence[Path], is_known: bool) -> Rows:
     unread = {name: reason for name, reason in others.items() if name not in listed}
     if listed:
         _add_lists(rows, listed, is_known)
+        if absent := sum(each.names.count("") for each in listed.values()):
+            left_out.append(f"{counted(absent, 'listed image')} not in the folder")
     elif 2 * labels.count("") > len(labels) and any(labels) and not splits:
         left_out.append("the names of the subfolders, since most images lie outside them")
         rows.labels = None
@@ -153,14 +152,15 @@ def _find_copies(files: Files) -> dict[str, str]:
 
 def _find_masks(images: Files) -> set[str]:
     """Images that are named as masks are, and hold far less than the others do."""
-    not_png = {os.path.splitext(name)[0] for name in images if not name.lower().endswith(".png")}
+    stems = Counter(os.path.splitext(name)[0] for name in images)
     families, others = defaultdict(list), []  # by the way in which they are named
     for name in images:
         stem, suffix = os.path.splitext(name)
+        base, _, addition = stem.rpartition("_")
         if words := re.findall(MASK_WORD, stem):
             families[words[-1].lower(), suffix].append(name)
-        elif suffix.lower() == ".png" and stem in not_png:
-            families["", suffix].append(name)
+        elif suffix.lower() in (".png", ".gif") and (stems[stem] > 1 or base in stems):
+            families[addition if base in stems else "", suffix].append(name)
         else:
             others.append(name)
     if not families or not others:
@@ -216,7 +216,7 @@ def _read_lists(names: list[str], others: Files) -> dict[str, Rows]:
     """The lists beside the images that name mostly these images, each by its name in the folder."""
     found = {}
     for name, file in others.items():
-        if name.lower().endswith(lists.SUFFIXES) and not OURS.search(name):
+        if name.lower().endswith(lists.SUFFIXES) and not NO_LIST.search(name):
             with suppress(InputError):  # most such files are notes
                 rows, split = lists.rows_of_list(file), split_named(_stem(name))
                 rows.names = lists.match_names(rows.images, names, name)
@@ -254,12 +254,12 @@ def _add_lists(rows: Rows, listed: dict[str, Rows], is_known: bool) -> None:
 
 
 def _refuse_unread_labels(names: list[str], others: Files) -> None:
-    stems = [os.fsencode(_stem(name)) for name in sample(names, 9)]
+    """A file looks like labels by its name, or because it names the images."""
+    words = [_stem(n) if len(_stem(n)) > 3 else os.path.basename(n) for n in sample(names, 9)]
     for name, file in others.items():
-        is_likely = re.search(r"(?i)label|meta|annot|truth|\.csv$", os.path.basename(name))
-        is_workbook = name.lower().endswith((".xls", ".xlsx", ".ods", ".parquet"))
-        names_images = is_likely and any(map(_content(file).__contains__, stems))
-        if is_likely and (is_workbook or names_images) and not OURS.search(name):
+        content = _content(file) if name.lower().endswith(lists.SUFFIXES) else b""
+        names_images = 2 * sum(os.fsencode(word) in content for word in words) > len(words)
+        if (names_images or re.search(LABEL_FILE, name)) and not NO_LIST.search(name):
             raise InputError(
                 f"{name} may hold the labels, but cannot be read as a list. Save it as CSV with "
                 "the columns path,label; or move it out of the folder if the images have none."

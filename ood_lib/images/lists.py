@@ -15,7 +15,7 @@ from pathlib import Path
 
 from ood_lib.errors import InputError
 from ood_lib.images.files import IMAGE_SUFFIX, ImageFile, guess_encoding
-from ood_lib.images.rows import Rows, find_roles, plain, rows_of_columns, split_named
+from ood_lib.images.rows import MASK_WORD, Rows, find_roles, plain, rows_of_columns, split_named
 from ood_lib.storage import user_path
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".lst", ".list")
@@ -40,9 +40,10 @@ class Sheet:
         """By its heading, else by its cells, else the column of ids."""
         if heading := find_roles(self.header).get("images"):
             return self.header.index(heading)
-        files = (at for row in self.rows[:9] for at, cell in enumerate(row) if _has_file(cell))
+        masks = [at for at, heading in enumerate(self.header) if re.search(MASK_WORD, heading)]
+        files = [at for row in self.rows[:9] for at, cell in enumerate(row) if _has_file(cell)]
         ids = (at for at, cell in enumerate(self.header) if _is_id_heading(plain(cell)))
-        return next(files, next(ids, 0))
+        return min(files, key=masks.__contains__, default=next(ids, 0))
 
 
 def read_sheet(file: ImageFile) -> Sheet:
@@ -184,21 +185,28 @@ def locate(folder: Path, cell: str) -> ImageFile:
 
 
 def match_names(cells: list[str], names: Iterable[str], list_name: str) -> list[str]:
-    """The name that each cell stands for, or "". A cell may lack its folders or its suffix.
+    """The name that each cell stands for, or "". A cell may have more folders in front, or lack
+    its folders, its suffix and its leading zeros.
 
     Where several fit, those in the list's folder are meant, and then those in its split.
     """
+
+    def ends(path: str) -> list[str]:
+        parts = unicodedata.normalize("NFC", path).replace("\\", "/").split("/")
+        return ["/".join(parts[at:]) for at in range(len(parts))]
+
     home = list_name.removesuffix(os.path.basename(list_name))
-    split, by_end = split_named(Path(list_name).stem), defaultdict(list)
+    split, by_end, whole = split_named(Path(list_name).stem), defaultdict(list), {}
     for name in names:
-        parts = unicodedata.normalize("NFC", name).split("/")
-        for end in ("/".join(parts[at:]) for at in range(len(parts))):
-            for spelling in {end, os.path.splitext(end)[0]}:
+        whole[ends(name)[0]] = name
+        for end in ends(name):
+            stem = os.path.splitext(end)[0]
+            for spelling in {end, stem, stem.lstrip("0") or "0"}:
                 by_end[spelling].append(name)
 
     def match(cell: str) -> str:
-        end = unicodedata.normalize("NFC", cell).replace("\\", "/").removeprefix("./").lstrip("/")
-        found = by_end.get(end, [""])
+        end = ends(cell)[0].removeprefix("./").lstrip("/")
+        found = by_end.get(end) or [next(filter(None, map(whole.get, ends(cell))), "")]
         for pattern in (re.escape(home + end) + r"(\.\w+)?$", re.escape(home), f".*{split}.*/"):
             if len(found) > 1:
                 found = [name for name in found if re.match(pattern, name, re.I)] or found

@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -25,22 +26,27 @@ from ood_lib.images.table import TEXT_COLUMNS, take
 # As ``plain`` spells them. An earlier one wins.
 HEADINGS = {
     "images": "image images img imgs pixelvalues bytes path paths filepath imagepath imgpath file "
-    "files filename filenames imagefile imagename imageindex x data",
+    "files filename filenames imagefile imagename imageindex x data arr0",
     "labels": "label labels target targets class classname labelname finelabel category diagnosis "
     "dx finding findinglabels classid categoryid labelid classes lbl lbls y arr1",
     "splits": "split splits subset set partition",
     "groups": "group groups groupid",
 }
-SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
+SPLITS = dict.fromkeys(("train", "training"), "train")
+SPLITS |= dict.fromkeys(("test", "testing", "holdout"), "test")
 SPLITS |= dict.fromkeys(("val", "valid", "validation", "dev", "eval", "evaluation"), "val")
 SPLIT_WORD = "|".join(sorted(SPLITS, key=len, reverse=True))
-SPLIT_NAME = rf"(?:seg|data|images?)?({SPLIT_WORD})(?:data|set|split|images?|imgs?|labels|list)*\d*"
+FILLER = "(?:seg|data|images?|imgs?|set|split|labels|list|public|private|ood)*"
 SPLIT_HEADING = rf"(is|in)?({SPLIT_WORD})(idx|ids|index|indices|mask|image)?"
 UNLABELLED = (
     r"(na|nan|null|nolabel|notlabel+ed|notsure|ood|tbd|todo|un(knowns?|label+ed|sure|clear|certain|"
     r"sorted|classified|identified|defined|assigned|categori[sz]ed))(images?|data|class)?"
 )
-INDEX_HEADING = r"(?i:(^|[\W_])(id|idx|index|row)$|^unnamed|^level_0$)|[a-z]I[Dd]$"
+NO_FEATURE = r"(?i:(^|[\W_])(id|idx|index|row|k?fold|label|class|target|ood)$|^unnamed|^level_0$)"
+MASK_WORD = (
+    r"(?i)(?<![a-z])(mask|seg|segmentation[a-z]*|gt|ground.?truth|label(?:id)?|lbl|anno?|annotation"
+    r"|trimap)s?(?![a-z])"
+)
 FEWEST_FEATURES = 16  # columns of fractions beside paths, which are then hardly mere notes
 
 
@@ -92,7 +98,8 @@ def counted(count: int, noun: str) -> str:
 
 def split_named(name: Any) -> str | None:
     """seg_train, Test Set and train2017 are splits; test_tube and bullet_train are classes."""
-    return SPLITS[match[1]] if (match := re.fullmatch(SPLIT_NAME, plain(name))) else None
+    pattern = rf"{FILLER}({SPLIT_WORD}){FILLER}\d*"
+    return SPLITS[match[1]] if (match := re.fullmatch(pattern, plain(name))) else None
 
 
 def find_roles(headings: Iterable[Any]) -> dict[str, Any]:
@@ -126,29 +133,33 @@ def _distinct(column: Any) -> set[Any]:
     return {cell for cell in column if np.isscalar(cell) and cell == cell and cell != ""}
 
 
-def _image_heading(columns: Mapping[str, Any], named: str | None) -> str | None:
-    """The column of arrays or files: by its name, or else the first. Paths may just name arrays."""
+def _image_heading(columns: Mapping[str, Any], named: str | None, name: str) -> str | None:
+    """The column of arrays or files. Paths beside vectors only name them."""
     firsts = {heading: _first(column) for heading, column in columns.items()}
     arrays = [h for h, x in firsts.items() if isinstance(x, list | Image.Image) or np.ndim(x)]
-    vectors = [h for h in arrays if re.fullmatch("feat(ure)?s?|emb(edding)?s?", plain(h))]
+    vectors = [h for h in arrays if re.fullmatch("(feat(ure)?|emb(edding)?|vec(tor)?)s?", plain(h))]
     if vectors and named not in arrays:
         return vectors[0]
     if named is not None and not _is_numbers(columns[named]):
         return named
-    return next((h for h, first in firsts.items() if h in arrays or has_image_suffix(first)), None)
+    found = [h for h, first in firsts.items() if h in arrays or has_image_suffix(first)]
+    if len(found := [heading for heading in found if not re.search(MASK_WORD, heading)]) > 1:
+        raise InputError(f"The images of {name} may be {' or '.join(found[:5])}. Name one image.")
+    return found[0] if found else None
 
 
 def rows_of_columns(columns: Mapping[Any, Any], name: str, features: tuple[str, ...] = ()) -> Rows:
     """Give each column its role. ``features`` are the known images' headings, if they have any."""
     columns = {str(key): column for key, column in columns.items() if _first(column) is not None}
     roles = find_roles(columns)
-    image = _image_heading(columns, roles.pop("images", None))
+    image = _image_heading(columns, roles.pop("images", None), name)
     if image is None:  # each column of numbers is a feature, unless it clearly has a role
         roles = {role: key for role, key in roles.items() if not _is_fractions(columns[key])}
         if plain(roles.get("labels")) == "y" and "x" in map(plain, columns):
             del roles["labels"]  # a coordinate
     for heading in sorted(columns.keys() - {image, *roles.values()}):
-        if (values := _distinct(columns[heading])) and all(map(split_named, values)):
+        splits = [split_named(value) for value in islice(_distinct(columns[heading]), 9)]
+        if (splits and all(splits)) or ("train" in splits and len(splits) < 5):
             roles.setdefault("splits", heading)
     found = {role: columns.pop(heading) for role, heading in roles.items() if heading != image}
     found |= {"labels_from": f"the column {roles.get('labels')}", "unused": columns}
@@ -171,7 +182,8 @@ def _feature_headings(
 ) -> tuple[str, ...]:
     def is_index(heading: str, column: Any) -> bool:
         counts_rows = len(column) > 20 and (np.diff(np.sort(_numbers(column))) == 1).all()
-        return counts_rows or bool(re.search(INDEX_HEADING, heading) and not _is_fractions(column))
+        is_named_so = re.search(f"{NO_FEATURE}|[a-z]I[Dd]$", heading)  # as in PatientID
+        return counts_rows or bool(is_named_so and not _is_fractions(column))
 
     numbers = [heading for heading, column in columns.items() if _is_numbers(column)]
     if missing := [heading for heading in known if heading not in numbers]:
