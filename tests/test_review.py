@@ -104,7 +104,7 @@ def test_marking_a_group_spares_single_marks_of_an_earlier_run(tmp_path, batch):
 def test_the_reports_names_of_an_archive_or_a_list(tmp_path, batch, kind):
     (source := tmp_path / "days/ids.csv").write_text("id\n0\n1\n")
     if kind == "zip":
-        source = shutil.make_archive(tmp_path / "a", "zip", tmp_path / "days")
+        source = shutil.make_archive(tmp_path / "zips/a", "zip", tmp_path / "days")
     table = read_table(source, "new", known=KNOWN)
     (tmp_path / "review.csv").write_text(f"path,label\n{table.names[1]},fox\n")
     assert read_confirmed(tmp_path / "review.csv", KNOWN, [table]).address(0) == table.address(1)
