@@ -17,11 +17,8 @@ SMALL_NETWORK = 1_000_000  # multiplications for one input
 
 def choose_device(name: str | None = None) -> torch.device:
     """The argument wins, then OOD_LIB_DEVICE, then the first of CUDA, MPS and CPU present."""
-    present = {
-        "cuda": torch.cuda.is_available(),
-        "mps": torch.backends.mps.is_available(),
-        "cpu": True,
-    }
+    present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
+    present["cpu"] = True
     chosen = str(name or os.environ.get("OOD_LIB_DEVICE") or "auto")
     if chosen == "auto":
         chosen = next(kind for kind, found in present.items() if found)
@@ -39,14 +36,16 @@ def _chosen_precision() -> str:
     return precision
 
 
-def uses_bfloat16(device: torch.device) -> bool:
-    """True where bfloat16 is native. Emulated, it is several times slower than float32."""
+def precision_name(device: torch.device) -> str:
+    """bfloat16 where it is native. Emulated, it is several times slower than float32."""
     if (precision := _chosen_precision()) != "auto":
-        return precision == "bfloat16"
+        return precision
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    probe = getattr(torch.cpu, "_is_avx512_bf16_supported", None)
-    return device.type == "cpu" and probe is not None and bool(probe())
+        is_native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        probe = getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
+        is_native = device.type == "cpu" and probe()
+    return "bfloat16" if is_native else "float32"
 
 
 def prefers_int8(device: torch.device) -> bool:
@@ -77,12 +76,8 @@ def sent(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
     return tensor.to(device, non_blocking=device.type == "cuda")
 
 
-def precision_name(device: torch.device) -> str:
-    return "bfloat16" if uses_bfloat16(device) else "float32"
-
-
 def autocast(device: torch.device, enabled: bool = True) -> AbstractContextManager[Any]:
-    if enabled and uses_bfloat16(device):
+    if enabled and precision_name(device) == "bfloat16":
         return torch.autocast(device.type, torch.bfloat16)
     return nullcontext()
 

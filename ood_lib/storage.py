@@ -98,16 +98,16 @@ def is_partial(path: Path) -> bool:
     return bool(re.fullmatch(r"\.[0-9a-f]{32}\.partial", path.name))
 
 
-def is_abandoned(partial: Path) -> bool:
-    """Its writer was killed. Age tells that even of a writer on another machine."""
-    return time.time() - partial.stat().st_mtime > SECONDS_UNTIL_ABANDONED
+def is_abandoned(path: Path) -> bool:
+    """Whether a killed writer left it. Age tells that even of a writer on another machine."""
+    return is_partial(path) and time.time() - path.stat().st_mtime > SECONDS_UNTIL_ABANDONED
 
 
 @functools.lru_cache(maxsize=4096)
 def _remove_abandoned_once(folder: Path) -> None:
     for path in folder.glob(".*.partial"):
         with suppress(OSError):
-            if is_partial(path) and is_abandoned(path):
+            if is_abandoned(path):
                 path.unlink()
 
 
@@ -121,10 +121,8 @@ def replace_files(folder: PathLike, contents: Mapping[str, str | bytes]) -> None
     """Write files that belong together. After a failure, all the old ones are still there."""
     folder = make_folder(folder)
     _remove_abandoned_once(folder)
-    fresh, old = (
-        {folder / name: folder / f".{uuid.uuid4().hex}.partial" for name in contents}
-        for _ in range(2)
-    )
+    fresh = {folder / name: folder / f".{uuid.uuid4().hex}.partial" for name in contents}
+    old = {target: folder / f".{uuid.uuid4().hex}.partial" for target in fresh}
     target = folder
     try:
         for target, content in zip(fresh, contents.values(), strict=True):

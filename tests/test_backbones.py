@@ -11,7 +11,7 @@ import transformers
 from torch import nn
 
 from ood_lib import InputError, Mahalanobis, frozen, load
-from ood_lib.features import backbones
+from ood_lib.features import encoders
 from ood_lib.features.backbones import backbone_from_record, find_backbone
 from ood_lib.features.extraction import extract_features
 
@@ -81,7 +81,7 @@ def test_new_weights_in_a_folder_get_new_features_and_are_refused_by_a_saved_det
     detector = Mahalanobis(folder).fit(IMAGES, LABELS)
     detector.save(saved)
     with monkeypatch.context() as patch:
-        patch.setattr(backbones, "_load", lambda *_: pytest.fail("the network was loaded"))
+        patch.setattr(encoders, "load", lambda *_: pytest.fail("the network was loaded"))
         scores = load(saved).ood_score(IMAGES)
     shutil.copytree(folder, copy)
     saved_transformer(folder, seed=1)

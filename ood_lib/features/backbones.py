@@ -19,17 +19,10 @@ from torch import nn
 
 from ood_lib.device import can_use_bfloat16, laid_out, precision_name, prefers_int8
 from ood_lib.errors import InputError, check_count, unknown_name
-from ood_lib.features.encoders import Encoder, vision_part
-from ood_lib.features.tuned import TunedEncoder, can_tune
+from ood_lib.features import encoders, tuned
 from ood_lib.models.fine_tuned import is_fine_tuned, own_side
 from ood_lib.models.networks import is_network
-from ood_lib.models.pretrained import (
-    PREPROCESSOR,
-    Weights,
-    cause_of,
-    find_preprocessor,
-    find_weights,
-)
+from ood_lib.models.pretrained import Weights, cause_of, find_preprocessor, find_weights
 from ood_lib.storage import digest
 
 Normalisation = tuple[tuple[float, ...], tuple[float, ...]]  # mean and deviation
@@ -69,7 +62,8 @@ class Backbone:
         if (weights := self._weights_digest()) is None:
             return f"{name}@{self.size}-float32"
         # A module's code can change while its weights stay, but then its output changes too.
-        probe = None if self.module is None else self.encode(_noise(self.size), device)
+        noise = np.random.default_rng(0).integers(256, size=(2, self.size, self.size, 3), dtype="B")
+        probe = None if self.module is None else self.encode(noise, device)
         content = digest(weights, self.normalisation, probe, self.texture)[:16]
         return f"{name}@{self.size}-{content}-{self._precision_on(device)}"
 
@@ -101,24 +95,25 @@ class Backbone:
     def encode(self, images: np.ndarray, device: torch.device) -> np.ndarray:
         """Features of uint8 images of shape (N, size, size, 3)."""
         if self._precision_on(device) == "int8":
-            return self._tuned(self.texture)(images)
+            return self._tuned(images, texture=self.texture)
         batch = self._normalised(images, device)
         if self.is_pixels:
             return batch.flatten(1).cpu().numpy()
-        return self._read(Encoder.features_and_texture if self.texture else Encoder.features, batch)
+        reader = encoders.features_and_texture if self.texture else encoders.features
+        return self._read(reader, batch)
 
     def encode_patches(
         self, images: np.ndarray, device: torch.device, block: int | None = None
     ) -> np.ndarray:
         """(N, rows, columns, features) after a block or stage: by default three quarters deep."""
         if self._precision_on(device) == "int8":
-            return self._tuned(False, True, block)(images)
+            return self._tuned(images, patches=True, block=block)
         batch = self._normalised(images, device)
         if self.is_pixels:
             side = min(self.size, max(2, self.size // 8))
             patches = batch.unfold(2, side, side).unfold(3, side, side)
             return patches.permute(0, 2, 3, 1, 4, 5).flatten(3).cpu().numpy()
-        return self._read(functools.partial(Encoder.patches, block=block), batch)
+        return self._read(functools.partial(encoders.patches, block=block), batch)
 
     @property
     def is_pixels(self) -> bool:
@@ -129,7 +124,8 @@ class Backbone:
 
     def _weights_digest(self) -> str | None:
         if self.module is not None:
-            return _module_digest(self.module)
+            tensors = (t for t in self.module.state_dict().values() if isinstance(t, torch.Tensor))
+            return digest(*(tensor.cpu().numpy() for tensor in tensors))
         return self._weights().digest() if self.repository else None
 
     def _precision_on(self, device: torch.device) -> str:
@@ -145,30 +141,29 @@ class Backbone:
         if self.precision not in (None, UNTUNED):
             return str(self.precision)
         is_free = self.precision is None and prefers_int8(device)
-        return "int8" if is_free and can_tune(self._weights()) else precision_name(device)
+        return "int8" if is_free and tuned.can_tune(self._weights()) else precision_name(device)
 
-    def _tuned(self, *reading: Any) -> TunedEncoder:
-        weights = self._weights()
-        return _load_tuned(weights.digest(), weights, self.size, self.normalisation, *reading)
+    def _tuned(self, images: np.ndarray, **reading: Any) -> np.ndarray:
+        return tuned.encode(images, self._weights(), self.normalisation, **reading)
 
     def _normalised(self, images: np.ndarray, device: torch.device) -> torch.Tensor:
         mean, std = (torch.tensor(part, device=device) for part in self.normalisation)
         batch = ((torch.tensor(images, device=device) / 255 - mean) / std).permute(0, 3, 1, 2)
         return laid_out(batch, plain=self.module is not None)
 
-    def _read(
-        self, reader: Callable[[Encoder, torch.Tensor], torch.Tensor], batch: torch.Tensor
-    ) -> np.ndarray:
+    def _read(self, reader: Callable[..., torch.Tensor], batch: torch.Tensor) -> np.ndarray:
         device = batch.device
         if self.module is not None:
-            encoder = Encoder(self.module.to(device))
+            network = self.module.to(device)
         else:
-            encoder = _load(self._weights(), self._weights_digest(), self.size, device)
+            network = encoders.load(self._weights(), self._weights_digest(), self.size, device)
+        is_half = self._precision_on(device) == "bfloat16"
+        kind = device.type if is_half or device.type == "cuda" else "cpu"
         try:
-            with _HOOKS, torch.inference_mode(), _computing_in(self._precision_on(device), device):
+            with _HOOKS, torch.inference_mode(), torch.autocast(kind, torch.bfloat16, is_half):
                 # Small batches stay in a CPU's cache, and measure faster than large ones.
                 parts = batch.split(8 if device.type == "cpu" else len(batch))
-                features = np.concatenate([reader(encoder, p).float().cpu().numpy() for p in parts])
+                features = np.concatenate([reader(network, p).float().cpu().numpy() for p in parts])
         except InputError:
             raise
         except (RuntimeError, ValueError, TypeError, AttributeError, AssertionError) as error:
@@ -206,28 +201,37 @@ def is_backbone(model: object) -> bool:
 def find_backbone(model: Any, size: int | None = None) -> Backbone:
     """A frozen feature extractor, to be a ``model``.
 
-    Give a short name, a timm or Hugging Face id or a folder, each perhaps with ``@SIZE``, or an
-    ``nn.Module``. A module is copied, and gets float32 batches (N, 3, size, size) in 0-1; one
-    from timm or transformers gets them normalised as it was trained.
+    Parameters
+    ----------
+    model : str, path or nn.Module
+        A short name, a timm or Hugging Face id or a folder, each perhaps with ``@SIZE``. A module
+        is copied, and gets float32 batches (N, 3, size, size) in 0-1; one from timm or
+        transformers gets them normalised as it was trained.
+    size : int, optional
+        The side of the images that it gets. By default, the model's own.
+
+    Returns
+    -------
+    Backbone
+
+    Examples
+    --------
+    >>> print(frozen(nn.Conv2d(3, 8, 5), size=32))
+    Conv2d@32
     """
-    given: str | None = None
-    if isinstance(model, Backbone):
-        backbone = model
-    elif isinstance(model, nn.Module):
+    backbone, given = model, None
+    if isinstance(model, nn.Module):
         backbone = _of_module(model)
-    else:
+    elif not isinstance(model, Backbone):
         name, given = _name_and_size(str(model))
-        backbone = BACKBONES.get(name) or _of_name(name)
-    if size is not None:
-        check_count("size", size)
-        given = str(size)
-    if given is None:
+        backbone = _of_name(name)
+    if (given := given if size is None else str(size)) is None:
         return backbone
     largest = 32 if backbone.is_pixels else LARGEST_SIZE
     if not given.isdecimal() or int(given) % backbone.size_step or not 0 < int(given) <= largest:
         raise InputError(
             f"The input size of {backbone.name} must be a multiple of {backbone.size_step}, up to "
-            f"{largest}, as in {backbone.full_name}; got {given!r}."
+            f"{largest}, as in {backbone}; got {given!r}."
         )
     return replace(backbone, size=int(given))
 
@@ -255,7 +259,8 @@ def backbone_from_record(record: Mapping[str, Any] | str, model: Any = None) -> 
             "nor its weights. Pass it again: load(path, model=module)."
         )
     if model is None:
-        backbone = BACKBONES.get(record["name"]) or _of_name(record["name"], record["revision"])
+        revision = record["revision"]
+        backbone = replace(_of_name(record["name"], revision), revision=revision)
     else:
         backbone = find_backbone(model)
     mean, std = record["normalisation"]
@@ -263,7 +268,6 @@ def backbone_from_record(record: Mapping[str, Any] | str, model: Any = None) -> 
         backbone,
         size=record["size"],
         normalisation=(tuple(mean), tuple(std)),
-        revision=record["revision"] if model is None else backbone.revision,
         precision=record["precision"],
         texture=record.get("texture", False),  # since version 3
     )
@@ -297,18 +301,18 @@ def _source_of(name: str) -> str | None:
 
 
 def _of_name(name: str, revision: str | None = None) -> Backbone:
+    if name in BACKBONES:
+        return BACKBONES[name]
     if is_network(name) or (source := _source_of(name)) is None:
         raise unknown_name("backbone", name, BACKBONES)
-    for backbone in BACKBONES.values():
-        if backbone.repository == source:
-            return backbone
+    if ours := next((each for each in BACKBONES.values() if each.repository == source), None):
+        return ours
     weights = find_weights(source, revision, preprocessor=True)
     config = weights.settings()
     if weights.is_timm:
         size, normalisation = _timm_input(config.get("pretrained_cfg", config))
         return Backbone(source, source, size, 1, normalisation)
-    size, step, normalisation = _transformer_input(config, weights.preprocessor(), source)
-    return Backbone(source, source, size, step, normalisation)
+    return Backbone(source, source, *_transformer_input(config, weights.preprocessor(), source))
 
 
 def _of_module(given: Any) -> Backbone:
@@ -318,10 +322,10 @@ def _of_module(given: Any) -> Backbone:
     if isinstance(getattr(module, "pretrained_cfg", None), dict):
         size, normalisation = _timm_input(module.pretrained_cfg)
         module.reset_classifier(0)
-    elif hasattr(getattr(module, "config", None), "model_type"):
+    elif encoders.model_type_of(module):
         origin = module.name_or_path and _source_of(module.name_or_path)
         described = find_preprocessor(origin) if origin else {}
-        config, module = module.config.to_dict(), vision_part(module)
+        config, module = module.config.to_dict(), encoders.vision_part(module)
         size, step, normalisation = _transformer_input(config, described, type(given).__name__)
     check_count("A module's image_size", size)
     return Backbone(type(given).__name__, None, size, step, normalisation, module)
@@ -346,35 +350,9 @@ def _transformer_input(
     mean, std = preprocessor.get("image_mean"), preprocessor.get("image_std")
     if mean is None or std is None:
         warnings.warn(
-            f"No {PREPROCESSOR} says how {name} wants its images, so they are normalised as for "
-            "ImageNet. If that is wrong, save its image processor beside it.",
+            f"No preprocessor_config.json says how {name} wants its images, so they are normalised "
+            "as for ImageNet. If that is wrong, save its image processor beside it.",
             stacklevel=2,
         )
         return size, step, IMAGENET
     return size, step, (tuple(np.ravel(mean).tolist()), tuple(np.ravel(std).tolist()))
-
-
-def _module_digest(module: nn.Module) -> str:
-    tensors = (t for t in module.state_dict().values() if isinstance(t, torch.Tensor))
-    return digest(*(tensor.cpu().numpy() for tensor in tensors))
-
-
-def _noise(size: int) -> np.ndarray:
-    return np.random.default_rng(0).integers(256, size=(2, size, size, 3), dtype=np.uint8)
-
-
-def _computing_in(precision: str, device: torch.device) -> torch.autocast:
-    if precision == "bfloat16":
-        return torch.autocast(device.type, torch.bfloat16)
-    return torch.autocast("cuda" if device.type == "cuda" else "cpu", enabled=False)
-
-
-@functools.lru_cache(maxsize=1)
-def _load(weights: Weights, content: str, size: int, device: torch.device) -> Encoder:
-    """``content`` is for the key alone: a folder's files may have been replaced."""
-    return Encoder.load(weights, size, device)
-
-
-@functools.lru_cache(maxsize=2)
-def _load_tuned(content: str, *arguments: Any) -> TunedEncoder:
-    return TunedEncoder(*arguments)

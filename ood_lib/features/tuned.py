@@ -10,6 +10,7 @@ a sixth, but moves the features three times as far as this rounding does.
 
 from __future__ import annotations
 
+import functools
 import math
 import os
 from concurrent.futures import ThreadPoolExecutor
@@ -45,37 +46,23 @@ def load_runtime() -> Any:
     return onnxruntime
 
 
-class TunedEncoder:
-    """Gives the class token and perhaps the texture, or with ``patches`` the other tokens."""
-
-    def __init__(
-        self,
-        weights: Weights,
-        size: int,
-        normalisation: tuple[tuple[float, ...], ...],
-        texture: bool = False,
-        patches: bool = False,
-        block: int | None = None,
-    ) -> None:
-        onnxruntime = load_runtime()
-        config, options = weights.settings(), onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 1  # an image for each thread scales better
-        depth = blocks = config["num_hidden_layers"]
-        if patches:
-            depth = block_to_read(block, blocks)
-        self.patch, self.side = config["patch_size"], size // config["patch_size"]
-        self.shape = (self.side, self.side, -1) if patches else (-1,)
-        graph = _cached_graph(weights, self.side, normalisation, depth, texture, patches)
-        with loading(weights.folder):
-            self.session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
-
-    def __call__(self, images: np.ndarray) -> np.ndarray:
-        """``images`` are uint8, of shape (N, size, size, 3)."""
-        squares = images.reshape(-1, self.side, self.patch, self.side, self.patch, 3)
-        rows = squares.swapaxes(2, 3).reshape(len(images), 1, self.side**2, -1).astype(np.float32)
-        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-            outputs = pool.map(lambda image: self.session.run(None, {"pixels": image})[0], rows)
-            return np.stack([output.reshape(self.shape) for output in outputs])
+def encode(
+    images: np.ndarray,
+    weights: Weights,
+    normalisation: Any,
+    texture: bool = False,
+    patches: bool = False,
+    block: int | None = None,
+) -> np.ndarray:
+    """The class token and perhaps the texture, or with ``patches`` the tokens after ``block``."""
+    depth, patch = (weights.settings()[key] for key in ("num_hidden_layers", "patch_size"))
+    side, depth = images.shape[1] // patch, block_to_read(block, depth) if patches else depth
+    session = _session(weights, weights.digest(), side, normalisation, depth, texture, patches)
+    squares = images.reshape(-1, side, patch, side, patch, 3).swapaxes(2, 3)
+    rows = squares.reshape(len(images), 1, side**2, -1).astype(np.float32)
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool:  # an image a thread scales best
+        outputs = pool.map(lambda image: session.run(None, {"pixels": image})[0], rows)
+        return np.stack([each.reshape((side, side, -1) if patches else -1) for each in outputs])
 
 
 def block_to_read(block: int | None, blocks: int) -> int:
@@ -90,14 +77,20 @@ def texture_blocks(blocks: int) -> list[int]:
     return [math.ceil(blocks * quarter / 4) for quarter in (1, 2, 3)]
 
 
-def _cached_graph(weights: Weights, *shape: Any) -> bytes:
-    """Writing it, with the imports that that needs, would be a quarter of scoring one image."""
+@functools.lru_cache(maxsize=2)
+def _session(weights: Weights, content: str, *shape: Any) -> Any:
+    """The graph is cached: writing it would be a quarter of the time to score one image."""
 
     def build() -> dict[str, np.ndarray]:
         with loading(weights.folder):
             return {"graph": np.frombuffer(_Dinov2(weights).written(*shape), np.uint8)}
 
-    return cached("models", ["graph", VERSION, weights.digest(), *shape], build)["graph"].tobytes()
+    graph = cached("models", ["graph", VERSION, content, *shape], build)["graph"].tobytes()
+    onnxruntime = load_runtime()
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    with loading(weights.folder):
+        return onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
 
 
 class _Dinov2:
@@ -151,23 +144,18 @@ class _Dinov2:
     def block(self, tokens: str, number: int, is_last: bool) -> str:
         name, width = f"encoder.layer.{number}", self.config["hidden_size"]
         parts = [self._layer(f"{name}.attention.attention.{p}") for p in ("query", "key", "value")]
-        three = self._normed(
-            tokens, f"{name}.norm1", *map(np.concatenate, zip(*parts, strict=True))
-        )
-        query, key, value = (
-            self._add("Slice", three, [start], [start + width], [2])
-            for start in range(0, 3 * width, width)
-        )
+        weight, bias = map(np.concatenate, zip(*parts, strict=True))
+        three = self._normed(tokens, f"{name}.norm1", weight, bias)
+        starts = range(0, 3 * width, width)
+        query, key, value = (self._add("Slice", three, [at], [at + width], [2]) for at in starts)
         if is_last:  # only the class token is read
             query, tokens = self.tokens(query, 0, 1), self.tokens(tokens, 0, 1)
         heads = self.config["num_attention_heads"]
         mixed = self._add("MultiHeadAttention", query, key, value, num_heads=heads)
-        tokens = self._added(
-            tokens, mixed, f"{name}.attention.output.dense", f"{name}.layer_scale1"
-        )
+        tokens = self._added(tokens, mixed, name, "attention.output.dense", "layer_scale1")
         hidden = self._normed(tokens, f"{name}.norm2", *self._layer(f"{name}.mlp.fc1"))
         hidden = self._add("Gelu", hidden)
-        return self._added(tokens, hidden, f"{name}.mlp.fc2", f"{name}.layer_scale2")
+        return self._added(tokens, hidden, name, "mlp.fc2", "layer_scale2")
 
     def tokens(self, tokens: str, start: int, end: int) -> str:
         return self._add("Slice", tokens, [start], [end], [1])
@@ -198,8 +186,9 @@ class _Dinov2:
         normed = self._layer_norm(tokens, share, np.zeros_like(share))
         return self._linear(normed, weight / share, bias)
 
-    def _added(self, tokens: str, branch: str, layer: str, scale: str) -> str:
-        (weight, bias), gain = self._layer(layer), self.arrays[f"{scale}.lambda1"]
+    def _added(self, tokens: str, branch: str, block: str, layer: str, scale: str) -> str:
+        weight, bias = self._layer(f"{block}.{layer}")
+        gain = self.arrays[f"{block}.{scale}.lambda1"]
         return self._add("Add", tokens, self._linear(branch, weight * gain[:, None], bias * gain))
 
     def _linear(self, tokens: str, weight: np.ndarray, bias: np.ndarray) -> str:
