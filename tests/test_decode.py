@@ -472,3 +472,11 @@ def test_dicom_in_high_throughput_jpeg_2000(tmp_path):
     scan.file_meta.TransferSyntaxUID = pydicom.uid.HTJ2KLossless
     scan.save_as(tmp_path / "a", enforce_file_format=True)
     np.testing.assert_array_equal(read(tmp_path), [RAMP])
+
+
+def test_a_sound_bitmap_that_pillow_cannot_unpack_is_not_called_damaged(tmp_path):
+    content = bytearray(encoded("BMP"))
+    content[30] = 4  # the compression: an embedded JPEG
+    (tmp_path / "a.bmp").write_bytes(content)
+    with pytest.raises(UnreadableImageError, match="^cannot be decoded"):
+        open_picture(tmp_path / "a.bmp")

@@ -83,8 +83,9 @@ def explained() -> Iterator[None]:
     except Exception as error:  # decoders raise many kinds
         if isinstance(error, OSError) and error.strerror:  # from the system, and not from Pillow
             raise UnreadableImageError(error.strerror.lower()) from error
-        cause = "truncated or damaged" if isinstance(error, DAMAGE) else "cannot be decoded"
         detail = " ".join(str(error).split()) or repr(error)
+        is_damage = isinstance(error, DAMAGE) and not re.search("support|available", detail)
+        cause = "truncated or damaged" if is_damage else "cannot be decoded"
         raise UnreadableImageError(f"{cause} ({detail})") from error
 
 

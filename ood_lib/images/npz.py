@@ -43,7 +43,7 @@ def reading(path: Path) -> Iterator[None]:
             fix = "Save plain arrays: labels.astype(str), and images of one size."
             raise InputError(f"{path} holds Python objects, which are unsafe. {fix}") from error
         fault = f"The data file {path} ({path.stat().st_size:,} bytes) is truncated or damaged"
-        raise DataFileError(f"{fault}: {error}. Delete it and fetch it again.", path) from error
+        raise DataFileError(f"{fault}: {error}. Fetch or copy it again.", path) from error
 
 
 def is_array_file(path: Path) -> bool:
