@@ -7,16 +7,13 @@ so the same command resumes. After a change to ood_lib or to the kept results, a
 """
 
 import argparse
-import base64
 import contextlib
-import io
 import re
 import sys
 import tempfile
 from pathlib import Path
 
 import nbformat
-from PIL import Image
 
 from ood_lib.runner.execute import execute
 from ood_lib.runner.notebook_page import shows_nothing
@@ -24,7 +21,6 @@ from ood_lib.runner.plan import Task, bundled, find_notebook
 from ood_lib.storage import cache_dir, data_dir, digest, write_atomically
 
 MARK = "outputs_of_code"  # in a notebook's metadata: the digest of the code behind its outputs
-LARGEST_TRUE_COLOUR_PNG = 150_000  # bytes
 
 
 def code_digest(notebook: nbformat.NotebookNode) -> str:
@@ -39,16 +35,6 @@ def is_current(notebook: nbformat.NotebookNode) -> bool:
     return has_run and notebook.metadata.get(MARK) == code_digest(notebook)
 
 
-def smaller(encoded: str) -> str:
-    if len(png := base64.b64decode(encoded)) <= LARGEST_TRUE_COLOUR_PNG:
-        return encoded
-    picture = Image.open(io.BytesIO(png)).convert("RGB")
-    picture.quantize(256, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(
-        content := io.BytesIO(), "png", optimize=True
-    )
-    return base64.b64encode(content.getvalue()).decode()
-
-
 def for_a_reader(outputs: list) -> list:
     """A widget becomes its still: a plain picture and its words, which any viewer shows."""
     kept = []
@@ -56,8 +42,6 @@ def for_a_reader(outputs: list) -> list:
         if shows_nothing(output):
             continue
         data = output.get("data", {})
-        if "image/png" in data:
-            data["image/png"] = smaller(data["image/png"])
         kept.append(output)
         if "image/png" in data and "ood-still-" in data.get("text/html", ""):
             plumbing = r'<img src="data:[^>]*>|<style>.*?</style>| class="ood-still-\w+"'

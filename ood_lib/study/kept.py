@@ -51,7 +51,7 @@ def caption(parameters: Mapping[str, Any], data_note: str) -> str:
     if "variations" in parameters:  # each may have its own
         hidden.add("seeds")
     parts = [
-        f"{name}: {value}"
+        f"{name}: {value}".replace("'", "")
         for name, value in parameters.items()
         if name not in hidden and value is not None and value is not False
     ]
@@ -59,7 +59,7 @@ def caption(parameters: Mapping[str, Any], data_note: str) -> str:
     names = [name for side in sides for name in (side if isinstance(side, list) else [side])]
     if sources := dict.fromkeys(re.split(r"[:+]", str(name))[0] for name in names if name):
         parts.append(f"data: {', '.join(sources)}")
-    return f"{', '.join(parts)}. {data_note}".strip()
+    return "; ".join(parts) + (f". Note: {data_note.rstrip('.')}." if data_note else ".")
 
 
 def training_budget() -> pd.DataFrame:

@@ -129,13 +129,16 @@ class Run:
         """The "results" or "summary" of this notebook's ``laptop`` run, which come with ood_lib."""
         return getattr(read_run(self._kept_folder), table)
 
-    def beside_kept(self, summary: pd.DataFrame) -> HTML:
-        """This run's summary and the kept one, if there is one, each under its parameters."""
-        panels = _panel("This run", caption(self._recorded(), self._note), summary.reset_index())
+    def beside_kept(self, summary: pd.DataFrame, *columns: str) -> HTML:
+        """This run's summary and any kept one, each under its parameters; or some ``columns``."""
+        runs = {"This run": (self._recorded(), self._note, summary.reset_index())}
         if self._kept_folder.is_dir():
             record, _, kept = read_run(self._kept_folder)
-            label = caption(record["parameters"], record["data_note"])
-            panels += _panel("Kept from an earlier run", label, kept)
+            runs["Kept from an earlier run"] = (record["parameters"], record["data_note"], kept)
+        panels = ""
+        for title, (parameters, note, table) in runs.items():
+            shown = table.filter([*summary.index.names, *columns]) if columns else table
+            panels += _panel(title, caption(parameters, note), shown)
         return HTML(f'<div style="display:flex;flex-wrap:wrap;gap:1em 2em">{panels}</div>')
 
     def _recorded(self) -> dict[str, Any]:
@@ -176,7 +179,10 @@ class Run:
 def _panel(title: str, label: str, table: pd.DataFrame) -> str:
     if "index" in table and table["index"].tolist() == list(range(len(table))):
         table = table.drop(columns="index")  # row numbers
+    table = table.dropna(axis=1, how="all").rename_axis(columns=None)
     body = table.to_html(index=False, na_rep="", border=0, float_format="{:g}".format)
+    if len(table) > 14:
+        body = f"<details><summary>Show the {len(table):,} rows</summary>{body}</details>"
     return (
         f'<div style="flex:1 1 min-content;max-width:100%;overflow-x:auto">'
         f"<p><b>{title}</b><br>{html.escape(label)}</p>{body}</div>"

@@ -53,6 +53,7 @@ def ranking(summary: pd.DataFrame) -> Figure:
             marks = axes.plot(table["published_auroc"], positions, "k|", ms=13, mew=2.5)
         axes.axvline(0.5, color=NEUTRAL, linewidth=0.8)
         axes.set_yticks(positions, table["detector"])
+        axes.set_ylabel("detector")
         lowest = min(0.45, (table["auroc"] - errors).min() - 0.02)
         axes.set(xlabel="AUROC (0.5 is guessing)", xlim=(lowest, 1.01), ylim=(len(table), -1))
         _title(axes, name)
@@ -83,6 +84,7 @@ def means_and_spreads(
     else:
         axes.set(xlabel=label, ylabel=NAMES.get(column, column), ylim=(len(order) - 0.5, -0.5))
         axes.set_yticks(range(len(order)), map(str, order))
+        axes.locator_params("x", nbins=6)
     axes.grid(color="#eeeeee")
 
 
@@ -94,6 +96,8 @@ def dots(results: pd.DataFrame, rows: str, by: str | None = None) -> Figure:
     for axes, (name, table) in zip(all_axes, groups.items(), strict=True):
         means_and_spreads(axes, table, rows, "auroc", order, "AUROC (0.5 is guessing)")
         _within_0_and_1(axes, "y" if is_curve else "x")
+        if table["auroc"].min() < 0.5:
+            (axes.axhline if is_curve else axes.axvline)(0.5, color=NEUTRAL, linewidth=0.8)
         _title(axes, name)
     legend_below(figure, all_axes[0])
     return figure
@@ -102,7 +106,8 @@ def dots(results: pd.DataFrame, rows: str, by: str | None = None) -> Figure:
 def heat_maps(results: pd.DataFrame, rows: str, columns: str, less: str | None = None) -> Figure:
     """Each detector's AUROC on a grid, or its lead over the detector ``less``."""
     table = results.pivot_table("auroc", [rows, columns, "seed"], "detector", sort=False)
-    scale: dict[str, Any] = {"cmap": "viridis", "vmin": table.min().min(), "vmax": 1}
+    # A narrower scale would paint a thousandth as a large difference.
+    scale: dict[str, Any] = {"cmap": "viridis", "vmin": min(0.9, table.min().min()), "vmax": 1}
     if less in table and len(table.columns) > 1:
         table = table.sub(table[less], axis=0).drop(columns=less)
         reach = max(table.abs().max().max(), 0.01)

@@ -136,7 +136,7 @@ class TableExplorer(Explorer):
         facts = self.rows.filter(dict.fromkeys([*self.factors, "model", "train_size", "test_size"]))
         shared = [name for name in facts if name != "detector" and facts[name].nunique() == 1]
         title = "; ".join(f"{NAMES.get(name, name)}: {facts[name].iloc[0]}" for name in shared)
-        axes.set_title(title, size=11, wrap=True)
+        axes.set_title(title.replace("; ", "\n", 1), size=11, wrap=True)
         if compared != "detector" and len(self.rows):
             legend_below(figure, axes)
         return figure
@@ -171,7 +171,8 @@ class TableExplorer(Explorer):
             strip(row, [chosen.get(value) for value in self.values], len(self.values))
         seeds = " to ".join(map(str, self.means["seeds"].agg(["min", "max"]).unique()))
         bands = "" if self.baseline is None else f" Bands are the spread of {self.baseline}."
-        return f"{self.winner()} Means of {seeds} seed(s), ± one standard deviation.{bands}"
+        spread = "One seed" if seeds == "1" else f"Means of {seeds} seeds, ± one standard deviation"
+        return f"{self.winner()} {spread}.{bands}"
 
 
 def _in_words(name: Any, row: pd.Series) -> str:
