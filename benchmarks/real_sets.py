@@ -1,4 +1,4 @@
-"""Random draws from the four real collections, which lie in OOD_LIB_DATA as NAME/CLASS/FILE.jpg.
+"""Days drawn from the real collections, which lie in OOD_LIB_DATA as NAME/CLASS/FILE.jpg.
 
 docs/data.md names their sources.
 """
@@ -7,113 +7,179 @@ import functools
 import re
 import zlib
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from common import BACKBONE
-from PIL import Image, ImageEnhance
-from scipy.sparse.csgraph import connected_components
+from PIL import Image, ImageEnhance, ImageFilter
 
 from ood_lib import frozen
 from ood_lib.device import choose_device
 from ood_lib.features.extraction import extract_features
+from ood_lib.features.texture import class_token
+from ood_lib.images.table import ImageTable
+from ood_lib.screening.decision import Promise
+from ood_lib.screening.embedding import embed_batch, embed_known
+from ood_lib.screening.pipeline import Method, screen
 from ood_lib.storage import cache_dir, data_dir
 
-# Every altered image costs a pass through the backbone, so only some of each class get them.
-ALTERED_IN_A_CLASS = 30
+DEVICE = choose_device()
+DEFAULT = frozen(BACKBONE).pinned(DEVICE).with_texture()
+_vectors: dict[Path, np.ndarray] = {}
 
 
-class Files(NamedTuple):
+class Day(NamedTuple):
+    """A file's folder is its class."""
+
     train: list[Path]
-    labels: np.ndarray
     batch: list[Path]
-    is_ood: np.ndarray
+    unknown: list[str]  # the classes that are new
+    confirmed: tuple[Path, ...] = ()
+    in_new_look: tuple[Path, ...] = ()
+    has_names: bool = True
+
+    @property
+    def is_ood(self) -> np.ndarray:
+        return np.isin(classes_of(self.batch), self.unknown)
 
 
-class Row(NamedTuple):
-    """``known`` counts each class's images if the kind is "few", and otherwise all of them."""
-
-    known: int
-    batch: int
-    share: float
-    kind: str = "plain"
-
-    def __str__(self) -> str:
-        known = f"{self.known} a class" if self.kind == "few" else f"{self.known}"
-        kind = "" if self.kind in ("plain", "few") else f", {self.kind}"
-        return f"{known}, {self.batch}, {self.share:.0%}{kind}"
+def classes_of(files: Iterable[Path]) -> np.ndarray:
+    return np.array([file.parent.name for file in files])
 
 
 @functools.cache
-def collection(name: str) -> tuple[np.ndarray, np.ndarray]:
-    """The files and their classes. A file that is there twice counts once."""
-    found = sorted((data_dir() / name).glob("*/*.jpg"))
+def collection(name: str) -> np.ndarray:
+    """In the order of the numbers in the names. A file that is there twice counts once."""
+
+    def natural(file: Path) -> list:
+        return [int(part) if part.isdigit() else part for part in re.split(r"(\d+)", str(file))]
+
+    found = sorted((data_dir() / name).glob("*/*.jpg"), key=natural)
     if not found:
         raise SystemExit(f"There is no {data_dir() / name}. docs/data.md says where to get it.")
-    files = sorted({file.read_bytes(): file for file in reversed(found)}.values())
-    return np.array(files), np.array([file.parent.name for file in files])
-
-
-@functools.cache
-def _features(name: str) -> dict[Path, np.ndarray]:
-    files = list(collection(name)[0])
-    found = extract_features(files, frozen(BACKBONE), choose_device(None))
-    return dict(zip(files, found.vectors, strict=True))
+    distinct = set({file.read_bytes(): file for file in reversed(found)}.values())
+    return np.array([file for file in found if file in distinct])
 
 
 def vectors(files: Iterable[Path]) -> np.ndarray:
-    """What `detect` would extract. Given these, it need not read every file in every draw."""
-    return np.stack([_features(file.parents[1].name)[file] for file in files])
+    """What `detect` would extract."""
+    if missing := [file for file in files if file not in _vectors]:
+        _vectors.update(zip(missing, extract_features(missing, DEFAULT, DEVICE).vectors, strict=True))
+    return np.stack([_vectors[file] for file in files])
 
 
-def draw(name: str, row: Row, seed: int) -> Files:
-    """Each class is unknown in turn."""
-    files, labels = collection(name)
-    random, classes = np.random.default_rng(seed), np.unique(labels)
-    order = random.permutation(len(files))
-    is_unknown = labels[order] == classes[seed % len(classes)]
-    known, unknown = order[~is_unknown], order[is_unknown]
-    repeats = 3 if row.kind in ("copies", "bursts") else 1
-    size = row.batch // repeats
-    count = round(row.share * size)
-    chosen = labels[known] == random.choice(np.unique(labels[known]))
-    train, rest = known[: row.known], known[row.known :]
-    if row.kind == "few":
-        train = np.concatenate([known[labels[known] == c][: row.known] for c in classes])
-        rest = known[~np.isin(known, train)]
-    elif row.kind == "one class":
-        rest = rest[chosen[row.known :]]
-        size = min(size, count + len(rest))  # steel has only about as many left
-    elif row.kind == "thin class":  # ten known images, and 30% of the batch
-        thin, others = known[chosen], known[~chosen]
-        train = np.r_[thin[:10], others[: row.known - 10]]
-        rest = np.r_[thin[10 : 10 + round(0.3 * size)], others[row.known - 10 :]]
-    elif repeats > 1:
-        fixed = np.random.default_rng(0).permutation(len(files))
-        first = np.concatenate([fixed[labels[fixed] == c][:ALTERED_IN_A_CLASS] for c in classes])
-        train, rest = known[~np.isin(known, first)][: row.known], known[np.isin(known, first)]
-        unknown = unknown[np.isin(unknown, first)]
-    rows = np.r_[unknown[:count], rest[: size - count]]
-    assert len(rows) == size, f"{name} is too small for {row}"
-    batch = [altered(file, row.kind, at) for file in files[rows] for at in range(repeats)]
-    return Files(
-        list(files[train]), labels[train], batch, np.repeat(np.arange(size) < count, repeats)
-    )
+def detected(day: Day, seed: int = 0):
+    """What `detect` gives for these files. It skips reading them again for every draw."""
+
+    def table(files: list[Path]) -> ImageTable:
+        names = [f"{file.parent.name}/{file.name}" for file in files]
+        if not day.has_names:
+            names = [f"{zlib.crc32(name.encode()):08x}" for name in names]
+        return ImageTable(names, vectors=vectors(files), labels=classes_of(files))
+
+    def with_tokens(sample):
+        return replace(sample, tokens=class_token(sample.vectors, DEFAULT))
+
+    known = embed_known(table([*day.train, *day.confirmed]), len(day.confirmed), None, DEVICE)
+    batch = embed_batch(table(day.batch), known, None, DEVICE)
+    batch = replace(batch, tested=with_tokens(batch.tested))
+    return screen(with_tokens(known), batch, Method(DEFAULT, Promise("fdr", 0.1), seed))
 
 
-def altered(file: Path, kind: str, number: int) -> Path:
+def sides(name: str, seed: int, kinds: int = 1) -> tuple[list[Path], list[Path], list[str]]:
+    """The shuffled files of the known and the unknown classes. Each class is unknown in turn."""
+    files = np.random.default_rng(seed).permutation(collection(name))
+    classes = np.unique(classes_of(files))
+    second = 1 + seed // len(classes) % (len(classes) - 1)
+    unknown = classes[(seed + np.array([0, second])[:kinds]) % len(classes)].tolist()
+    is_unknown = np.isin(classes_of(files), unknown)
+    return list(files[~is_unknown]), list(files[is_unknown]), unknown
+
+
+def shuffled(name: str, seed: int, known=600, batch=200, share=0.1, kinds=1) -> Day:
+    usual, new, unknown = sides(name, seed, kinds)
+    count = round(share * batch)
+    assert len(usual) >= known + batch - count, f"{name} is too small"
+    return Day(usual[:known], usual[known : known + batch - count] + new[:count], unknown)
+
+
+def in_file_order(name: str, seed: int, has_names: bool = True) -> Day:
+    """110 files in a row of each class are known. The batch has the next 30, and 20 unknown."""
+    files, random = collection(name), np.random.default_rng(seed)
+    unknown, train, batch = sides(name, seed)[2], [], []
+    for each in np.unique(classes_of(files)):
+        own = list(files[classes_of(files) == each])
+        own = own[random.integers(len(own) - 139) :]
+        train += [] if each in unknown else own[:110]
+        batch += own[110 : 130 if each in unknown else 140]
+    return Day(train, batch, unknown, has_names=has_names)
+
+
+def one_class(name: str, seed: int) -> Day:
+    """All the batch's known images are of one class."""
+    usual, new, unknown = sides(name, seed)
+    same = [file for file in usual[600:] if file.parent == usual[0].parent]
+    return Day(usual[:600], same[:140] + new[:20], unknown)
+
+
+def thin_class(name: str, seed: int) -> Day:
+    """A class with ten known images fills 30% of the batch."""
+    usual, new, unknown = sides(name, seed)
+    thin = [file for file in usual if file.parent == usual[0].parent]
+    others = [file for file in usual if file.parent != usual[0].parent]
+    return Day(thin[:10] + others[:590], thin[10:40] + others[590:650] + new[:10], unknown)
+
+
+def repeated(name: str, seed: int, change: str) -> Day:
+    """Each of the batch's 50 pictures comes three times: saved again, or as a burst."""
+    usual, new, unknown = sides(name, seed)
+    some = set(collection(name)[::12])  # every altered image costs a pass through the backbone
+    pictures = [f for f in usual if f in some][:45] + [f for f in new if f in some][:5]
+    batch = pictures + [altered(file, change, number) for file in pictures for number in (1, 2)]
+    return Day([file for file in usual if file not in some][:600], batch, unknown)
+
+
+def reviewed(name: str, seed: int, count: int) -> Day:
+    """Some images of one new kind are confirmed. The batch has 20 more, and 20 of the next kind."""
+    usual, new, (first, second) = sides(name, seed, 2)
+    earlier, later = ([file for file in new if file.parent.name == c] for c in (first, second))
+    batch = usual[400:520] + earlier[count : count + 20] + later[:20]
+    return Day(usual[:400], batch, [second], confirmed=tuple(earlier[:count]))
+
+
+def new_look(name: str, seed: int, look: str, plain=120, changed=60, new=20, confirmed=0) -> Day:
+    """``look`` is another collection or a change. Without ``plain``, the new kind has it too."""
+    usual, novel, unknown = sides(name, seed)
+    if "/" in look:
+        in_look, novel_in_look, _ = sides(look, seed)
+    else:
+        some = set(collection(name)[::5])
+        in_look, novel_in_look = ([altered(f, look) for f in s if f in some] for s in (usual, novel))
+        usual, novel = ([file for file in side if file not in some] for side in (usual, novel))
+    plain = min(plain, len(usual) // 5)
+    batch = usual[:plain] + in_look[:changed] + (novel if plain else novel_in_look)[:new]
+    marked = tuple(in_look[changed : changed + confirmed])
+    return Day(usual[plain:][:600], batch, unknown, marked, tuple(in_look[:changed]))
+
+
+def altered(file: Path, change: str, number: int = 0) -> Path:
     """A copy is saved again, or shrunk too. A burst's frames move, turn and change brightness."""
-    if number == 0:
-        return file
-    target = cache_dir() / "benchmark" / kind / file.parents[1].name / file.parent.name
+    target = cache_dir() / "benchmark" / change / file.parents[1].name / file.parent.name
     target /= f"{file.stem}-{number}.jpg"
     if target.exists():
         return target
-    image, quality = Image.open(file).convert("RGB"), 85
-    if kind == "copies" and number == 1:
+    image, quality = Image.open(file).convert("RGB"), 90
+    if change == "blur":
+        image = image.filter(ImageFilter.GaussianBlur(image.width / 150))
+    elif change == "dim":
+        image = ImageEnhance.Brightness(image).enhance(0.6)
+    elif change == "jpeg":
+        quality = 15
+    elif change == "copies" and number == 1:
         quality = 60
-    elif kind == "copies":
+    elif change == "copies":
         image = image.resize([round(0.85 * side) for side in image.size], Image.Resampling.LANCZOS)
     else:
         random = np.random.default_rng([zlib.crc32(file.name.encode()), number])
@@ -125,18 +191,3 @@ def altered(file: Path, kind: str, number: int) -> Path:
     target.parent.mkdir(parents=True, exist_ok=True)
     image.save(target, quality=quality)
     return target
-
-
-def tiles(files: np.ndarray) -> np.ndarray:
-    """Which tile each file shows, judged by its name (expK_num_N: exposure K of shot N) and size.
-
-    In doubt two tiles count as one, which keeps a tile from lying on both sides of a split.
-    """
-    exposure, shot = np.array([re.findall(r"\d+", file.stem) for file in files], int).T
-    width, height = np.log([Image.open(file).size for file in files]).T
-    later = np.subtract.outer(shot, shot)
-    is_next = (later >= 0) & (later < np.where(np.greater.outer(exposure, exposure), 600, 100))
-    alike = (abs(np.subtract.outer(width, width)) < 0.5) & (
-        abs(np.subtract.outer(height, height)) < 0.2
-    )
-    return connected_components(is_next & alike, directed=False)[1]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import logging
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
@@ -85,6 +86,20 @@ def evaluate(arguments: argparse.Namespace) -> int:
     return 0
 
 
+@contextmanager
+def _talking_on_stderr() -> Iterator[None]:
+    """How the input was understood goes there, and so does what a user's own code prints."""
+    logger, handler = logging.getLogger("ood_lib"), logging.StreamHandler(sys.stderr)
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(logging.NOTSET)
+
+
 def detect(arguments: argparse.Namespace) -> int:
     from ood_lib.screening.detect import detect
     from ood_lib.storage import make_folder
@@ -95,7 +110,7 @@ def detect(arguments: argparse.Namespace) -> int:
         make_folder(arguments.save.parent)
     names = ("fdr", "fpr", "model", "detector", "look", "groups", "confirmed", "out", "seed")
     options = {name: getattr(arguments, name) for name in (*names, "device", "scheduler")}
-    with redirect_stdout(sys.stderr):  # a user's own code may print
+    with _talking_on_stderr():
         result = detect(arguments.train, arguments.new, **options)
     if arguments.save is not None:
         result.detector.save(arguments.save)
@@ -108,13 +123,13 @@ def score(arguments: argparse.Namespace) -> int:
     from ood_lib.screening.calibrated import CalibratedDetector
 
     options = {name: getattr(arguments, name) for name in ("fdr", "fpr", "groups", "out")}
-    with redirect_stdout(sys.stderr), extracting_on(arguments.scheduler):
+    with _talking_on_stderr(), extracting_on(arguments.scheduler):
         for reference in arguments.code:
             imported(reference)
         detector = CalibratedDetector.load(arguments.detector, arguments.device)
         result = detector.score(arguments.new, **options)
     if arguments.out is None and not arguments.json:
-        sys.stdout.buffer.write(result._csv().encode("utf-8", "backslashreplace"))
+        sys.stdout.buffer.write(result.to_csv().encode("utf-8", "backslashreplace"))
     return _tell(result, arguments)
 
 
@@ -126,10 +141,9 @@ def _tell(result: Detection, arguments: argparse.Namespace, saved: Path | None =
         lines += [f"Scores: {out / 'scores.csv'}", f"Report: {out / 'report.html'}"]
     if saved is not None:
         lines.append(f"Detector: {saved}")
-    text = "\n".join(lines).encode("utf-8", "backslashreplace").decode()  # of a file's name
-    print(text, file=sys.stderr if arguments.json or out is None else sys.stdout)
+    print("\n".join(lines), file=sys.stderr if arguments.json or out is None else sys.stdout)
     if arguments.json:
-        print(to_json(result._summary(out)))
+        print(to_json(result.summary(out)))
     return EXIT_CODES[result.outcome] if arguments.exit_code else 0
 
 

@@ -60,7 +60,7 @@ class Cells:
         cells = cls(np.zeros((count - 1, vectors.shape[1]), np.float32), np.zeros(count - 1))
 
         def cut(rows: np.ndarray, plane: int, share: float) -> list[np.ndarray]:
-            cells.normals[plane] = _widest_spread(vectors[rows[:: len(rows) // 4096 + 1]])
+            cells.normals[plane] = widest_spread(vectors[rows[:: len(rows) // 4096 + 1]])
             heights = cells._heights(vectors, rows, plane)
             order, below = np.argsort(heights, kind="stable"), round(share * len(rows))
             cells.offsets[plane] = heights[order[below - 1 : below + 1]].mean()
@@ -96,7 +96,7 @@ class Cells:
         return homes
 
 
-def _widest_spread(vectors: np.ndarray) -> np.ndarray:
+def widest_spread(vectors: np.ndarray) -> np.ndarray:
     """The first principal axis, by power iteration."""
     centred = vectors - vectors.mean(axis=0, dtype=np.float64)
     axis = centred[np.abs(centred).sum(axis=1).argmax()]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import sys
 from typing import Any
@@ -26,6 +27,11 @@ class _NotebookBar(tqdm.tqdm):
 
 def _in_a_kernel() -> bool:
     return "ipykernel" in sys.modules and hasattr(sys.modules["IPython"].get_ipython(), "kernel")
+
+
+def say(text: str) -> None:
+    """Tell how the input was understood. The command line shows it; a program can ask to."""
+    logging.getLogger("ood_lib").info(text)
 
 
 def progress_bar(description: str, total: int, unit: str) -> Any:

@@ -24,7 +24,13 @@ from ood_lib.detectors.inputs import InputFormat, read_training
 from ood_lib.detectors.learned import packed, unpacked
 from ood_lib.device import choose_device
 from ood_lib.errors import InputError, check_seed, unknown_name
-from ood_lib.features.backbones import BACKBONES, backbone_from_record, find_backbone, is_backbone
+from ood_lib.features.backbones import (
+    BACKBONES,
+    Backbone,
+    backbone_from_record,
+    find_backbone,
+    is_backbone,
+)
 from ood_lib.geometry import swamping_features
 from ood_lib.images.arrays import as_labels, encode_labels
 from ood_lib.models.networks import NETWORKS, is_network, network_builder
@@ -136,7 +142,7 @@ class Detector(BaseEstimator, ABC):
             del self.format_
         self._check_settings()
         device = self._device()
-        backbone = find_backbone(self.model).pinned(device) if is_backbone(self.model) else None
+        backbone = self._backbone()
         array, labels, input_format = read_training(images, labels, backbone)
         self.classes_, targets = np.array([]), np.zeros(len(array), np.int64)
         if self._needs_labels():
@@ -296,6 +302,9 @@ class Detector(BaseEstimator, ABC):
                     break
         return sorted(names)
 
+    def _backbone(self) -> Backbone | None:
+        return find_backbone(self.model).pinned(self._device()) if is_backbone(self.model) else None
+
     def _needs_labels(self) -> bool:
         return self.needs_labels
 
@@ -436,6 +445,15 @@ class Detector(BaseEstimator, ABC):
                 f"on the command line add --code {reference}."
             )
         return _defined[reference]
+
+
+def to_bundle(detector: Detector) -> tuple[dict[str, Any], Arrays]:
+    """What ``save`` writes, for a file that holds a detector among other things."""
+    return detector._to_bundle()
+
+
+def from_bundle(header: dict[str, Any], state: Arrays, model: Any, device: str | None) -> Detector:
+    return Detector._from_bundle(header, state, model, device)
 
 
 def _is_plain(setting: Any) -> bool:

@@ -37,7 +37,6 @@ class Features:
     fingerprints: np.ndarray
     readable: np.ndarray
     problems: dict[int, str]
-    keys: list[str]  # of each readable image's content, as a cache knows it
 
 
 @contextmanager
@@ -90,7 +89,6 @@ def extract_features(pictures: Pictures, backbone: Backbone, device: torch.devic
         fingerprints=np.array([entry.fingerprint for entry in found.values()], str),
         readable=np.array(list(found), np.int64),
         problems=dict(sorted(problems.items())),
-        keys=[keys[position] for position in found],
     )
 
 

@@ -30,6 +30,7 @@ class _PatchEncoder:
     """The cache holds flat float32: here the grid's shape, then the patches as pairs of float16."""
 
     backbone: Backbone
+    block: int | None
 
     @property
     def size(self) -> int:
@@ -40,10 +41,10 @@ class _PatchEncoder:
         return f"patches of {self.backbone}"
 
     def cache_name(self, device: torch.device) -> str:
-        return f"patches-{self.backbone.cache_name(device)}"
+        return f"patches{self.block or ''}-{self.backbone.cache_name(device)}"
 
     def encode(self, images: np.ndarray, device: torch.device) -> np.ndarray:
-        patches = self.backbone.encode_patches(images, device)
+        patches = self.backbone.encode_patches(images, device, self.block)
         if not self.backbone.is_pixels:  # raw pixels keep their length, which is their brightness
             patches /= np.linalg.norm(patches, axis=3, keepdims=True).clip(min=1e-30)
         if patches.shape[3] > MOST_FEATURES:
@@ -53,9 +54,11 @@ class _PatchEncoder:
         return np.c_[grid, np.ascontiguousarray(padded.reshape(len(images), -1)).view(np.float32)]
 
 
-def extract_patches(pictures: Pictures, backbone: Backbone, device: torch.device) -> np.ndarray:
-    """float16, of shape (images, rows, columns, features)."""
-    found = extract_features(pictures, cast(Backbone, _PatchEncoder(backbone)), device)
+def extract_patches(
+    pictures: Pictures, backbone: Backbone, block: int | None, device: torch.device
+) -> np.ndarray:
+    """float16, of shape (images, rows, columns, features), as ``Backbone.encode_patches``."""
+    found = extract_features(pictures, cast(Backbone, _PatchEncoder(backbone, block)), device)
     for reason in found.problems.values():
         raise InputError(f"An image changed during the run ({reason}). Run it again.")
     rows, columns = found.vectors[0, :2].astype(int)

@@ -27,11 +27,6 @@ from ood_lib.images.rows import (
 )
 
 
-def unpack_dataset(images: Any, labels: Any = None) -> tuple[Any, Any]:
-    rows = rows_in_memory(images, "images")
-    return rows.images, rows.labels if labels is None else labels
-
-
 def rows_in_memory(source: Any, name: str, features: tuple[str, ...] = ()) -> Rows:
     """Each item is fetched once, since a Dataset may transform it at random."""
     if isinstance(source, Image.Image):

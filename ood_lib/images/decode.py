@@ -188,7 +188,3 @@ def stored_size(picture: Picture) -> tuple[int, int]:
 def pixels(picture: Picture, height: int, width: int) -> np.ndarray:
     """uint8 of shape (height, width, 3)."""
     return resize_picture(open_picture(picture, max(height, width)), height, width)
-
-
-def resized(image: Image.Image, height: int, width: int) -> np.ndarray:
-    return resize_picture(image, height, width)

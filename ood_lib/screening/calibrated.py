@@ -2,43 +2,72 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
-from warnings import warn
 
 import numpy as np
 
-from ood_lib.calibration import Calibration, Scored, group_weights
+from ood_lib.calibration import Calibration
 from ood_lib.detectors.base import Detector
 from ood_lib.device import choose_device
 from ood_lib.errors import InputError
 from ood_lib.features.backbones import Backbone, backbone_from_record
-from ood_lib.images.containers import is_path, unpack_dataset
+from ood_lib.images.containers import rows_in_memory
+from ood_lib.images.files import are_files, is_path
 from ood_lib.images.reading import read_table
 from ood_lib.images.table import ImageTable
-from ood_lib.screening.batch import Batch, require_readable
-from ood_lib.screening.collection import features_of
-from ood_lib.screening.decision import Promise, decide
-from ood_lib.screening.evidence import Evidence, describe
-from ood_lib.screening.known import KnownImages
+from ood_lib.progress import say
+from ood_lib.screening.any_detector import DetectorScorer
+from ood_lib.screening.conclusion import conclude
+from ood_lib.screening.decision import Promise, sensitivity
+from ood_lib.screening.embedding import KnownImages, embed_batch, embed_known
+from ood_lib.screening.evidence import Evidence
+from ood_lib.screening.files import check_output
+from ood_lib.screening.groups import Side, grouped
 from ood_lib.screening.patches import PatchScorer
-from ood_lib.screening.resolution import measure_sample, resize_warnings
-from ood_lib.screening.result import Detection
-from ood_lib.screening.sample import Sample, grouped
-from ood_lib.screening.scorer import Scorer
-from ood_lib.storage import PathLike, make_folder, prefixed, read_bundle, under, write_bundle
+from ood_lib.screening.result import Detection, delivered
+from ood_lib.screening.scoring import KernelScorer, Scores, calibration_of
+from ood_lib.storage import Arrays, PathLike, prefixed, read_bundle, under, write_bundle
 
-FORMAT, FORMAT_VERSION = "calibrated detector", 2
+FORMAT, FORMAT_VERSION = "calibrated detector", 3
+Scorer = KernelScorer | PatchScorer | DetectorScorer
 
 
-@dataclass(frozen=True, repr=False, eq=False)
 class CalibratedDetector:
-    """Get one from ``detect(...).detector``, ``calibrate`` or ``CalibratedDetector.load``."""
+    """A detector that says yes or no for later images, without training.
 
-    _scorer: Scorer | PatchScorer
-    _backbone: Backbone | None
-    _known: KnownImages
-    _calibration: Calibration
+    Get one from ``detect(...).detector``, ``calibrate`` or ``CalibratedDetector.load``.
+
+    Parameters
+    ----------
+    scorer, backbone, device
+        What gives the scores, from which features, and where.
+    known, calibration, rehearsals
+        The known images, their scores when hidden, and those of classes played as a new kind.
+
+    Examples
+    --------
+    >>> from ood_lib import detect
+    >>> known, new = np.random.default_rng(0).normal(size=(2, 200, 16))
+    >>> detect(known, new).detector.save("detector.safetensors")
+    >>> CalibratedDetector.load("detector.safetensors").score(new[:1] + 9, fpr=0.01).outcome
+    'flagged'
+    """
+
+    def __init__(
+        self,
+        scorer: Scorer,
+        backbone: Backbone | None,
+        device: str | None,
+        known: KnownImages,
+        calibration: Calibration,
+        rehearsals: list[np.ndarray],
+    ) -> None:
+        self._scorer, self._backbone, self._device = scorer, backbone, device
+        # How the known images were read was told when they were read.
+        images = replace(known.images, skipped={}, warnings=[])
+        self._known = replace(known, images=images, vectors=known.tokens)
+        self._calibration, self._rehearsals = calibration, rehearsals
 
     def score(
         self,
@@ -48,151 +77,195 @@ class CalibratedDetector:
         fpr: float | None = None,
         groups: Any = None,
         out: PathLike | None = None,
-    ) -> Detection:
-        """Decide for a file, a folder or an array of images, without training.
+    ) -> Detection[CalibratedDetector]:
+        """Decide for new images.
 
-        ``groups`` is a regular expression that finds each name's group, or a group for each image.
+        Parameters
+        ----------
+        new : path, array, list or Dataset
+            One file, a folder, or anything else that docs/images.md names.
+        fdr, fpr : float, optional
+            The promise, as for ``detect``. For single images, only ``fpr`` says much.
+        groups : str or array, optional
+            A regular expression that finds each name's group, or a group for each image.
+        out : path, optional
+            A folder for scores.csv, report.html and the other files.
+
+        Returns
+        -------
+        Detection
         """
-        promise, pattern = Promise.of(fdr, fpr), groups if isinstance(groups, str) else None
-        options: dict[str, Any] = {"skip": [out], "known": self._known.images}
-        options["groups"] = groups if pattern is None else None
-        if isinstance(self._scorer, Scorer) and self._scorer.is_fitted_by_user:
-            images, as_given = _collect_for(self._scorer.detector, new, "new", **options)
-        else:
-            images, as_given = read_table(new, "new", **options), None
-        if out is not None:
-            make_folder(out)
-        features = features_of(images, self._backbone, choose_device(self._scorer.device))
-        batch = Batch.of(images, features, self._known)
-        sample = batch.sample(batch.tested, as_given)
-        if len(sample) > 1:
-            sample = grouped([sample], pattern, among=self._known.vectors)[0]
-        scored, count = self._scored(sample), len(self._known.targets)
-        barred = self._known.like_confirmed(sample.vectors)
-        decision = decide(self._calibration, scored, sample.groups, promise, count, barred=barred)
-        facts = {
-            "New images": describe(new),
-            "Known images": f"{count:,}, of which {len(self._calibration.scores):,} calibrate",
-        }
-        evidence = Evidence(batch, sample, promise, self._calibration, decision, facts)
-        return self._conclude(evidence, scored, [], out, as_given)
+        promise, known, scorer = Promise.of(fdr, fpr), self._known, self._scorer
+        check_output(out, new)
+        table, arrays = _read_for(scorer, new, "new", groups=groups, known=known.images, skip=[out])
+        say(table.understood)
+        batch = embed_batch(table, known, self._backbone, choose_device(self._device))
+        tested = grouped(batch.tested, known)
+        scores = Scores(scorer.score(_as_given(tested, arrays), known), self._calibration)
+        tested = replace(tested, vectors=tested.tokens)
+        scores, decision, findings = conclude(known, tested, batch.copies, scores, promise)
+        evidence = Evidence(
+            known=known,
+            batch=replace(batch, tested=tested),
+            scored=scores.new,
+            calibration=scores.calibration,
+            promise=promise,
+            decision=decision,
+            findings=findings,
+            sensitivity=sensitivity(self._rehearsals, *scores, tested.groups, promise),
+            method=f"{scorer.describe(self._backbone)}, fitted earlier",
+            features=str(self._backbone),
+            heatmap=scorer.heatmap if isinstance(scorer, PatchScorer) else None,
+        )
+        return delivered(Detection(evidence, lambda: self), out)
 
     def save(self, path: PathLike) -> None:
-        """Write one file, which holds arrays and JSON and no code."""
-        scorer_header, scorer = self._scorer.to_bundle()
-        known_header, known = self._known.to_bundle()
-        device = choose_device(self._scorer.device)
-        header = scorer_header | {
-            "known": known_header,
-            "backbone": self._backbone and self._backbone.record(device),
-        }
-        arrays = prefixed("detector", scorer) | prefixed("known", known)
+        """Write one file, which holds arrays and JSON and no code.
+
+        Parameters
+        ----------
+        path : path
+            By custom, it ends in .safetensors.
+        """
+        header, state = self._scorer.to_bundle()
+        known, known_arrays = _known_to_bundle(self._known)
+        backbone = self._backbone and self._backbone.record(choose_device(self._device))
+        arrays = prefixed("detector", state) | prefixed("known", known_arrays)
         arrays |= prefixed("reserve", self._calibration._asdict())
+        arrays |= {f"rehearsals/{turn}": each for turn, each in enumerate(self._rehearsals)}
+        header |= {"known": known, "backbone": backbone}
         write_bundle(path, FORMAT, FORMAT_VERSION, header, arrays)
 
     @classmethod
     def load(
         cls, path: PathLike, device: str | None = None, *, model: Any = None
     ) -> CalibratedDetector:
-        """If it was made with your own module, pass one like it as ``model``."""
+        """Read a saved detector of this or any earlier release.
+
+        Parameters
+        ----------
+        path : path
+            What ``save`` or ``ood-lib detect --save`` wrote.
+        device : str, optional
+            Where to score. By default, the best device present.
+        model : nn.Module, optional
+            If the detector was made with your own module, one like it.
+
+        Returns
+        -------
+        CalibratedDetector
+        """
         header, arrays = read_bundle(path, FORMAT, FORMAT_VERSION)
-        backbone, record = None, header["backbone"]
-        if record:  # beside a user's network stand the pixels, which are not what model means
+        backbone, state = None, under("detector", arrays)
+        if record := header["backbone"]:
+            # Beside a user's network stand the pixels, which are not what model means.
             is_pixels = isinstance(record, dict) and record["weights"] is None
             backbone = backbone_from_record(record, None if is_pixels else model)
-        known = KnownImages.from_bundle(header["known"], under("known", arrays))
-        state, scorer = under("detector", arrays), None
-        if "patches" in header:
-            assert backbone is not None
+        scorer: Scorer
+        if "kernel" in header:
+            scorer = KernelScorer.from_bundle(state)
+        elif backbone and "patches" in header:
             scorer = PatchScorer.from_bundle(header, state, backbone, device)
-        calibration = under("reserve", arrays)
-        calibration.setdefault("weights", np.ones(len(calibration["scores"])))  # in version 1
-        return cls(
-            scorer or Scorer.from_bundle(header, state, model, device),
-            backbone,
-            known,
-            Calibration(**calibration),
-        )
+        else:
+            scorer = DetectorScorer.from_bundle(header, state, model, device)
+        known = _known_from_bundle(header["known"], under("known", arrays))
+        reserve = under("reserve", arrays)
+        weights = reserve.get("weights", np.ones(len(reserve["scores"])))  # none in version 1
+        calibration = Calibration(reserve["scores"], reserve["true_classes"], weights)
+        rehearsals = list(under("rehearsals", arrays).values())
+        return cls(scorer, backbone, device, known, calibration, rehearsals)
 
-    def _scored(self, sample: Sample) -> Scored:
-        return self._scorer.score(sample, self._known.vectors, self._known.targets)
 
-    def _conclude(
-        self,
-        evidence: Evidence,
-        scored: Scored,
-        warnings: list[str],
-        out: PathLike | None,
-        as_given: np.ndarray | None = None,
-    ) -> Detection:
-        batch, decision = evidence.batch, evidence.decision
-        untested = self._scored(batch.sample(batch.untested, as_given)).scores
-        facts = evidence.facts | {"Detector": self._scorer.describe(self._backbone)}
-        if scale := str(self._known.images.scale):
-            facts["Values"] = scale
-        heatmap = self._scorer.heatmap if isinstance(self._scorer, PatchScorer) else None
-        evidence = replace(evidence, facts=facts, heatmap=heatmap, features=str(self._backbone))
-        resolution = measure_sample(batch.images.pictures, batch.features)
-        resizing = resize_warnings(self._known.resolution, resolution)
-        warnings = [*dict.fromkeys(decision.warnings + resizing + batch.images.warnings + warnings)]
-        for message in warnings:
-            warn(message, stacklevel=3)
-        table = batch.table(scored, decision, untested)
-        result = Detection(table, decision.unknown_share, warnings, self, evidence)
-        if out is not None:
-            result.write(out)
-        return result
+def _known_to_bundle(known: KnownImages) -> tuple[dict[str, Any], Arrays]:
+    header = known.images.to_header() | {
+        "fingerprints": known.fingerprints.tolist(),
+        "classes": known.classes,
+        "confirmed": known.confirmed,
+    }
+    return header, {"vectors": known.tokens, "targets": known.targets}
+
+
+def _known_from_bundle(header: dict[str, Any], arrays: Arrays) -> KnownImages:
+    tokens, targets, rows = arrays["vectors"], arrays["targets"], np.arange(len(arrays["targets"]))
+    return KnownImages(
+        images=replace(ImageTable.from_header(header), labels=np.array(header["classes"])[targets]),
+        vectors=tokens,
+        tokens=tokens,
+        fingerprints=np.array(header["fingerprints"]),
+        groups=rows,
+        targets=targets,
+        is_confirmed=rows >= len(rows) - header.get("confirmed", 0),
+        classes=header["classes"],
+    )
 
 
 def calibrate(detector: Detector, known_images: Any) -> CalibratedDetector:
     """Let any fitted detector say yes or no.
 
-    ``known_images`` are of the known kinds, and the detector must never have seen them, neither
-    as training images nor in a batch. The rates then hold for later images that it has not seen.
+    Parameters
+    ----------
+    detector : Detector
+        Fitted.
+    known_images : path, array, list or Dataset
+        Of the known kinds. The detector must never have seen them, neither as training images nor
+        in a batch. The rates then hold for later images that it has not seen.
+
+    Returns
+    -------
+    CalibratedDetector
+
+    Examples
+    --------
+    >>> from ood_lib import KNN
+    >>> train, held_out = np.random.default_rng(0).normal(size=(2, 99, 16))
+    >>> calibrate(KNN().fit(train), held_out).score(train[:1] + 9, fpr=0.05).p_values.tolist()
+    [0.01]
     """
     if not isinstance(detector, Detector):
         raise InputError(
             f"calibrate takes a fitted detector, not {type(detector).__name__}. Fit one first, or "
             "use detect(train, new, detector=...)."
         )
-    scorer, backbone = Scorer.fitted(detector)
-    images, as_given = _collect_for(
-        scorer.detector,
-        known_images,
-        "known_images",
-        known=ImageTable([], scale=detector.format_.scale),
+    if not hasattr(detector, "format_"):
+        raise InputError(f"This {detector.name} detector is not fitted. Call fit first.")
+    scorer, backbone = DetectorScorer.fitted(detector)
+    scale = detector.format_.scale
+    table, arrays = _read_for(
+        scorer, known_images, "known_images", known=ImageTable([], scale=scale)
     )
-    features = features_of(images, backbone, choose_device(detector.device))
-    require_readable(images, features, "known")
-    unlabelled = replace(images, labels=np.array([]), scale=detector.format_.scale)
-    known = KnownImages.of(unlabelled, features)
-    rows = known.distinct()
-    (sample,) = grouped([known.sample(rows, as_given)])
-    scored = scorer.score(known.sample(np.arange(len(known.targets)), as_given), *known.labelled)
+    unlabelled = replace(table, labels=np.array([]), scale=scale)
+    known = embed_known(unlabelled, 0, backbone, choose_device(detector.device))
+    known = grouped(known, known)
+    scores, classes = scorer.score(_as_given(known, arrays), known)
     if scorer.names_classes:
-        known = replace(known, classes=detector.classes_.tolist(), targets=scored.classes)
-    classes = scored.classes[rows]
-    calibration = Calibration(scored.scores[rows], classes, classes, group_weights(sample.groups))
-    return CalibratedDetector(scorer, backbone, known, calibration)
+        images = replace(known.images, labels=detector.classes_[classes])
+        known = replace(known, images=images, classes=detector.classes_.tolist(), targets=classes)
+    calibration = calibration_of(known, np.arange(len(known)), scores)
+    return CalibratedDetector(scorer, backbone, detector.device, known, calibration, [])
 
 
-def _collect_for(
-    detector: Detector, source: Any, name: str, **options: Any
+def _read_for(
+    scorer: Scorer, source: Any, name: str, **options: Any
 ) -> tuple[ImageTable, np.ndarray | None]:
-    """Arrays reach a fitted detector as they are: standardised, or finer than 8 bits."""
-    input_format = detector.format_
-    if len(input_format.shape) == 1:
+    """Arrays reach a network that the user fitted as they are: standardised, or beyond 8 bits."""
+    if not (isinstance(scorer, DetectorScorer) and scorer.is_fitted_by_user and scorer.shape):
         return read_table(source, name, **options), None
-    if not is_path(source):
-        source = unpack_dataset(source, None)[0]
-    if is_path(source) or (isinstance(source, list) and source and is_path(source[0])):
+    input_format = scorer.detector.format_
+    images = source if is_path(source) else rows_in_memory(source, name).images
+    if is_path(images) or are_files(images):
         if not input_format.is_pixels:
             raise InputError(
                 "This detector was fitted on standardised images, and cannot know how to prepare "
                 f"files. Give {name} as arrays, prepared in the same way."
             )
-        return read_table(source, name, **options), None
-    array = input_format.check(source, name)
-    if input_format.is_pixels:
-        return read_table(array, name, **options), array
-    return read_table(array.reshape(len(array), -1), name, **options), array
+        return read_table(images, name, **options), None
+    arrays = input_format.check(images, name)
+    shown = arrays if input_format.is_pixels else arrays.reshape(len(arrays), -1)
+    return read_table(shown, name, **options), arrays
+
+
+def _as_given(sample: Side, arrays: np.ndarray | None) -> Side:
+    if arrays is None:
+        return sample
+    positions = np.array(sample.images.names, np.int64)  # an array's images are named by them
+    return replace(sample, vectors=arrays[positions])

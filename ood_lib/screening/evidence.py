@@ -1,117 +1,127 @@
-"""All that a decision rests on, and the verdict in words."""
+"""The facts of one run. The verdict, the files and the report are written from them."""
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
-from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from ood_lib.calibration import Calibration
-from ood_lib.images.files import is_path
-from ood_lib.screening.batch import Batch
+from ood_lib.calibration import Calibration, Scored
+from ood_lib.screening.causes import Finding
 from ood_lib.screening.decision import Decision, Promise
-from ood_lib.screening.sample import Sample
-from ood_lib.storage import user_path
+from ood_lib.screening.embedding import Batch, KnownImages, Sample
 
+COLUMNS = ["path", "score", "p_value", "flagged", "predicted_class", "status"]
+SET_APART = "set apart"
 # Smaller batches come in streams, and most of them hold no flag. An average of the false share
 # over batches counts those as 0, and so says little about the flags that one does get.
 FEWEST_IN_A_BATCH = 20
-MOST_SKIPPED_SHARE = 0.2
-NAMED_SUSPECTS = 3
+CLEAR_SENSITIVITY = 0.6
 
 
-def describe(source: Any) -> str:
-    return os.path.abspath(user_path(source)) if is_path(source) else "given in Python"
-
-
-def counted(count: int, one: str, many: str) -> str:
-    return f"{count:,} {one if count == 1 else many}"
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Evidence:
+    known: KnownImages
     batch: Batch
-    sample: Sample  # the tested images
+    scored: Scored  # of the tested images
+    calibration: Calibration | None  # None for one collection alone
     promise: Promise
-    calibration: Calibration
     decision: Decision
-    facts: dict[str, str]
-    skipped_training: dict[str, str] = field(default_factory=dict)
-    is_alone: bool = False
+    findings: list[Finding]
+    sensitivity: float | None
+    method: str  # how the scores came about, in words
+    features: str  # names the backbone
     heatmap: Callable[[Sample], np.ndarray] | None = None
-    features: str = ""  # names the backbone
     time: datetime = field(default_factory=lambda: datetime.now().astimezone())
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """A copy of a known image gets that image's class, and the lowest of the scores."""
+        batch, known, decision = self.batch, self.known, self.decision
+        names, status = batch.images.names, self._status()
+        scores = batch.by_row(self.scored.scores, np.nan)
+        p_values = batch.by_row(decision.p_values, np.nan)
+        targets = batch.by_row(self.scored.classes, -1)
+        if self.calibration is not None:
+            copies = np.flatnonzero(batch.known_twin >= 0)
+            scores[copies] = np.append(self.calibration.scores, self.scored.scores).min()
+            p_values[copies], targets[copies] = 1.0, known.targets[batch.known_twin[copies]]
+        classes = np.array([*known.classes, ""], object)[targets]
+        paths = pd.Series([*names, *batch.images.skipped], dtype=object)
+        columns = paths, scores, p_values, batch.by_row(decision.flagged, False), classes, status
+        return pd.DataFrame(dict(zip(COLUMNS, columns, strict=True)))
+
+    def _status(self) -> pd.Series:
+        batch, status = self.batch, []
+        first_rows: dict[int, int] = {}
+        for row, (index, twin) in enumerate(zip(batch.index, batch.known_twin, strict=True)):
+            if row in batch.skipped:
+                status.append(f"skipped: {batch.skipped[row]}")
+            elif twin >= 0:
+                status.append(f"duplicate of training image {self.known.images.names[twin]}")
+            elif first_rows.setdefault(index, row) != row:
+                status.append(f"duplicate of {batch.images.names[first_rows[index]]}")
+            else:
+                status.append(SET_APART if self.decision.set_apart[index] else "ok")
+        unlisted = [f"skipped: {reason}" for reason in batch.images.skipped.values()]
+        return pd.Series(status + unlisted, dtype=object)
+
+    @cached_property
+    def kinds(self) -> np.ndarray:
+        """For each file, the number of its finding, or -1."""
+        numbers = np.full(len(self.batch.tested), -1)
+        for number, finding in enumerate(self.findings):
+            numbers[finding.rows] = number
+        return self.batch.by_row(numbers, -1)
+
+    @property
+    def causes(self) -> np.ndarray:
+        return np.array([*(finding.cause for finding in self.findings), ""])[self.kinds]
 
     @property
     def skipped(self) -> int:
-        return len(self.batch.features.problems) + len(self.batch.images.skipped)
+        return len(self.batch.skipped) + len(self.batch.images.skipped)
 
     @property
-    def scored(self) -> int:
-        return len(self.batch.features.readable)
-
-    @cached_property
-    def outcome(self) -> str:
-        if self.decision.flagged.any():
-            return "flagged"
-        return "undecided" if self._doubt or self.decision.set_apart.any() else "clear"
+    def readable(self) -> int:
+        return len(self.batch.images) - len(self.batch.skipped)
 
     @property
-    def _doubt(self) -> str:
-        is_much = self.skipped > max(1, MOST_SKIPPED_SHARE * (self.skipped + self.scored))
-        return self.decision.doubt or "much of the batch could not be read" * is_much
+    def largest_repeat(self) -> np.ndarray:
+        """The files of the largest group of copies, if that is large enough to be news."""
+        tested = self.batch.tested
+        groups = self.batch.by_row(np.where(tested.images.groups == "", tested.groups, -1), -1)
+        rows = np.flatnonzero(groups == np.bincount(groups[groups >= 0], minlength=1).argmax())
+        return rows if len(rows) >= FEWEST_IN_A_BATCH else rows[:0]
 
     @property
     def stated(self) -> Promise | None:
-        """The promise that holds for this run."""
-        if self.is_alone:
+        """The promise that holds for this run's flags, other than those of a look."""
+        if self.calibration is None or np.mean(self.causes == "unclear") > 0.75:
             return None
-        is_stream = self.sample.group_count < FEWEST_IN_A_BATCH
-        return Promise("fpr", self.promise.rate) if is_stream else self.promise
+        is_stream = len(np.unique(self.batch.tested.groups)) < FEWEST_IN_A_BATCH
+        return replace(self.promise, kind="fpr") if is_stream else self.promise
 
-    def verdict(self, scores: np.ndarray) -> list[str]:
-        """The finding first, and then whatever qualifies it."""
-        decision, batch = self.decision, self.batch
-        sentences = [self._finding(int(batch.by_row(decision.flagged, False).sum()))]
-        if self.outcome == "flagged" and self.stated not in (None, self.promise):
-            sentences.append(
-                "With so few images at a time, the share of the flags that are false is not "
-                "bounded: where unknown images are rare, it is most of them."
-            )
-        if self.outcome == "undecided" and len(batch.tested) > 1:
-            rows = batch.features.readable[batch.tested]
-            top = rows[np.argsort(-scores[rows], kind="stable")[:NAMED_SUSPECTS]]
-            sentences.append(f"Most suspicious: {', '.join(batch.images.names[r] for r in top)}.")
-        if apart := int(batch.by_row(decision.set_apart, False).sum()):
-            sentences.append(
-                f"{counted(apart, 'image is', 'images are')} set apart without a flag: a known "
-                "class that looks alike has too few images, or only confirmed ones, to keep the "
-                "rate for them. Look at them, and add more images of that class."
-            )
-        if self.skipped:
-            files = counted(self.skipped, "file was", "files were")
-            sentences.append(f"{files} skipped; the status column says why.")
-        if untested := len(batch.untested):
-            copies = counted(
-                untested, "copy of a training image was", "copies of training images were"
-            )
-            sentences.append(f"{copies} not tested.")
-        return sentences
+    @cached_property
+    def doubt(self) -> str | None:
+        """Why a batch without flags is not clear."""
+        doubts = {
+            "untested": not len(self.batch.tested),
+            "alone": self.calibration is None,
+            "suspects": (self.decision.stands_out | self.decision.set_apart).any(),
+            "unreadable": self.skipped > max(1, (self.skipped + self.readable) / 5),
+            "repeats": len(self.largest_repeat),
+            "unrehearsed": self.sensitivity is None,
+            "blind": (self.sensitivity or 0) < CLEAR_SENSITIVITY,
+        }
+        return next((name for name, applies in doubts.items() if applies), None)
 
-    def _finding(self, flagged: int) -> str:
-        if self.outcome == "undecided":
-            return f"Undecided: {self._doubt or 'some images stand out, but cannot be flagged'}."
-        images = f"the {self.scored:,} {'' if self.is_alone else 'new '}images"
-        what = "far from the rest" if self.is_alone else "of an unknown kind"
-        if not flagged:
-            if self.scored == 1:
-                return f"The new image is not flagged as being {what}: it looks clear."
-            return f"None of {images} is flagged as being {what}: they look clear."
-        subject = "The new image" if self.scored == 1 else f"{flagged:,} of {images}"
-        promise = self.stated or "no error rate is stated, because no image is known to be clean"
-        return f"{subject} {'is' if flagged == 1 else 'are'} flagged as being {what}; {promise}."
+    @property
+    def outcome(self) -> str:
+        if self.decision.flagged.any():
+            return "flagged"
+        return "undecided" if self.doubt else "clear"

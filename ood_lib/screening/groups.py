@@ -1,4 +1,4 @@
-"""Copies, bursts and other views of one thing, which together are one piece of evidence.
+"""The step "group": copies, bursts and views of one thing, which are one piece of evidence.
 
 A group weighs as one image in the rate, and its images neither teach nor lift each other. Other
 exposures, neighbouring slices, flips and crops are found only in part, so the user names those.
@@ -6,108 +6,55 @@ exposures, neighbouring slices, flips and crops are found only in part, so the u
 
 from __future__ import annotations
 
-import functools
 import math
-import re
-from collections.abc import Callable
-from typing import Any
+from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
-from PIL import Image
-from scipy import fft, ndimage
+import torch
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from ood_lib.errors import InputError
-from ood_lib.geometry import Cells, nearest
+from ood_lib.geometry import Cells
+from ood_lib.screening.embedding import KnownImages, Sample
 
-NEIGHBOURS, LINKS = 30, 5
-MOST_IN_A_CELL = 5000
-# A pair's distance, as a share of that to the last neighbour: (chance of it, its least, its most).
-SURELY_NEAR, PERHAPS_NEAR = (0.001, 0.0, 0.35), (1.0, 0.3, 0.8)
-SIDE, MOST_SHIFT = 32, 3  # distinct images with fewer pixels often have the same detail
-
-Opener = Callable[[int, int], Image.Image | None]
+COPY_DISTANCE = 0.33  # as a share of the usual distance between two images of one class
+Side = TypeVar("Side", bound=Sample)
 
 
-def first_copies(fingerprints: np.ndarray) -> np.ndarray:
-    """For each image, the index of the first one with the same pixels."""
-    _, first, group = np.unique(fingerprints, return_index=True, return_inverse=True)
-    return first[group]
+def grouped(sample: Side, known: KnownImages) -> Side:
+    """The sample with its groups: those that the user named, joined with those that are found."""
+    rows = np.arange(len(sample))
+    names, first, named = np.unique(sample.images.groups, return_index=True, return_inverse=True)
+    namesakes = np.where(names[named] == "", rows, first[named])
+    leaders = _leaders(sample.tokens, COPY_DISTANCE * _usual_distance(known))
+    links = np.r_[rows, rows], np.r_[namesakes, leaders]
+    graph = coo_array((np.ones(2 * len(rows)), links), shape=(len(rows), len(rows)))
+    return replace(sample, groups=connected_components(graph, directed=False)[1].astype(np.int64))
 
 
-def named_groups(names: list[str], pattern: Any) -> np.ndarray:
-    """What the pattern's first parentheses, or else all of it, match in each name."""
-    try:
-        found = [re.search(pattern, name) for name in names]
-    except re.error as error:
-        raise InputError(f"groups is not a regular expression: {error}. Mend it.") from error
-    if names and not any(found):
-        raise InputError(f"groups matches no name, such as {names[0]}. Mend the expression.")
-    return np.array([(match and match[min(1, match.re.groups)]) or "" for match in found], str)
+def _usual_distance(known: KnownImages) -> float:
+    """The median over random pairs, which hardly any amount of copies can move."""
+    order = np.lexsort((known.fingerprints, known.targets))
+    is_pair = np.diff(known.targets[order]) == 0
+    first, second = known.tokens[order[:-1][is_pair]], known.tokens[order[1:][is_pair]]
+    distances = np.linalg.norm((first - second).astype(np.float64), axis=1)
+    return float(np.median(distances)) if len(distances) else 0.0
 
 
-def joined(pairs: np.ndarray, given: np.ndarray) -> np.ndarray:
-    """A number for each image, equal within a pair and within a given group other than ""."""
-    named = np.flatnonzero(given != "")
-    links = np.concatenate([pairs, np.c_[named, first_copies(given)[named]]])
-    graph = coo_array((np.ones(len(links)), tuple(links.T)), shape=(len(given), len(given)))
-    return connected_components(graph, directed=False)[1]
-
-
-def near_copies(vectors: np.ndarray, sides: np.ndarray, opened: Opener) -> np.ndarray:
-    """Pairs on one side that are far nearer to each other than distinct images are.
-
-    Each limit is relative, so it suits any subject and any backbone. Pairs that are only somewhat
-    nearer must also show the same detail, and the more clearly the farther apart they are.
-    """
-
-    @functools.lru_cache(maxsize=4096)
-    def detail(row: int) -> np.ndarray | None:
-        image = opened(row, 2 * SIDE)
-        return None if image is None or min(image.size) < SIDE else _detail(image)
-
-    def correlation(first: int, second: int) -> float:
-        one, other = detail(first), detail(second)
-        if one is None or other is None:
-            return 0.0
-        correlations = np.roll(fft.irfft2(one * other.conj()), MOST_SHIFT, (0, 1))
-        return correlations[: 2 * MOST_SHIFT + 1, : 2 * MOST_SHIFT + 1].max()
-
-    pairs, (cells, homes) = [], Cells.fit(vectors, math.ceil(len(vectors) / MOST_IN_A_CELL))
-    for cell in (np.flatnonzero(homes == home) for home in range(len(cells))):
-        for first, second, share, is_sure in _candidates(vectors[cell]):
-            pair = int(cell[first]), int(cell[second])
-            if sides[pair[0]] == sides[pair[1]] and (
-                is_sure or correlation(*pair) > max(share, 0.3)
-            ):
-                pairs.append(pair)
-    return np.array(pairs, np.int64).reshape(-1, 2)
-
-
-def _candidates(vectors: np.ndarray) -> list[tuple[int, int, float, bool]]:
-    count = min(NEIGHBOURS, len(vectors) // 2)
-    if count < 2:
-        return []
-    distances, neighbours = nearest(vectors, vectors, count + 1)
-    outer, inner = distances[:, count].clip(min=1e-30), distances[:, (count + 1) // 2]
-    # In d dimensions, the chance of a neighbour within a share s of the last is count * s ** d.
-    inverse_dimension = -np.log2(np.median(inner / outer).clip(min=1e-3))
-    sure, perhaps = (
-        np.clip((chance / count) ** inverse_dimension, least, most)
-        for chance, least, most in (SURELY_NEAR, PERHAPS_NEAR)
-    )
-    # Capped, or a few images of a new kind, far from all others, would pass for a burst.
-    reach = np.minimum(outer, np.median(outer))
-    neighbours = neighbours[:, : LINKS + 1]
-    shares = distances[:, : LINKS + 1] / np.minimum(reach[:, None], reach[neighbours])
-    rows, ranks = np.nonzero((shares < perhaps) & (neighbours != np.arange(len(vectors))[:, None]))
-    columns = rows, neighbours[rows, ranks], shares[rows, ranks], shares[rows, ranks] < sure
-    return list(zip(*(column.tolist() for column in columns), strict=True))
-
-
-def _detail(image: Image.Image) -> np.ndarray:
-    """The spectrum of what is left without shading, brightness and contrast."""
-    grey = np.asarray(image.convert("F").resize((SIDE, SIDE), Image.Resampling.BILINEAR))
-    detail = grey - ndimage.gaussian_filter(grey, 2)
-    return fft.rfft2(detail / max(np.linalg.norm(detail), 1e-6))
+def _leaders(vectors: np.ndarray, radius: float) -> np.ndarray:
+    """Each image joins one image within the radius. Chains would swallow a dense class whole."""
+    leaders = np.arange(len(vectors))
+    if len(vectors) < 2:
+        return leaders
+    cells, homes = Cells.fit(vectors, math.ceil(len(vectors) / 3000))
+    for cell in range(len(cells)):
+        rows = np.flatnonzero(homes == cell)
+        points = torch.from_numpy(vectors[rows]).double()
+        is_near = (torch.cdist(points, points) < radius).numpy()
+        neighbours, is_free = is_near.sum(axis=1), np.ones(len(rows), bool)
+        for leader in np.argsort(-neighbours, kind="stable")[: np.sum(neighbours > 1)]:
+            if is_free[leader]:
+                leaders[rows[is_near[leader] & is_free]] = rows[leader]
+                is_free &= ~is_near[leader]
+    return leaders

@@ -15,19 +15,23 @@ import numpy as np
 import pandas as pd
 
 from ood_lib.errors import InputError
-from ood_lib.images.files import is_path
-from ood_lib.screening.kinds import FEWEST_IN_A_KIND, VARIETY, Kinds
-from ood_lib.screening.result import FILES, SUMMARY_VERSION
+from ood_lib.images.files import ImageFile, is_path
+from ood_lib.images.lists import read_sheet
+from ood_lib.screening.evidence import COLUMNS, SET_APART
+from ood_lib.screening.files import FORMAT_VERSION
+from ood_lib.screening.kinds import FEWEST_IN_A_KIND, Clusters
 from ood_lib.storage import PathLike, user_path
 
-# Two kinds are the same if their centres are no farther apart than this, in their spreads.
-SAME_KIND = 0.12
+# Two kinds are the same if their separation is below the first, or below the second times that of
+# the known classes.
+SAME_KIND, VARIETY = 0.12, 0.35
+HEADERS = {"scores.csv": COLUMNS, "kinds.csv": ["path"]}
 
 
 class Runs(NamedTuple):
     """Each table has a row for each folder, in the order in which they were given."""
 
-    runs: pd.DataFrame  # time, outcome, scored, flagged, flagged_share
+    runs: pd.DataFrame  # time, outcome, scored, flagged, set_apart, flagged_share
     classes: pd.DataFrame  # each known class's share of the images without a flag
     kinds: pd.DataFrame  # the flagged images of each new kind, named after its first run
 
@@ -39,38 +43,51 @@ def read_runs(folders: Iterable[PathLike]) -> Runs:
     names = [path.resolve().name for path in paths]
     names = names if len(set(names)) == len(names) else [str(path) for path in paths]
     runs, classes, kinds = [], [], []
-    seen: list[tuple[str, str, Kinds]] = []
+    seen: list[tuple[str, str, Clusters]] = []
     for name, path in zip(names, paths, strict=True):
-        scores, summary = _scores(path), _record(path / FILES["summary"])
-        flagged = scores["flagged"].str.lower() == "true"
-        # Release 0.1.0 wrote no summary.
-        written = datetime.fromtimestamp((path / FILES["scores"]).stat().st_mtime).astimezone()
+        scores, summary = _table(path / "scores.csv"), _record(path / "summary.json")
+        scores = scores[scores["score"] != ""]
+        flagged, set_apart = _flagged(scores, path), scores["status"] == SET_APART
+        # The first release wrote no summary.
+        written = datetime.fromtimestamp((path / "scores.csv").stat().st_mtime).astimezone()
         runs.append(
             {
                 "time": summary.get("time", written.isoformat(timespec="seconds")),
                 "outcome": summary.get("outcome", "flagged" if flagged.any() else "no flags"),
                 "scored": len(scores),
                 "flagged": flagged.sum(),
+                "set_apart": summary.get("set_apart", 0),
                 "flagged_share": flagged.mean(),
             }
         )
-        classes.append(scores.loc[~flagged, "predicted_class"].value_counts(normalize=True))
-        kinds.append(_recognised(_record(path / FILES["kind_features"]), name, seen))
+        classes.append(
+            scores.loc[~flagged & ~set_apart, "predicted_class"].value_counts(normalize=True)
+        )
+        kinds.append(_recognised(_record(path / "kind_features.json"), name, seen))
     tables = (
         pd.DataFrame(rows).set_axis(pd.Index(names, name="run")) for rows in (runs, classes, kinds)
     )
     return Runs(*(table.fillna(0) for table in tables))
 
 
-def _scores(folder: Path) -> pd.DataFrame:
-    file, columns = folder / FILES["scores"], ["score", "flagged", "predicted_class"]
+def _table(file: Path) -> pd.DataFrame:
+    """As detect wrote it, or as a spreadsheet saved it again."""
     if not file.is_file():
         raise InputError(f"There is no {file}. Give folders that detect wrote with --out.")
-    try:
-        table = pd.read_csv(file, usecols=columns, dtype=str, keep_default_na=False)
-    except ValueError as error:
-        raise InputError(f"{file} is not as detect wrote it. Run detect again.") from error
-    return table[table["score"] != ""]
+    sheet = read_sheet(ImageFile(file))
+    if not set(HEADERS[file.name]) <= set(sheet.header):
+        raise InputError(f"{file} is not as detect wrote it. Run detect again.")
+    return pd.DataFrame(sheet.rows, columns=sheet.header)
+
+
+def _flagged(scores: pd.DataFrame, folder: Path) -> pd.Series:
+    """A spreadsheet saves true in its own language. kinds.csv lists the flags without a word."""
+    if (folder / "kinds.csv").exists():
+        return scores["path"].isin(_table(folder / "kinds.csv")["path"])
+    words = scores["flagged"].str.lower()
+    if words.nunique() < 2:
+        return words == "true"
+    return words == words[pd.to_numeric(scores["score"].str.replace(",", ".")).idxmax()]
 
 
 def _record(file: Path) -> dict[str, Any]:
@@ -78,7 +95,7 @@ def _record(file: Path) -> dict[str, Any]:
         return {}
     try:
         record = json.loads(file.read_bytes())
-        is_newer = record["format_version"] > SUMMARY_VERSION
+        is_newer = record["format_version"] > FORMAT_VERSION
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(f"{file} is damaged. Delete it, or run detect again.") from error
     if is_newer:
@@ -87,7 +104,7 @@ def _record(file: Path) -> dict[str, Any]:
 
 
 def _recognised(
-    record: dict[str, Any], run: str, seen: list[tuple[str, str, Kinds]]
+    record: dict[str, Any], run: str, seen: list[tuple[str, str, Clusters]]
 ) -> dict[str, int]:
     """The size of each kind of this run, under the name of the earlier kind that it repeats."""
     sizes: dict[str, int] = {}
@@ -96,7 +113,8 @@ def _recognised(
         if size < FEWEST_IN_A_KIND:
             continue
         centre, spread = (np.array([record[part][number]]) for part in ("centres", "spreads"))
-        kind, name = Kinds(np.empty(0), centre, spread, np.array([size])), f"{run}, kind {number}"
+        cause = record["causes"][number] if "causes" in record else "kind"
+        kind, name = Clusters(centre, spread, np.array([size])), f"{run}, {cause} {number}"
         # Small kinds have uncertain centres, and get more room.
         gaps = [kind.separations(old).item() - 1 / size - 1 / old.sizes[0] for _, old in earlier]
         if gaps and min(gaps) < max(SAME_KIND, VARIETY * record["yardstick"]):

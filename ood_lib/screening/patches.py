@@ -3,145 +3,150 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from itertools import chain
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import torch
+from scipy import ndimage
 
-from ood_lib.calibration import Scored
+from ood_lib.calibration import Calibration, Scored
 from ood_lib.device import choose_device
-from ood_lib.errors import InputError, check_choice
 from ood_lib.features.backbones import BACKBONES, DEFAULT_BACKBONE, Backbone
 from ood_lib.features.patches import extract_patches
 from ood_lib.geometry import unit_length
+from ood_lib.images.decode import stored_size
 from ood_lib.progress import progress_bar
-from ood_lib.screening.known import KnownImages
-from ood_lib.screening.resolution import HEIGHT, WIDTH
-from ood_lib.screening.roles import Known, Trial, as_calibration
-from ood_lib.screening.sample import Sample
+from ood_lib.screening.embedding import KnownImages, Sample
+from ood_lib.screening.folds import Folds
+from ood_lib.screening.scoring import calibration_of
 from ood_lib.storage import Arrays
 
-LOOKS = ("whole", "patches")
-# Chosen on the tiles.
-PATCH_SIZE, NEIGHBOURS, WORST_SHARE = 252, 16, 0.02
-MOST_KEPT, IMAGES_AT_ONCE = 2000, 1024
-# Like parts have a mean cosine above this, and one kind of photo a lower one.
-LIKE_PARTS, SMALLEST_SIDE = 0.6, 96
-
-
-def check_look(look: str | None, has_default_detector: bool, backbone: Backbone | None) -> None:
-    if look is not None:
-        check_choice("look", look, LOOKS)
-    if look == "patches" and (backbone is None or not has_default_detector):
-        raise InputError(
-            "look=patches compares the patches of pictures, as a frozen backbone sees them. Give "
-            "pictures, and no detector or network."
-        )
+# Chosen on the screws and tiles. An early block sees scratches, and a late one changes of shape.
+PATCH_SIZE, BLOCKS, NEIGHBOURS, WORST_SHARE = 448, (3, None), 16, 0.01
+MOST_KEPT = 600
 
 
 def suits_patches(known: KnownImages, backbone: Backbone | None) -> bool:
     """One class of images that are much alike, and large enough to have small defects."""
-    if backbone is None or backbone.name != DEFAULT_BACKBONE or len(known.classes) > 1:
+    pictures = known.images.pictures
+    if pictures is None or not backbone or backbone.name != DEFAULT_BACKBONE:
         return False
-    likeness = np.square(unit_length(known.vectors).mean(axis=0)).sum()
-    side = np.median(np.sqrt(known.resolution[:, WIDTH] * known.resolution[:, HEIGHT]))
-    return bool(likeness > LIKE_PARTS and side >= SMALLEST_SIDE)
+    mean_cosine = np.square(unit_length(known.tokens).mean(axis=0)).sum()
+    side = np.median([np.prod(stored_size(picture)) ** 0.5 for picture in pictures[:20]])
+    return bool(len(known.classes) == 1 and mean_cosine > 0.6 and side >= 96)
 
 
 @dataclass(frozen=True)
 class PatchScorer:
-    """A patch scores its distance to the nearest patch of the most similar known images, and an
-    image the mean of its worst patches."""
+    """A patch scores its distance to the nearest patch of the most similar known images, summed
+    over the blocks. An image scores the mean of its worst patches."""
 
     backbone: Backbone
     device: str | None
-    patches: np.ndarray  # of the kept known images
-    summaries: np.ndarray
+    blocks: tuple[int | None, ...]
+    patches: np.ndarray  # of the kept known images, with the blocks' features side by side
     targets: np.ndarray
-    typical: np.ndarray  # the median and the deviation of known images' scores
+    summaries: np.ndarray  # by which similar images are found
+    # The defaults are those of format version 2.
+    worst_share: np.ndarray = field(default_factory=lambda: np.array(0.02))
+    centre: np.ndarray = field(default_factory=lambda: np.zeros(1, np.float32))
+    typical: np.ndarray = field(default_factory=lambda: np.array([0.0, 1.0]))  # median, deviation
 
-    def score(self, sample: Sample, *_: np.ndarray) -> Scored:
+    @classmethod
+    def fit(
+        cls, known: KnownImages, folds: Folds, backbone: Backbone, device: str | None
+    ) -> tuple[PatchScorer, Calibration]:
+        """Each known image calibrates, without the patches of its own group or run."""
+        blocks = BLOCKS if backbone.name == DEFAULT_BACKBONE else (None,)
+        if backbone.full_name == BACKBONES[DEFAULT_BACKBONE].full_name:
+            backbone = replace(backbone, size=PATCH_SIZE)
+        kept = np.lexsort((known.fingerprints, ~known.is_confirmed))[:MOST_KEPT]
+        patches = np.stack(list(_patches_of(known.take(kept), backbone, blocks, device)))
+        means = np.stack([_mean_patch(image, len(blocks)) for image in patches])
+        centre = means.mean(axis=0)
+        summaries = unit_length(means - centre)
+        learnt = patches, known.targets[kept], summaries, np.array(WORST_SHARE), centre
+        scorer = cls(backbone, device, blocks, *learnt)
+
+        together = known.groups.copy()
+        for number, fold in enumerate(folds.hidden if folds.kind != "random" else []):
+            together[fold] = -1 - number
+        rows = np.concatenate(folds.hidden)
+        barred = together[rows, None] == together[kept]
+        scores = scorer._worst(scorer._compare(known.take(rows), barred)[0])
+        median, deviation = np.median(scores), scores.std() or 1
+        calibration = calibration_of(known, rows, (scores - median) / deviation)
+        return replace(scorer, typical=np.array([median, deviation])), calibration
+
+    def score(self, sample: Sample, known: KnownImages) -> Scored:
         heat, classes = self._compare(sample)
-        return Scored(_worst(heat), classes)
+        return Scored(self._worst(heat), classes)
 
     def heatmap(self, sample: Sample) -> np.ndarray:
-        return self._compare(sample)[0]
+        """Smoothed, which places a defect better than single patches do."""
+        return ndimage.uniform_filter(self._compare(sample)[0], (1, 3, 3))
+
+    def _worst(self, heat: np.ndarray) -> np.ndarray:
+        ordered = np.sort(heat.reshape(len(heat), heat.shape[1] * heat.shape[2]))
+        return ordered[:, -max(1, round(self.worst_share * ordered.shape[1])) :].mean(axis=1)
 
     def _compare(
-        self, sample: Sample, own_groups: np.ndarray | None = None
+        self, sample: Sample, barred: np.ndarray | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
-        """With ``own_groups``, those of the kept images, no image meets its own group."""
+        """Each image's heatmap and class. ``barred`` marks the kept images that it may not meet."""
         heat = np.empty((len(sample), *self.patches.shape[1:3]))
-        classes, kept = (
-            np.empty(len(sample), np.int64),
-            torch.from_numpy(self.patches).flatten(1, 2),
-        )
+        classes = np.empty(len(sample), np.int64)
+        each = _patches_of(sample, self.backbone, self.blocks, self.device)
         with progress_bar("comparing patches", len(sample), "image") as bar:
-            for row, patches in enumerate(_each(sample, self.backbone, self.device)):
-                likeness = self.summaries @ _summary(patches)
+            for row, patches in enumerate(each):
+                likeness = self.summaries @ (_mean_patch(patches, len(self.blocks)) - self.centre)
                 nearest = np.argsort(-likeness, kind="stable")
-                if own_groups is not None:
-                    nearest = nearest[own_groups[nearest] != sample.groups[row]]
-                references = kept[nearest[:NEIGHBOURS]].flatten(0, 1).float()
-                queries = torch.from_numpy(patches).flatten(0, 1).float()
-                products = torch.addmm(references.square().sum(1), queries, references.T, alpha=-2)
-                distances = products.amin(1) + queries.square().sum(1)
+                if barred is not None:
+                    nearest = nearest[~barred[row, nearest]]
+                else:  # an image of one collection alone does not meet itself
+                    nearest = nearest[int(np.array_equal(self.patches[nearest[0]], patches)) :]
+                distances = self._distances(patches, self.patches[nearest[:NEIGHBOURS]])
                 heat[row], classes[row] = distances.view(heat.shape[1:]), self.targets[nearest[0]]
                 bar.update()
         return (heat - self.typical[0]) / self.typical[1], classes
+
+    def _distances(self, patches: np.ndarray, known: np.ndarray) -> torch.Tensor:
+        def by_block(array: np.ndarray) -> tuple[torch.Tensor, ...]:
+            return torch.from_numpy(array).flatten(0, -2).float().chunk(len(self.blocks), dim=1)
+
+        total = torch.zeros(1)
+        for queries, references in zip(by_block(patches), by_block(known), strict=True):
+            lengths = references.square().sum(1)
+            parts = (torch.addmm(lengths, q, references.T, alpha=-2) for q in queries.split(128))
+            total = total + torch.cat([part.amin(1) for part in parts]) + queries.square().sum(1)
+        return total
 
     def describe(self, _: Backbone | None) -> str:
         return f"the nearest known patches, on {self.backbone}"
 
     def to_bundle(self) -> tuple[dict[str, Any], Arrays]:
-        names = ("patches", "summaries", "targets", "typical")
-        return {"patches": self.backbone.size}, {name: getattr(self, name) for name in names}
+        arrays = {k: value for k, value in vars(self).items() if isinstance(value, np.ndarray)}
+        return {"patches": self.backbone.size, "blocks": self.blocks}, arrays
 
     @classmethod
     def from_bundle(
         cls, header: dict[str, Any], state: Arrays, backbone: Backbone, device: str | None
     ) -> PatchScorer:
-        return cls(replace(backbone, size=header["patches"]), device, **state)
+        blocks = tuple(header.get("blocks", [None]))  # version 2 read one block
+        return cls(replace(backbone, size=header["patches"]), device, blocks, **state)
 
 
-def by_patches(
-    known: Known, batch: Sample | None, backbone: Backbone, seed: int, device: str | None
-) -> tuple[PatchScorer, Trial]:
-    """Each known image is left out in turn. Without a batch, they are the batch too."""
-    if backbone.full_name == BACKBONES[DEFAULT_BACKBONE].full_name:
-        backbone = replace(backbone, size=PATCH_SIZE)
-    kept, rows = known.dealt([MOST_KEPT], seed)[0], np.arange(len(known.targets))
-    each = _each(known.sample[kept], backbone, device)
-    first = next(each)
-    patches = np.fromiter(chain([first], each), (np.float16, first.shape), len(kept))
-    summaries = np.stack([_summary(image) for image in patches])
-    scorer = PatchScorer(backbone, device, patches, summaries, known.targets[kept], np.r_[0.0, 1])
-
-    heat, classes = scorer._compare(known.sample, known.sample.groups[kept])
-    scores = _worst(heat)
-    scorer = replace(scorer, typical=np.r_[np.median(scores), scores.std() or 1])
-    scored = Scored((scores - scorer.typical[0]) / scorer.typical[1], classes)
-    calibration = as_calibration(scored, known, rows)
-    roles = f"{len(kept):,} give their patches, and all calibrate, each left out in turn"
-    if batch is not None:
-        scored = scorer.score(batch)
-    return scorer, Trial(scored, calibration, calibration, roles)
+def _patches_of(
+    sample: Sample, backbone: Backbone, blocks: tuple[int | None, ...], device: str | None
+) -> Iterator[np.ndarray]:
+    pictures, chosen = sample.images.pictures or [], choose_device(device)
+    for start in range(0, len(pictures), 256):
+        chunk = pictures[start : start + 256]
+        by_block = [extract_patches(chunk, backbone, block, chosen) for block in blocks]
+        yield from np.concatenate(by_block, axis=3)
 
 
-def _each(sample: Sample, backbone: Backbone, device: str | None) -> Iterator[np.ndarray]:
-    pictures = sample.images.pictures
-    assert pictures is not None
-    for start in range(0, len(pictures), IMAGES_AT_ONCE):
-        chunk = pictures[start : start + IMAGES_AT_ONCE]
-        yield from extract_patches(chunk, backbone, choose_device(device))
-
-
-def _summary(patches: np.ndarray) -> np.ndarray:
-    return unit_length(patches.mean(axis=(0, 1), dtype=np.float32)[None])[0]
-
-
-def _worst(heat: np.ndarray) -> np.ndarray:
-    ordered = np.sort(heat.reshape(len(heat), heat.shape[1] * heat.shape[2]))
-    return ordered[:, -max(1, round(WORST_SHARE * ordered.shape[1])) :].mean(axis=1)
+def _mean_patch(patches: np.ndarray, blocks: int) -> np.ndarray:
+    """Of the last block."""
+    return np.split(patches, blocks, axis=2)[-1].mean(axis=(0, 1), dtype=np.float32)

@@ -1,94 +1,92 @@
-"""The self-contained HTML report of a detection."""
+"""The self-contained HTML report of a run."""
 
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jinja2
 import numpy as np
 
 from ood_lib import __version__
-from ood_lib.calibration import share_margin
 from ood_lib.images.table import ImageTable
+from ood_lib.screening.causes import nearest_known
+from ood_lib.screening.evidence import Evidence
 from ood_lib.screening.thumbnails import data_uri, thumbnail, with_heat
+from ood_lib.screening.verdict import verdict
 
-if TYPE_CHECKING:
-    from ood_lib.screening.result import Detection
-
-# These limits keep the page small and quick however large the batch is.
-MOST_SHOWN, MOST_SET_APART, MOST_UNFLAGGED, MOST_SKIPPED = 240, 48, 12, 200
-THUMBNAIL_SIDE, BINS = 256, 24
-WIDEST_MARGIN = 0.15  # of an estimate of the unknown share that is still worth giving
+MOST_SHOWN, MOST_UNFLAGGED = 240, 12  # so that the page stays small, however large the batch is
 
 
-def _histogram(result: Detection) -> dict[str, Any]:
-    """Heights are square roots, so that a few flagged images show beside many others."""
-    known, is_scored = result._evidence.calibration, np.isfinite(result.scores)
-    scores, flagged = result.scores[is_scored], result.flagged[is_scored]
-    edges = np.histogram_bin_edges(np.append(scores, known.scores), BINS)
-    every, marked = np.histogram(scores, edges)[0], np.histogram(scores[flagged], edges)[0]
-    weights = known.weights * len(scores) / known.weights.sum()
-    expected = np.histogram(known.scores, edges, weights=weights)[0]
-    most = max(every.max(), expected.max())
-    bars = [
-        {"low": low, "high": high, "count": count, "flagged": some, "expected": usual}
-        | {"height": (count / most) ** 0.5, "line": (usual / most) ** 0.5}
-        for low, high, count, some, usual in zip(
-            edges, edges[1:], every, marked, expected, strict=False
-        )
-    ]
-    return {"bars": bars, "ticks": edges[:: BINS // 4], "most": most}
-
-
-def _picture(images: ImageTable, position: int, heat: np.ndarray | None = None) -> dict[str, Any]:
-    image, file = thumbnail(images, position, THUMBNAIL_SIDE), images.file(position)
-    return {
-        "name": images.names[position],
-        "source": data_uri(image),
-        "heatmap": data_uri(with_heat(image, heat)),
-        "link": file and file.as_uri(),
-    }
-
-
-def _cards(result: Detection, rows: np.ndarray) -> list[dict[str, Any]]:
-    batch, known = result._evidence.batch, result._evidence.batch.known
-    return [
+def render(evidence: Evidence, warnings: list[str]) -> str:
+    decision, table = evidence.decision, evidence.table
+    ranked = np.argsort(-evidence.scored.scores, kind="stable")
+    each = MOST_SHOWN
+    if decision.flagged.sum() > MOST_SHOWN:
+        each //= len(evidence.findings)
+    groups = [
         {
-            "row": result.table.iloc[row],
-            "image": _picture(batch.images, row, result.heatmap(row)),
-            "twin": _picture(known.images, twin),
-            "twin_class": known.classes[known.targets[twin]],
+            "finding": finding,
+            "size": np.sum(evidence.kinds == number),
+            "cards": _cards(evidence, ranked[np.isin(ranked, finding.rows)][:each]),
         }
-        for row, twin in zip(rows, result._nearest_known(rows, 1)[:, 0], strict=True)
+        for number, finding in enumerate(evidence.findings)
     ]
-
-
-def render(result: Detection) -> str:
-    evidence, table = result._evidence, result.table
-    ranked = np.argsort(-result.scores, kind="stable")
-    kinds, set_apart = result.kinds[ranked], result.set_apart[ranked]
-    groups = [ranked[kinds == kind] for kind in range(kinds.max() + 1)]
-    each = MOST_SHOWN if result.flagged.sum() <= MOST_SHOWN else MOST_SHOWN // len(groups)
-    others = ranked[(kinds < 0) & ~set_apart & (table["status"].to_numpy()[ranked] == "ok")]
+    others = ranked[~(decision.flagged | decision.set_apart)[ranked]]
+    suspects = np.clip(decision.stands_out[others].sum(), MOST_UNFLAGGED, MOST_SHOWN)
     skipped = [
         ("new", row.path, row.status.removeprefix("skipped: "))
         for row in table[table["score"].isna()].itertuples()
     ]
-    skipped += [("known", *entry) for entry in evidence.skipped_training.items()]
-    sizes = evidence.calibration.weights.sum(), evidence.sample.group_count
-    margin = share_margin(result.unknown_share, *sizes)
+    skipped += [("known", *entry) for entry in evidence.known.images.skipped.items()]
     source = Path(__file__).with_name("report.html").read_text("utf-8")
     return jinja2.Template(source, autoescape=True, undefined=jinja2.StrictUndefined).render(
-        result=result,
         evidence=evidence,
-        verdict=evidence.verdict(result.scores),
-        margin=margin if margin <= WIDEST_MARGIN and not evidence.is_alone else None,
-        histogram=_histogram(result),
-        kinds=[(len(group), _cards(result, group[:each])) for group in groups],
-        set_apart=_cards(result, ranked[set_apart][:MOST_SET_APART]),
-        unflagged=_cards(result, others[:MOST_UNFLAGGED]),
-        skipped=skipped[:MOST_SKIPPED],
-        skipped_count=len(skipped),
+        verdict=verdict(evidence),
+        warnings=warnings,
+        histogram=_histogram(evidence),
+        groups=groups,
+        set_apart=_cards(evidence, ranked[decision.set_apart[ranked]][:MOST_UNFLAGGED]),
+        unflagged=_cards(evidence, others[: MOST_UNFLAGGED if groups else suspects]),
+        skipped=skipped,
         version=__version__,
     )
+
+
+def _cards(evidence: Evidence, rows: np.ndarray) -> list[dict[str, Any]]:
+    new, known = evidence.batch.tested.take(rows), evidence.known
+    heat = evidence.heatmap(new) if evidence.heatmap else [None] * len(rows)
+    twins = nearest_known(new, known, 1)[:, 0]
+    return [
+        {
+            "score": evidence.scored.scores[row],
+            "p_value": evidence.decision.p_values[row],
+            "image": _picture(new.images, at, heat[at]),
+            "twin": _picture(known.images, twin),
+            "twin_class": known.classes[known.targets[twin]],
+        }
+        for at, (row, twin) in enumerate(zip(rows, twins, strict=True))
+    ]
+
+
+def _picture(images: ImageTable, row: int, heat: np.ndarray | None = None) -> dict[str, Any]:
+    image = thumbnail(images, row, 256)
+    return {
+        "name": images.names[row],
+        "source": data_uri(image),
+        "heatmap": data_uri(with_heat(image, heat)),
+    }
+
+
+def _histogram(evidence: Evidence) -> dict[str, Any]:
+    """Heights are square roots, so that a few flagged images show beside many others."""
+    scores, known = evidence.scored.scores, evidence.calibration
+    edges = np.histogram_bin_edges(np.append(scores, known.scores if known else []), 24)
+    every = np.histogram(scores, edges)[0]
+    flagged = np.histogram(scores[evidence.decision.flagged], edges)[0]
+    expected = np.zeros(len(every))
+    if known:
+        weights = known.weights * len(scores) / known.weights.sum()
+        expected = np.histogram(known.scores, edges, weights=weights)[0]
+    bars = zip(edges, edges[1:], every, flagged, expected, strict=False)
+    return {"bars": list(bars), "ticks": edges[::6], "most": max(every.max(), expected.max(), 1)}

@@ -49,8 +49,8 @@ class Review(Widget):
     def __init__(self, result: Detection, path: PathLike = "review.csv") -> None:
         super().__init__()
         self.result, self.path = result, user_path(path).absolute()
-        self.images: ImageTable = result._evidence.batch.images
-        self.known = result._evidence.batch.known
+        self.images: ImageTable = result.images
+        self.known = result.known_images
         if self.images.address(0) is None:
             raise InputError("A review lists files. Give detect a folder or paths, and not arrays.")
         self.marks = self._on_disk()
@@ -89,7 +89,10 @@ class Review(Widget):
         result = self.result
         ranked = np.argsort(-result.scores, kind="stable")[: np.isfinite(result.scores).sum()]
         kinds, apart = result.kinds[ranked], result.set_apart[ranked]
-        groups = {f"Kind {kind}": ranked[kinds == kind] for kind in range(kinds.max() + 1)}
+        groups = {}
+        for number in range(kinds.max() + 1):
+            rows = ranked[kinds == number]
+            groups[f"{result.causes[rows[0]].capitalize()} {number}"] = rows
         groups["Set apart"] = ranked[apart]
         groups["No flag, most suspicious"] = ranked[(kinds < 0) & ~apart][:MOST_UNFLAGGED]
         return {f"{name} ({len(rows):,})": rows for name, rows in groups.items() if len(rows)}
@@ -126,9 +129,9 @@ class Review(Widget):
         figures = [_figure(data_uri(image), caption, large=True)]
         if heatmap := data_uri(with_heat(image, self.result.heatmap(at))):
             figures.append(_figure(heatmap, "Red: patches that no known image has", large=True))
-        for twin in self.result._nearest_known(np.array([at]), NEAREST)[0]:
-            label, name = label_of(known.classes[known.targets[twin]]), known.images.names[twin]
-            source = data_uri(thumbnail(known.images, twin, 2 * SMALL))
+        for twin in self.result.nearest_known(at, NEAREST):
+            label, name = label_of(known.labels[twin]), known.names[twin]
+            source = data_uri(thumbnail(known, twin, 2 * SMALL))
             figures.append(_figure(source, f"Nearest known: {label} ({name})"))
         self.detail.value = f'<div class="ood-detail">{"".join(figures)}</div>'
         self._show_marks()
@@ -147,7 +150,7 @@ class Review(Widget):
         )
 
     def _offer_labels(self, chosen: Any) -> None:
-        known = [label_of(name) for name in self.known.classes]
+        known = [label_of(name) for name in np.unique(self.known.labels)]
         added = sorted(set(self.marks.values()) - {*known, JUNK})
         self.label.options = [
             ("as a new class:", NEW_CLASS),

@@ -1,0 +1,166 @@
+"""The step "score" for any other detector: one training, and one split of the known images."""
+
+from __future__ import annotations
+
+import copy
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import nn
+
+from ood_lib.calibration import Calibration, Scored
+from ood_lib.data.photos import photo_crops
+from ood_lib.detectors.base import Detector, from_bundle, to_bundle
+from ood_lib.detectors.inputs import InputFormat
+from ood_lib.errors import InputError
+from ood_lib.features.backbones import Backbone, find_backbone
+from ood_lib.geometry import nearest
+from ood_lib.images.decode import pixels, stored_size
+from ood_lib.images.reading import read_table
+from ood_lib.images.table import ImageTable
+from ood_lib.models.networks import NETWORKS
+from ood_lib.screening.embedding import KnownImages, Sample, features_of
+from ood_lib.screening.scoring import Scores, calibration_of
+from ood_lib.storage import Arrays
+
+PIXELS = "pixels@32"  # to find copies and neighbours where a network does the rest
+CALIBRATION_SHARE, RESERVE_SHARE = 0.4, 0.1
+
+
+@dataclass(frozen=True)
+class DetectorScorer:
+    """A detector that is fed feature vectors, or with a ``shape`` pictures of that shape."""
+
+    detector: Detector
+    shape: tuple[int, ...] | None = None
+    # Then its labels are the user's own, and not positions, and arrays reach it as they are.
+    is_fitted_by_user: bool = False
+
+    @classmethod
+    def on_features(
+        cls, detector: Detector, backbone: Backbone | None, device: torch.device
+    ) -> DetectorScorer:
+        """The same detector, less its backbone: the features are extracted once, outside it."""
+        twin = copy.copy(detector)
+        twin.model = "mlp" if detector.needs_model else None
+        if backbone and twin.needs_outliers and not (twin.is_oracle and twin.outliers is None):
+            side, outliers = min(backbone.size, 64), twin.outliers
+            if outliers is None:
+                outliers = photo_crops(300, (side, side, 3), twin.seed)
+            table = read_table(outliers, "outliers")
+            twin.outliers = features_of(table, "outlier", backbone, device).vectors
+        return cls(twin)
+
+    @classmethod
+    def on_pictures(cls, detector: Detector, known: ImageTable) -> DetectorScorer:
+        """Our networks get 32 pixels, and a user's the size of the first readable image."""
+        if isinstance(detector.model, str) and detector.model in NETWORKS:
+            return cls(detector, (32, 32, 3))
+        readable = (each for row, each in enumerate(known.pictures) if known.open(row, 1))  # type: ignore[arg-type]
+        width, height = next(map(stored_size, readable), (1, 1))
+        return cls(detector, (height, width, 1 if known.scale.is_grey else 3))
+
+    @classmethod
+    def fitted(cls, detector: Detector) -> tuple[DetectorScorer, Backbone | None]:
+        """For a detector that the user fitted, with the backbone whose vectors it takes."""
+        input_format, twin = detector.format_, copy.copy(detector)
+        if input_format.backbone is not None:
+            twin.model = str(input_format.backbone)
+            twin.format_ = InputFormat.of(np.zeros((1, *detector.input_shape_), np.float32), None)
+            return cls(twin, None, True), input_format.backbone
+        if len(input_format.shape) == 1:
+            return cls(twin, None, True), None
+        backbone = find_backbone(PIXELS) if input_format.is_pixels else None
+        return cls(twin, input_format.shape, True), backbone
+
+    def score(self, sample: Sample, known: KnownImages) -> Scored:
+        """A detector that names no classes takes them from the nearest known image."""
+        if not len(sample):
+            return Scored(np.empty(0), np.empty(0, np.int64))
+        detector: Any = self.detector
+        inputs = self.inputs(sample)
+        scores = np.asarray(detector.ood_score(inputs), float)
+        if not np.isfinite(scores).all():
+            raise InputError(f"{detector.name} gave a score that is no number. Mend or change it.")
+        if not self.names_classes:
+            return Scored(scores, known.targets[nearest(sample.tokens, known.tokens, 1)[1][:, 0]])
+        predicted = detector.predict(inputs)
+        if self.is_fitted_by_user:
+            predicted = np.searchsorted(detector.classes_, predicted)
+        return Scored(scores, predicted)
+
+    @property
+    def names_classes(self) -> bool:
+        detector = self.detector
+        has_network = getattr(detector, "networks_", True)
+        return bool(hasattr(detector, "predict") and len(detector.classes_) and has_network)
+
+    def inputs(self, sample: Sample) -> np.ndarray:
+        if self.shape is None or sample.vectors.ndim > 2:
+            return sample.vectors
+        height, width, channels = self.shape
+        mode = {1: "L", 2: "LA", 3: "RGB"}.get(channels, "RGBA")
+        decoded = (pixels(picture, height, width) for picture in sample.images.pictures or ())
+        images = [np.asarray(Image.fromarray(image).convert(mode)) for image in decoded]
+        return np.array(images, np.uint8).reshape(-1, *self.shape)
+
+    def describe(self, backbone: Backbone | None) -> str:
+        model = self.detector.model if self.shape else backbone or "your feature vectors"
+        name = type(model).__name__ if isinstance(model, nn.Module) else model or "the pixels"
+        return f"{self.detector.name} on {name}, seed {self.detector.seed}"
+
+    def to_bundle(self) -> tuple[dict[str, Any], Arrays]:
+        header, state = to_bundle(self.detector)
+        return {"detector": header, "by_user": self.is_fitted_by_user}, state
+
+    @classmethod
+    def from_bundle(
+        cls, header: dict[str, Any], state: Arrays, model: Any, device: str | None
+    ) -> DetectorScorer:
+        detector = from_bundle(header["detector"], state, model, device)
+        shape = detector.format_.shape
+        return cls(detector, shape if len(shape) > 1 else None, header.get("by_user", False))
+
+
+def score_by_split(
+    scorer: DetectorScorer, known: KnownImages, new: Sample, rate: float, seed: int
+) -> tuple[Scores, Calibration]:
+    """Fits the detector. Returns the batch's scores, and a calibration set for later images.
+
+    If the detector trains on the batch, the calibration images are hidden in it, and a reserve
+    that it never sees serves for later images.
+    """
+    count, sees_batch = int(np.sum(~known.is_confirmed)), scorer.detector.needs_batch
+    reserved = min(math.ceil(RESERVE_SHARE * count), 2000) if sees_batch else 0
+    # With batch / rate calibration images even a lone image can be flagged. More add little.
+    held = min(int(CALIBRATION_SHARE * count), max(500, math.ceil(len(new) / rate)))
+    hidden, reserve, training = split_groups(known, [held, reserved], seed)
+    teachers, pool = known.take(training), None
+    if sees_batch:
+        # Shuffled, so that nothing that shapes the score can tell hidden images from new ones.
+        pool = np.r_[scorer.inputs(known.take(hidden)), scorer.inputs(new)]
+        pool = np.random.default_rng(seed).permutation(pool)
+    scorer.detector.fit(scorer.inputs(teachers), teachers.targets, pool)
+
+    def calibration(rows: np.ndarray) -> Calibration:
+        return calibration_of(known, rows, scorer.score(known.take(rows), teachers).scores)
+
+    now = calibration(hidden)
+    return Scores(scorer.score(new, teachers), now), calibration(reserve) if sees_batch else now
+
+
+def split_groups(known: KnownImages, sizes: list[int], seed: int) -> list[np.ndarray]:
+    """Random parts of about these sizes, and then the rest, which holds all confirmed images.
+
+    Groups stay whole. The classes play no part, so each part is as random a sample as the batch.
+    """
+    groups = np.random.default_rng(seed).permutation(np.unique(known.groups[~known.is_confirmed]))
+    mean_size = np.sum(~known.is_confirmed) / len(groups)
+    ends = np.cumsum(np.ceil(np.array(sizes) / mean_size)).astype(int)
+    parts = [np.isin(known.groups, part) & ~known.is_confirmed for part in np.split(groups, ends)]
+    parts[-1] |= known.is_confirmed
+    return [np.flatnonzero(part) for part in parts]

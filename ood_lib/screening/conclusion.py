@@ -1,0 +1,53 @@
+"""From a batch's scores to flags with their causes: the steps that all detectors share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ood_lib.calibration import Scored, levelled
+from ood_lib.screening.causes import Finding, explain
+from ood_lib.screening.decision import Decision, Promise, decide
+from ood_lib.screening.embedding import KnownImages, Sample
+from ood_lib.screening.looks import Looks, classify, find_looks
+from ood_lib.screening.scoring import Scores
+
+
+def conclude(
+    known: KnownImages,
+    new: Sample,
+    copies: np.ndarray,
+    scores: Scores,
+    promise: Promise,
+    score_again: Callable[[Looks], Scores] | None = None,
+) -> tuple[Scores, Decision, list[Finding]]:
+    """Decide, look for a new look among the odd images, and if there is one decide again.
+
+    ``score_again`` scores the batch with its looks taken off. Without it the scores stay, and only
+    the causes see through a look.
+    """
+    first = decide(*scores, new.groups, copies, promise)
+    outputs = classify(known, new)
+    looks = find_looks(known, new, outputs, first.stands_out)
+    if not len(looks.shifts):
+        return scores, first, explain(known, new, outputs, first.flagged, looks.numbers)
+
+    if score_again is not None:
+        scores = through = score_again(looks)
+    else:
+        level = float(np.median(scores.calibration.scores))
+        lowered = levelled(scores.new.scores, looks.numbers, level)
+        through = Scores(Scored(lowered, scores.new.classes), scores.calibration)
+    second = decide(*through, new.groups, copies, promise)
+    is_news = np.append(~looks.is_familiar, False)[looks.numbers]
+    for_the_look = first.flagged & is_news & ~second.flagged
+    flagged = second.flagged | for_the_look
+    decision = Decision(
+        p_values=second.p_values if score_again else first.p_values,
+        flagged=flagged,
+        set_apart=second.set_apart & ~flagged,
+        stands_out=second.stands_out | (first.stands_out & is_news),
+    )
+    findings = explain(known, new, outputs, flagged, np.where(for_the_look, looks.numbers, -1))
+    return scores, decision, findings

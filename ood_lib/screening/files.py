@@ -1,0 +1,138 @@
+"""The files that a run leaves in its output folder."""
+
+from __future__ import annotations
+
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ood_lib.errors import InputError
+from ood_lib.geometry import unit_length
+from ood_lib.images.files import is_path
+from ood_lib.screening.causes import nearest_known
+from ood_lib.screening.evidence import COLUMNS, Evidence
+from ood_lib.screening.kinds import Clusters, usual_separation
+from ood_lib.screening.report import render
+from ood_lib.screening.verdict import verdict
+from ood_lib.storage import PathLike, make_folder, replace_files, to_json, user_path
+from ood_lib.tables import looks_like_formula, to_csv
+
+FORMAT_VERSION = 2
+# Each file, and what any release wrote into it. A spreadsheet may have changed the separators.
+FILES = {
+    "scores": ("scores.csv", rb"path\W+score\W+p_value\W+flagged"),
+    "report": ("report.html", rb"Made by ood_lib"),
+    "kinds": ("kinds.csv", rb"path\W+kind\W+nearest_known"),
+    "kind_features": ("kind_features.json", rb'"yardstick"'),
+    "summary": ("summary.json", rb'"rate_kind"'),
+}
+
+
+def check_output(out: PathLike | None, *sources: Any) -> None:
+    """Refuses a folder where the run would replace a user's file, or hide images from itself."""
+    if out is None:
+        return
+    folder = user_path(out)
+    for name, signature in FILES.values():
+        file = folder / name
+        if os.path.lexists(file) and not (
+            file.is_file() and re.search(signature, file.read_bytes())
+        ):
+            raise InputError(f"{file} was not written by ood_lib. Move it, or choose another out.")
+    for source in map(user_path, filter(is_path, sources)):
+        if source.resolve() in folder.resolve().parents and _holds_images(folder):
+            raise InputError(
+                f"The output folder {folder} lies in {source} and holds images, perhaps a class, "
+                "which would be left out. Choose another out."
+            )
+    make_folder(folder)
+
+
+def _holds_images(folder: Path) -> bool:
+    """Anything but tables, pages and saved detectors may be one."""
+    others = (".csv", ".json", ".html", ".safetensors", ".ipynb")
+    files = (path for path in folder.rglob("[!.]*") if path.is_file())
+    return any(file.suffix not in others for file in files)
+
+
+def write_files(evidence: Evidence, warnings: list[str], folder: PathLike) -> None:
+    check_output(folder)
+    contents = {
+        "scores": scores_csv(evidence),
+        "report": render(evidence, warnings),
+        "kinds": _kinds_csv(evidence),
+        "kind_features": to_json(_kind_features(evidence)),
+        "summary": to_json(summary(evidence, warnings, folder), indent=2) + "\n",
+    }
+    replace_files(folder, {FILES[name][0]: content for name, content in contents.items()})
+
+
+def scores_csv(evidence: Evidence) -> str:
+    rows = evidence.table.astype(object).itertuples(index=False)
+    return to_csv(COLUMNS, ([_safe(path), *rest] for path, *rest in rows))
+
+
+def summary(evidence: Evidence, warnings: list[str], folder: PathLike | None) -> dict[str, Any]:
+    stated, causes, batch = evidence.stated, evidence.causes, evidence.batch
+    paths = {}
+    if folder is not None:
+        paths = {name: user_path(folder).absolute() / file for name, (file, _) in FILES.items()}
+    return {
+        "format_version": FORMAT_VERSION,
+        "time": evidence.time.isoformat(timespec="seconds"),
+        "outcome": evidence.outcome,
+        "verdict": " ".join(verdict(evidence)),
+        "flagged": int(np.sum(causes != "")),
+        "causes": {cause: int(np.sum(causes == cause)) for cause in ("kind", "look", "unclear")},
+        "scored": evidence.readable,
+        "skipped": evidence.skipped,
+        "untested": int(np.sum(batch.known_twin >= 0)),
+        "set_apart": int(batch.by_row(evidence.decision.set_apart, False).sum()),
+        "kinds": len(evidence.findings),
+        "groups": [
+            {"cause": cause, "images": int(np.sum(evidence.kinds == number)), "changes": changes}
+            for number, (cause, _, changes) in enumerate(evidence.findings)
+        ],
+        "sensitivity": evidence.sensitivity,
+        "rate": stated and stated.rate,
+        "rate_kind": stated and stated.kind,
+        "warnings": warnings,
+        "paths": paths,
+    }
+
+
+def _kinds_csv(evidence: Evidence) -> str:
+    batch, known, causes = evidence.batch, evidence.known, evidence.causes
+    rows = np.flatnonzero(evidence.kinds >= 0)
+    twins = nearest_known(batch.tested.take(batch.index[rows]), known, 1)[:, 0]
+    lines = [
+        (
+            _safe(batch.images.names[row]),
+            evidence.kinds[row],
+            _safe(known.images.names[twin]),
+            causes[row],
+        )
+        for row, twin in zip(rows, twins, strict=True)
+    ]
+    return to_csv(["path", "kind", "nearest_known", "cause"], lines)
+
+
+def _kind_features(evidence: Evidence) -> dict[str, Any]:
+    """What a history needs to know a group of flags again."""
+    rows = np.flatnonzero(evidence.kinds >= 0)
+    points = unit_length(evidence.batch.tested.tokens[evidence.batch.index[rows]])
+    clusters = Clusters.of(points, evidence.kinds[rows])
+    return clusters._asdict() | {
+        "format_version": FORMAT_VERSION,
+        "features": evidence.features,
+        "centres": clusters.centres.round(5),
+        "causes": [finding.cause for finding in evidence.findings],
+        "yardstick": usual_separation(evidence.known),
+    }
+
+
+def _safe(path: str) -> str:
+    return f"./{path}" if looks_like_formula(path) else path
