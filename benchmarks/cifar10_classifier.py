@@ -13,8 +13,7 @@ from common import CIFAR10, kept, save, show
 from ood_lib.models.inference import running_each_image_once
 from ood_lib.storage import cache_dir
 from ood_lib.study.experiment import Experiment
-from ood_lib.study.measuring import measure
-from ood_lib.study.outcomes import fit_on
+from ood_lib.study.measuring import fit_on, measure
 
 NAME, SEED = "cifar10_classifier", 0
 READERS = ["msp", "maxlogit", "energy", "gen", "react", "ash", "scale", "dice", "she", "nnguide"]

@@ -16,7 +16,7 @@ from ood_lib import RETO, load_setting
 from ood_lib.detectors.reto import disagreement
 from ood_lib.device import choose_device, precision_name
 from ood_lib.metrics import auroc
-from ood_lib.study.outcomes import fit_on
+from ood_lib.study.measuring import fit_on
 
 MEMBERS, SEED = 2, 0
 

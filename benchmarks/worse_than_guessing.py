@@ -18,8 +18,7 @@ from ood_lib.data.splits import hold_out
 from ood_lib.geometry import Gaussians, unit_length
 from ood_lib.metrics import auroc
 from ood_lib.runner.params import read_params
-from ood_lib.study.measuring import experiments_of
-from ood_lib.study.outcomes import fit_on
+from ood_lib.study.measuring import experiments_of, fit_on
 
 PARAMS = Path(__file__).parents[1] / "params/07_benchmark/laptop.yaml"
 EXPERIMENT = experiments_of(read_params(PARAMS))[1]

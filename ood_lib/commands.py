@@ -65,6 +65,7 @@ def cache(arguments: argparse.Namespace) -> int:
 
 def evaluate(arguments: argparse.Namespace) -> int:
     from ood_lib.study.experiment import Experiment
+    from ood_lib.study.measuring import measure
 
     method = arguments.detector
     if method == "reto" and arguments.init == "pretrained":
@@ -74,9 +75,11 @@ def evaluate(arguments: argparse.Namespace) -> int:
     options = {name: getattr(arguments, name) for name in (*shared, *extras)}
     experiment = Experiment(arguments.id, arguments.ood, seeds=[arguments.seed], **options)
     with redirect_stdout(sys.stderr):
-        detector = experiment.detector(method, arguments.seed)
-        setting = experiment.setting()
-        row = experiment.evaluate(method, detector, setting)[0] | {"data_note": setting.note}
+        experiment.detector(method, arguments.seed)  # checks it, before the images are read
+        (row,) = measure(experiment.changed({"detectors": [method]}), arguments.seed).rows
+    row = {
+        name: None if value != value else value for name, value in row.items()
+    }  # JSON has no NaN
     if arguments.json:
         print(json.dumps(row))
         return 0

@@ -37,6 +37,11 @@ def check_count(name: str, value: object, minimum: int = 1) -> None:
         raise InputError(f"{name} must be a whole number of at least {minimum}, not {value!r}.")
 
 
+def check_flag(name: str, value: object) -> None:
+    if value not in (True, False):
+        raise InputError(f"{name} must be true or false, not {value!r}.")
+
+
 def check_seed(seed: int) -> None:
     check_count("seed", seed, minimum=0)
     if seed >= 2**32:

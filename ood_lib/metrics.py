@@ -6,8 +6,6 @@ Tied scores fall on one side of a threshold.
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn import metrics
@@ -189,12 +187,7 @@ def all_metrics(is_ood: ArrayLike, scores: ArrayLike) -> dict[str, float]:
     return {metric.__name__: metric(is_ood, scores) for metric in METRICS}
 
 
-class RiskCoverage(NamedTuple):
-    coverage: np.ndarray
-    risk: np.ndarray
-
-
-def risk_coverage(is_wrong: ArrayLike, scores: ArrayLike) -> RiskCoverage:
+def risk_coverage(is_wrong: ArrayLike, scores: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
     """The error rate of a classifier that abstains on the images with the highest scores.
 
     Parameters
@@ -221,7 +214,7 @@ def risk_coverage(is_wrong: ArrayLike, scores: ArrayLike) -> RiskCoverage:
     wrong, ranks = _ranked("is_wrong", is_wrong, scores)
     answered = np.bincount(ranks).cumsum()
     errors = np.bincount(ranks, weights=wrong).cumsum()
-    return RiskCoverage(answered / len(ranks), errors / answered)
+    return answered / len(ranks), errors / answered
 
 
 def aurc(is_wrong: ArrayLike, scores: ArrayLike) -> float:

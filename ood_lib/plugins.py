@@ -11,7 +11,6 @@ from typing import Any
 
 from ood_lib.errors import InputError
 
-PACKAGE = Path(__file__).parent
 _asked_for: set[str] = set()
 
 
@@ -61,10 +60,3 @@ def package_of(code: Any) -> str:
 def is_ours(code: Any) -> bool:
     """Other code can change without a trace that a hash could see, so nothing of it is cached."""
     return package_of(code) == "ood_lib"
-
-
-@functools.cache
-def our_source(*patterns: str) -> tuple[str, ...]:
-    """For cache keys: the text of our files that match."""
-    files = sorted({file for pattern in patterns for file in PACKAGE.glob(pattern)})
-    return tuple(file.read_text("utf-8") for file in files)

@@ -47,7 +47,7 @@ class PretendGPU(TorchFunctionMode):
             return tuple(placed(part) if is_there(source) else part for part, source in pairs)
         return result if name == "copy_" else placed(result)
 
-    def moved(self, tensor, *args, **kwargs):
+    def moved(self, tensor, *args, copy=False, **kwargs):
         if args and isinstance(args[0], torch.Tensor):
             args = (MPS if is_there(args[0]) else "cpu", args[0].dtype, *args[1:])
         device, dtype, non_blocking, layout = torch._C._nn._parse_to(*args, **kwargs)
@@ -55,7 +55,7 @@ class PretendGPU(TorchFunctionMode):
         crosses = goes_there != is_there(tensor)
         assert not (crosses and non_blocking), "On MPS, a non-blocking copy can give garbage"
         layout = layout or torch.preserve_format
-        result = tensor.to(dtype or tensor.dtype, copy=crosses, memory_format=layout)
+        result = tensor.to(dtype or tensor.dtype, copy=copy or crosses, memory_format=layout)
         return placed(result) if goes_there else result
 
     def refuse(self, name, given, kwargs):

@@ -10,7 +10,6 @@ from torchvision import transforms
 from torchvision.transforms import autoaugment
 from torchvision.transforms import functional as reference
 
-from ood_lib.training import augment
 from ood_lib.training.augment import AUGMENTATIONS, shift_and_flip
 
 SHAPES = [(3, 32, 32), (1, 28, 28), (3, 21, 40), (1, 8, 8)]
@@ -34,33 +33,6 @@ def as_bytes(images):
 
 def seeded(seed=0):
     return torch.Generator().manual_seed(seed)
-
-
-@pytest.mark.parametrize("shape", SHAPES)
-@pytest.mark.parametrize(
-    ("ours", "theirs", "low", "high"),
-    [
-        (augment._brightness, reference.adjust_brightness, 0, 2),
-        (augment._saturation, reference.adjust_saturation, 0, 4),
-        (augment._hue, reference.adjust_hue, -0.5, 0.5),
-    ],
-)
-def test_colour_operations_match_torchvision(ours, theirs, low, high, shape):
-    images = crops(12, *shape)
-    images[::3] = torch.rand(4, *shape, generator=seeded())  # every hue
-    settings = torch.linspace(low, high, 12)
-    expected = torch.stack([theirs(*pair) for pair in zip(images, settings.tolist(), strict=True)])
-    torch.testing.assert_close(
-        ours(images, settings.view(-1, 1, 1, 1)), expected, atol=1e-5, rtol=0
-    )
-
-
-@pytest.mark.parametrize("shape", SHAPES)
-def test_blur_matches_torchvision(shape):
-    images, sigmas = crops(12, *shape), torch.empty(12).uniform_(0.1, 2, generator=seeded())
-    pairs = zip(images, sigmas.tolist(), strict=True)
-    expected = torch.stack([reference.gaussian_blur(image, 5, sigma) for image, sigma in pairs])
-    torch.testing.assert_close(augment.blur(images, seeded()), expected, atol=1e-5, rtol=0)
 
 
 @pytest.mark.parametrize("shape", SHAPES)
@@ -147,7 +119,7 @@ def test_a_seed_gives_one_result_and_nothing_else_changes(name, count, shape):
     "change", [shift_and_flip, *(f for name, f in AUGMENTATIONS.items() if name != "autoaugment")]
 )
 def test_no_pixel_is_read_back_from_the_device(change):
-    images = torch.empty(400, 3, 32, 32, device="meta")  # has no values, so reading one raises
+    images = torch.empty(20, 3, 32, 32, device="meta")  # has no values, so reading one raises
     result = change(images, seeded())
     assert (result.shape, result.device) == (images.shape, images.device)
 

@@ -14,7 +14,7 @@ from ood_lib.detectors.registry import DETECTORS, settings_of
 from ood_lib.metrics import auroc
 from ood_lib.models.generative import AdversarialNetwork, VariationalNetwork, _Resize
 from ood_lib.study.experiment import Experiment
-from ood_lib.study.outcomes import fit_on
+from ood_lib.study.measuring import fit_on, measure
 from ood_lib.training import loop
 
 RANDOM = np.random.default_rng(0)
@@ -90,11 +90,10 @@ def test_training_on_outliers_finds_more_of_their_kind(digits, name):
 
 def test_the_oracle_weights_the_layers_to_its_advantage_and_never_sees_the_test_set():
     experiment = Experiment("digits", "digits+contrast@1", epochs=10)
-    digits = experiment.setting()
-    oracle = experiment.detector("mahalanobis-oracle", 0)
-    tuned = experiment.evaluate("mahalanobis-oracle", oracle, digits)[0]["auroc"]
-    plain = experiment.evaluate("mahalanobis", experiment.detector("mahalanobis", 0), digits)[0]
-    assert tuned > plain["auroc"] + 0.1
+    both = experiment.changed({"detectors": ["mahalanobis-oracle", "mahalanobis"]})
+    found = measure(both, 0, keep_fitted=True)
+    digits, oracle = found.setting, found.fitted["mahalanobis-oracle"]
+    assert found.rows[0]["auroc"] > found.rows[1]["auroc"] + 0.1
     tested = {image.tobytes() for image in digits.test_images}
     assert len(oracle.outliers) > 100
     assert not any(image.tobytes() in tested for image in oracle.outliers)

@@ -8,7 +8,7 @@ import pytest
 from ood_lib import RETO, load_setting
 from ood_lib.metrics import auroc
 from ood_lib.study.experiment import Experiment
-from ood_lib.study.outcomes import fit_on
+from ood_lib.study.measuring import fit_on
 
 DIGITS = ("evaluate", "--id", "digits:0-4", "--ood", "digits:5-9")
 

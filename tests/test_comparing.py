@@ -13,8 +13,9 @@ import pytest
 import torch
 from bs4 import BeautifulSoup
 from scipy import stats
+from torch import nn
 
-from ood_lib import KNN, InputError, compare_detectors, load_setting, metrics
+from ood_lib import KNN, InputError, Mahalanobis, compare_detectors, load_setting, metrics
 from ood_lib.models import inference
 from ood_lib.runner.notebook_page import markdown_html
 from ood_lib.study import intervals as module
@@ -91,10 +92,10 @@ def test_equal_detectors_are_seldom_told_apart(monkeypatch, detectors, seeds, lu
     assert simulate(random, [2.5, 0.3], seeds, luck / 3)["p_value"]["1"] < 0.05
 
 
-def example(number):
+def example(number, **earlier):
     page = (Path(__file__).parents[1] / "docs/bench.md").read_text("utf-8")
     code = re.findall(r"```python\n(.*?)```", page, re.S)[number]
-    exec(code, variables := {"compare_detectors": compare_detectors, "__name__": "page"})
+    exec(code, variables := {"compare_detectors": compare_detectors, "__name__": "page"} | earlier)
     return variables
 
 
@@ -120,6 +121,8 @@ def test_from_a_trained_classifier_to_the_table(tmp_path, monkeypatch):
         assert rf"\textbf{{{value:.3f}}}" in Path("tables/comparison.tex").read_text()
     assert {path.suffix for path in Path("tables").iterdir()} == {".md", ".tex", ".csv", ".pdf"}
     assert Path("tables/comparison.pdf").read_bytes().startswith(b"%PDF")
+    risk = example(2, **variables)["risk"]
+    assert risk[100] < 0.2 < 0.5 < risk[-1]
 
 
 def test_own_folders_are_settings(digits, tmp_path, save_image):
@@ -134,6 +137,21 @@ def test_own_folders_are_settings(digits, tmp_path, save_image):
     board = compare_detectors({"one": KNN(1), "three": KNN(3)}, [setting], [0], "auroc")
     assert board.means["mine", "auroc"].to_dict() == {"one": 1, "three": 1}
     assert set(board.results["train_size"]) == {40}
+
+
+def test_photos_are_read_at_the_size_of_the_model_or_the_user_is_asked(tmp_path, save_image):
+    images = np.random.default_rng(0).integers(256, size=(30, 100, 100, 3), dtype=np.uint8)
+    for row, image in enumerate(images):
+        save_image(image, tmp_path / ("known/a", "known/b", "other")[row % 3] / f"{row}.png")
+    settings = [{"id_data": f"{tmp_path}/known/", "ood_data": f"{tmp_path}/other/"}]
+    board = compare_detectors([Mahalanobis("pixels@8")], settings, [0])
+    assert "8 x 8 pixels" in board.note
+    assert board.means.columns[0] == ("other", "auroc")
+
+    network = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(3, 2))
+    with pytest.raises(InputError, match="image_size=224"):
+        compare_detectors(["msp"], settings, trained=network)
+    assert "80 x 80" in compare_detectors(["msp"], settings, trained=network, image_size=80).note
 
 
 def test_two_seeds_are_too_few_for_an_interval():
@@ -188,6 +206,7 @@ def test_a_name_stays_text_in_each_format(tmp_path):
     [
         ({"epoch": 3}, "Did you mean 'epochs'"),
         ({"metrics": ["aurox"]}, "Did you mean 'auroc'"),
+        ({"detectors": [KNN]}, r"Pass KNN\(\)"),
         ({"seeds": [0, 0]}, "occurs twice"),
         ({"data_seed": None}, "same batch"),
         ({"settings": [DIGITS, DIGITS]}, "are the same"),

@@ -15,7 +15,7 @@ from torch.utils.data import TensorDataset
 from ood_lib import KNN, MSP, RETO, Ensemble, InputError, Mahalanobis, load, load_setting
 from ood_lib.detectors.registry import DETECTORS, make_detector, settings_of
 from ood_lib.metrics import auroc
-from ood_lib.study.outcomes import fit_on
+from ood_lib.study.measuring import fit_on
 from ood_lib.training import loop
 
 

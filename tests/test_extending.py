@@ -22,11 +22,11 @@ from ood_lib import (
     plugins,
     register_detector,
 )
-from ood_lib.detectors import base, registry
+from ood_lib.detectors import registry, saving
 from ood_lib.metrics import auroc
 from ood_lib.storage import read_bundle, write_bundle
 from ood_lib.study.experiment import Experiment
-from ood_lib.study.outcomes import fit_on
+from ood_lib.study.measuring import fit_on
 
 MINE = """
 from torch import nn
@@ -58,7 +58,7 @@ def write_mine(tmp_path, monkeypatch):
             MINE.replace("SIGN", sign).replace("ACTIVATION", activation)
         )
         sys.modules.pop("mine", None)
-        base._defined.pop("mine:Centre", None)
+        saving.DEFINED.pop("mine:Centre", None)
         plugins._asked_for.clear()
 
     write()
@@ -110,9 +110,9 @@ def test_loading_runs_no_code_that_the_user_has_not_named(write_mine, digits):
     for file, message in (("centre", "--code mine:Centre"), ("msp", "model='mine:network'")):
         with pytest.raises(InputError, match=message):
             load(file)
-    header, arrays = read_bundle("msp", "detector", base.FORMAT_VERSION)
+    header, arrays = read_bundle("msp", "detector", saving.FORMAT_VERSION)
     header["input_format"]["backbone"] = "pixels"
-    write_bundle("odd", "detector", base.FORMAT_VERSION, header, arrays)
+    write_bundle("odd", "detector", saving.FORMAT_VERSION, header, arrays)
     with pytest.raises(InputError, match="do not fit"):
         load("odd")
     assert "mine" not in sys.modules

@@ -13,7 +13,7 @@ from ood_lib.detectors.kernel_novelty import Constants, KnownModel
 from ood_lib.detectors.kernel_ridge import KernelRidge, LeaveOut
 from ood_lib.geometry import Cells
 from ood_lib.metrics import auroc
-from ood_lib.study.outcomes import fit_on
+from ood_lib.study.measuring import fit_on
 
 
 def test_the_regression_and_its_left_out_groups_equal_scikit_learns():

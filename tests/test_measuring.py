@@ -1,22 +1,28 @@
 """The loop under the notebooks and its summaries, on figures whose answer is known."""
 
 import shutil
-from dataclasses import replace
 from itertools import product
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from ood_lib import KNN, MSP, InputError, plugins
+from ood_lib import KNN, MSP, InputError
 from ood_lib.data.corruptions import CORRUPTIONS
 from ood_lib.metrics import auroc
-from ood_lib.study import outcomes
+from ood_lib.models import inference
 from ood_lib.study.experiment import Experiment
-from ood_lib.study.measuring import each_seed, experiments_of, measure, rescored, with_variations
+from ood_lib.study.measuring import (
+    each_seed,
+    experiments_of,
+    fit_on,
+    measure,
+    rescored,
+    with_variations,
+)
 from ood_lib.study.published import beside
 from ood_lib.study.summaries import ORIGIN, over_seeds, with_condition, with_corruptions_pooled
-from ood_lib.training import loop
+from ood_lib.training import loop, members
 from ood_lib.viz import table_plots
 
 DIGITS = {"id_data": "digits:0-4", "ood_data": "digits:5-9"}
@@ -148,7 +154,7 @@ def test_detector_objects_keep_their_settings_and_are_left_unfitted(digits):
 
 
 def test_a_trained_classifier_is_shared_as_it_is(digits):
-    classifier = outcomes.fit_on(MSP(epochs=2), digits)
+    classifier = fit_on(MSP(epochs=2), digits)
     shared = Experiment(**DIGITS, detectors=["msp", "energy"], trained=classifier.networks_[0])
     found = measure(shared, 7, digits)
     expected = classifier.ood_score(digits.test_images)
@@ -164,50 +170,32 @@ def test_a_rescored_row_keeps_its_origin_and_none_of_its_figures(digits):
     assert "id_accuracy" not in new
 
 
-def test_scores_are_reused_only_for_the_same_images_and_settings(digits, empty_cache, monkeypatch):
-    first = outcomes.outcome_of(MSP(epochs=2), digits)
-    monkeypatch.setattr(MSP, "_score", lambda *_: 1 / 0)
-    again = outcomes.outcome_of(MSP(epochs=2), digits)
-    np.testing.assert_array_equal(again.scores, first.scores)
-    np.testing.assert_array_equal(again.predicted, first.predicted)
-    names = ("train_images", "train_labels", "test_images")
-    others = [(MSP(epochs=2), replace(digits, **{n: getattr(digits, n)[::-1]})) for n in names]
-    for detector, setting in (*others, (MSP(epochs=3), digits), (MSP(epochs=2, seed=1), digits)):
-        with pytest.raises(ZeroDivisionError):
-            outcomes.outcome_of(detector, setting)
-
-
-def test_an_edit_to_our_code_renews_the_cache_entries_that_it_can_change(
+def test_an_edit_to_our_code_trains_anew_only_where_it_can_change_a_training(
     digits, empty_cache, monkeypatch, tmp_path
 ):
-    cache, package = empty_cache(), shutil.copytree(plugins.PACKAGE, tmp_path / "package")
+    cache, package = empty_cache(), shutil.copytree(members.PACKAGE, tmp_path / "package")
+    monkeypatch.setattr(members, "PACKAGE", package)
+    monkeypatch.setattr(members, "_source", members._source.__wrapped__)
 
-    def new_entries():
-        plugins.our_source.cache_clear()
-        outcomes._code_digest.cache_clear()
-        before = set(cache.glob("*/*"))
-        outcomes.outcome_of(MSP(epochs=1), digits)
-        return {path.parent.name for path in set(cache.glob("*/*")) - before}
+    def trains():
+        before = set(cache.glob("models/*"))
+        fit_on(MSP(epochs=1), digits)
+        return set(cache.glob("models/*")) != before
 
-    renewed = {name: {"scores"} for name in (".", "images", "features", "detectors", "screening")}
-    renewed |= {name: {"models", "scores"} for name in ("training", "models")}
-    with monkeypatch.context() as patch:
-        for module in (plugins, outcomes):
-            patch.setattr(module, "PACKAGE", package)
-        assert new_entries() == {"models", "scores"}
-        for folder in [*renewed, "runner", "viz", "widgets"]:
-            (package / folder / "__init__.py").write_text("# edited")
-            assert new_entries() == renewed.get(folder, set()), folder
-    assert new_entries() == set()
+    assert trains()
+    for folder in ("training", "models", "detectors", "viz"):
+        (package / folder / "__init__.py").write_text("# edited")
+        assert trains() == (folder in ("training", "models")), folder
 
 
-def test_damaged_scores_are_computed_again(empty_cache):
-    cache, experiment = empty_cache(), Experiment(**DIGITS, detectors=["knn"])
-    first = measure(experiment, 0).scores["knn"]
-    (entry,) = cache.glob("scores/*")
-    entry.write_bytes(entry.read_bytes()[:100])
-    with pytest.warns(UserWarning, match="damaged"):
-        np.testing.assert_array_equal(measure(experiment, 0).scores["knn"], first)
+def test_detectors_that_share_a_classifier_run_it_once_on_each_image(digits, monkeypatch):
+    counts, computed = [], inference._computed
+    monkeypatch.setattr(
+        inference, "_computed", lambda n, x: counts.append(len(x)) or computed(n, x)
+    )
+    measure(Experiment(**DIGITS, detectors=["msp", "react", "mahalanobis"], epochs=1), 0, digits)
+    passes = [count for count in counts if count > 2]  # two images of noise tell networks apart
+    assert passes == [len(digits.test_images), len(digits.train_images)]
 
 
 def test_corruptions_pool_to_their_mean_and_worst_beside_table_1():

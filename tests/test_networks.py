@@ -9,7 +9,7 @@ from torch import nn
 from ood_lib import MSP, RETO, InputError, load
 from ood_lib.models.networks import NETWORKS, network_builder
 from ood_lib.models.pretrained import find_weights
-from ood_lib.study.outcomes import fit_on
+from ood_lib.study.measuring import fit_on
 from ood_lib.training.outside import load_outside
 
 

@@ -10,7 +10,7 @@ import transformers
 from torch import nn
 
 from ood_lib import InputError, load, make_detector
-from ood_lib.study.outcomes import fit_on
+from ood_lib.study.measuring import fit_on
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 WITHOUT_LABELS = ["msp", "energy", "maxlogit", "odin", "react", "vim", "feature-knn"]

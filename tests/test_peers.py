@@ -11,7 +11,7 @@ from ood_lib import make_detector
 from ood_lib.data.splits import hold_out
 from ood_lib.detectors.outlier_exposure import UniformOnOutliers
 from ood_lib.models.parts import pooled
-from ood_lib.study.outcomes import fit_on
+from ood_lib.study.measuring import fit_on
 
 peer = pytest.importorskip("pytorch_ood.detector")
 peer_losses = pytest.importorskip("pytorch_ood.loss")

@@ -8,7 +8,7 @@ from ood_lib import KNN, MSP, RETO, Ensemble, InputError, Mahalanobis, load, loa
 from ood_lib.data.catalogue import DEBIAN_FOLDER
 from ood_lib.detectors.reto import disagreement
 from ood_lib.metrics import auroc
-from ood_lib.study.outcomes import fit_on
+from ood_lib.study.measuring import fit_on
 
 
 def measured(detector, setting):

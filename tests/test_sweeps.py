@@ -30,7 +30,7 @@ from ood_lib.runner.execute import Execution, execute
 from ood_lib.runner.params import folder_name, parse_value, read_params
 from ood_lib.runner.plan import bundled, plan
 from ood_lib.storage import write_atomically
-from ood_lib.study.outcomes import fit_on
+from ood_lib.study.measuring import fit_on
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
 

@@ -12,8 +12,7 @@ from torchvision.transforms.v2 import functional as transforms
 from ood_lib import MSP, RETO, InputError, make_detector
 from ood_lib.detectors.dpn import DirichletTargets
 from ood_lib.detectors.outlier_exposure import UniformOnOutliers
-from ood_lib.models.networks import MLP, small_cnn
-from ood_lib.models.paper_networks import resnet20
+from ood_lib.models.networks import MLP, NETWORKS, small_cnn
 from ood_lib.training import checkpoints, loop
 from ood_lib.training.augment import AUGMENTATIONS, shift_and_flip
 from ood_lib.training.checkpoints import Checkpoint
@@ -48,13 +47,16 @@ def test_the_loop_learns_what_plain_pytorch_does(optimizer, clip):
 
 
 def test_resnet20_has_its_published_size():
-    assert sum(weight.numel() for weight in resnet20((3, 32, 32), 10).parameters()) == 272_474
+    assert (
+        sum(weight.numel() for weight in NETWORKS["resnet20"]((3, 32, 32), 10).parameters())
+        == 272_474
+    )
 
 
 def test_the_papers_schedule():
     rates = [RECIPES["resnet20"].rate_at(epoch / 100) for epoch in (0, 49, 50, 70, 99)]
     assert rates == pytest.approx([0.1, 0.1, 0.02, 0.004, 0.0008])
-    assert ADAM.with_enough_steps(34_000) == ADAM
+    assert ADAM.default_epochs(34_000) == ADAM.epochs
 
 
 def test_each_image_gets_its_own_crop_of_torchvisions():
@@ -142,7 +144,7 @@ def test_schedules_equal_torchs():
 def test_fused_sgd_on_channels_last_equals_plain_sgd():
     torch.manual_seed(0)
     inputs, targets = torch.rand(8, 3, 8, 8), torch.arange(8) % 2
-    plain = resnet20((3, 8, 8), 2).double()
+    plain = NETWORKS["resnet20"]((3, 8, 8), 2).double()
     ours = copy.deepcopy(plain).to(memory_format=torch.channels_last)
     recipe = replace(RECIPES["resnet20"], epochs=3, augment=False, schedule="constant")
     recipe = recipe.changed({"nesterov": True})

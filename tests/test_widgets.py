@@ -16,7 +16,7 @@ from ood_lib.runner.plan import bundled
 from ood_lib.study import toy
 from ood_lib.study.experiment import Experiment
 from ood_lib.study.kept import read_run
-from ood_lib.study.outcomes import fit_on
+from ood_lib.study.measuring import fit_on
 from ood_lib.widgets import base, plane
 
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import torch
 
 from ood_lib.detectors.base import setting
@@ -11,7 +9,6 @@ from ood_lib.detectors.classifiers import ClassifierDetector
 from ood_lib.errors import check_share
 
 
-@dataclass(eq=False, repr=False)
 class ASH(ClassifierDetector):
     """The score is -log sum exp(W z' exp(sum z / sum z') + b), where z' is z with its small
     entries set to 0.

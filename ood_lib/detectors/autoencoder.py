@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import ClassVar
 
 import numpy as np
@@ -21,7 +21,6 @@ from ood_lib.models.generative import (
     VariationalNetwork,
 )
 from ood_lib.models.inference import logits
-from ood_lib.models.networks import is_network
 from ood_lib.models.parts import channels_of
 from ood_lib.training.recipes import ADAM, Recipe
 from ood_lib.training.task import Objective
@@ -37,7 +36,6 @@ class OwnLoss(Objective):
         return torch.full_like(outputs[:, 0], torch.nan)
 
 
-@dataclass(eq=False, repr=False)
 class Autoencoder(NetworkDetector):
     """The score is the mean squared error of rebuilding an image from a few numbers.
 
@@ -56,10 +54,6 @@ class Autoencoder(NetworkDetector):
     network: ClassVar[type[Generative]] = AutoencoderNetwork
 
     latent: int = setting(32, check_count)
-
-    @classmethod
-    def nearest_model(cls, model: str) -> str:
-        return "cnn" if is_network(model) and model != "mlp" else model
 
     def _check_settings(self) -> None:
         super()._check_settings()

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import copy
 import inspect
-import os
+import re
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import field, replace
+from dataclasses import Field, dataclass, field
 from functools import partial
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, dataclass_transform
 
 import numpy as np
 import torch
@@ -19,29 +18,18 @@ from sklearn.exceptions import NotFittedError
 from torch import nn
 
 from ood_lib.data.photos import photo_crops
-from ood_lib.detectors.docstrings import completed
+from ood_lib.detectors import saving
 from ood_lib.detectors.inputs import InputFormat, read_training
-from ood_lib.detectors.learned import packed, unpacked
 from ood_lib.device import choose_device
 from ood_lib.errors import InputError, check_seed, unknown_name
-from ood_lib.features.backbones import (
-    BACKBONES,
-    Backbone,
-    backbone_from_record,
-    find_backbone,
-    is_backbone,
-)
+from ood_lib.features.backbones import BACKBONES, Backbone, find_backbone, is_backbone
 from ood_lib.geometry import swamping_features
 from ood_lib.images.arrays import as_labels, encode_labels
 from ood_lib.models.networks import NETWORKS, is_network, network_builder
-from ood_lib.plugins import is_ours, is_reference, was_asked_for
-from ood_lib.storage import Arrays, PathLike, prefixed, read_bundle, under, write_bundle
+from ood_lib.plugins import is_ours
+from ood_lib.storage import Arrays, PathLike, read_bundle, write_bundle
 
-FORMAT_VERSION = 3
 DEFAULT_OUTLIERS = 2000
-
-# Every subclass that this process has defined, by "module:Class". A file can open as these alone.
-_defined: dict[str, type[Detector]] = {}
 
 
 def check_model(model: Any) -> None:
@@ -56,15 +44,20 @@ def check_model(model: Any) -> None:
         )
 
 
-def setting(default: Any, check: Callable[..., None], **options: Any) -> Any:
-    """A detector's keyword argument, which ``fit`` checks. A default of None may stay None."""
-    return field(default=default, kw_only=True, metadata={"check": partial(check, **options)})
+def setting(default: Any, check: Callable[..., None] | None = None, **options: Any) -> Any:
+    """A detector's keyword argument, which ``fit`` checks. A default of None may stay None.
+
+    A class that declares one gets its constructor written, as a dataclass does.
+    """
+    metadata = {"check": check and partial(check, **options)}
+    return field(default=default, kw_only=True, metadata=metadata)
 
 
 class DetectorNotFittedError(InputError, NotFittedError):
     pass
 
 
+@dataclass_transform(eq_default=False)
 class Detector(BaseEstimator, ABC):
     """Images go in, and each gets a score: higher means more likely out of distribution.
 
@@ -103,6 +96,9 @@ class Detector(BaseEstimator, ABC):
     needs_model: ClassVar[bool] = False
     needs_outliers: ClassVar[bool] = False  # then ``_fit`` gets them in the batch's place
     is_oracle: ClassVar[bool] = False  # its outliers are of the very kind that it is tested on
+    # What ``_fit`` learns and ``save`` keeps: attributes, less their final "_".
+    _saved_arrays: ClassVar[tuple[str, ...]] = ()
+    _saved_tensors: ClassVar[tuple[str, ...]] = ()
 
     format_: InputFormat
     model: Any = None
@@ -117,10 +113,12 @@ class Detector(BaseEstimator, ABC):
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        if is_ours(cls) and cls.__doc__ and (parent := cls.__bases__[0]) is not Detector:
-            cls.__doc__ = completed(cls.__doc__, parent.__doc__ or "", vars(cls).get("name"))
         cls.name = vars(cls).get("name", cls.__name__)
-        _defined[cls._reference()] = cls
+        saving.DEFINED[saving.reference_of(cls)] = cls
+        if is_ours(cls) and cls.__doc__ and (parent := cls.__bases__[0]) is not Detector:
+            cls.__doc__ = _with_inherited_parameters(cls.__doc__, parent.__doc__ or "")
+        if any(isinstance(v, Field) and "check" in v.metadata for v in vars(cls).values()):
+            dataclass(eq=False, repr=False)(cls)
 
     def fit(self, images: Any, labels: Any = None, unlabeled: Any = None) -> Self:
         """Learn from labelled images and, where the method uses one, an unlabelled batch.
@@ -142,8 +140,7 @@ class Detector(BaseEstimator, ABC):
             del self.format_
         self._check_settings()
         device = self._device()
-        backbone = self._backbone()
-        array, labels, input_format = read_training(images, labels, backbone)
+        array, labels, input_format = read_training(images, labels, self._backbone())
         self.classes_, targets = np.array([]), np.zeros(len(array), np.int64)
         if self._needs_labels():
             self.classes_, targets = encode_labels(as_labels(labels, len(array)))
@@ -221,7 +218,7 @@ class Detector(BaseEstimator, ABC):
         path : path
             The file, which is replaced if it exists.
         """
-        write_bundle(path, "detector", FORMAT_VERSION, *self._to_bundle())
+        write_bundle(path, "detector", saving.FORMAT_VERSION, *saving.to_bundle(self))
 
     @classmethod
     def load(cls, path: PathLike, model: Any = None, device: str | None = None) -> Self:
@@ -250,26 +247,10 @@ class Detector(BaseEstimator, ABC):
         ...     load(f"{folder}/knn.safetensors")
         KNN(k=1)
         """
-        header, state = read_bundle(path, "detector", FORMAT_VERSION)
-        if not issubclass(cls._saved_class(header), cls):
+        header, state = read_bundle(path, "detector", saving.FORMAT_VERSION)
+        if not issubclass(saving.saved_class(header, cls), cls):
             raise InputError(f"{path} holds a {header['detector']} detector. Use ood_lib.load.")
-        return cls._from_bundle(header, state, model, device)
-
-    @classmethod
-    def nearest_model(cls, model: str) -> str | None:
-        """What this detector uses in a comparison with others.
-
-        Parameters
-        ----------
-        model : str
-            What the others use.
-
-        Returns
-        -------
-        str or None
-        """
-        trains_none = cls.__init__ is Detector.__init__ and not cls.needs_model
-        return None if trains_none and is_network(model) else model
+        return saving.from_bundle(header, state, model, device, cls)
 
     @abstractmethod
     def _fit(self, inputs: torch.Tensor, targets: np.ndarray, batch: torch.Tensor) -> None:
@@ -281,10 +262,15 @@ class Detector(BaseEstimator, ABC):
 
     def _state(self) -> Arrays:
         """Write this and ``_restore`` to choose for yourself what is saved."""
-        return {}
+        names = (*self._saved_arrays, *self._saved_tensors)
+        learned = {name: getattr(self, f"{name}_", None) for name in names}
+        return {name: np.asarray(value) for name, value in learned.items() if value is not None}
 
     def _restore(self, state: Arrays) -> None:
-        return
+        for name in self._saved_arrays:
+            setattr(self, f"{name}_", state.get(name))
+        for name in self._saved_tensors:
+            setattr(self, f"{name}_", torch.tensor(state[name]))
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "format_")
@@ -327,10 +313,9 @@ class Detector(BaseEstimator, ABC):
         if self.needs_model or self.model is not None:
             check_model(self.model)
         for name, declared in getattr(self, "__dataclass_fields__", {}).items():
-            if "check" in declared.metadata:
-                value = getattr(self, name)
-                if value is not None or declared.default is not None:
-                    declared.metadata["check"](name, value)
+            check = declared.metadata.get("check")
+            if check and (getattr(self, name) is not None or declared.default is not None):
+                check(name, getattr(self, name))
 
     def _checked_outliers(self, input_format: InputFormat) -> np.ndarray:
         if self.outliers is not None:
@@ -355,123 +340,10 @@ class Detector(BaseEstimator, ABC):
     def _inputs(self, images: Any) -> torch.Tensor:
         return self._fitted_format().convert(images, "images", self._device())
 
-    def _to_bundle(self) -> tuple[dict[str, Any], Arrays]:
-        input_format, state = self._fitted_format(), self._state()
-        backbone = input_format.backbone
-        settings = self.get_params(deep=False)
-        for name in ("device", "outliers"):  # scoring needs neither
-            settings.pop(name, None)
-        own_module = isinstance(self.model, nn.Module)
-        if "model" in settings and not isinstance(self.model, str):
-            settings["model"] = None
-        header = {
-            "detector": self.name,
-            "settings": settings,
-            "own_module": own_module,
-            "input_format": replace(input_format, backbone=None).to_header(),
-            "backbone": backbone and backbone.record(self._device()),
-            "input_shape": self.input_shape_,
-            "classes": self.classes_.tolist(),
-        }
-        if is_ours(type(self)):
-            return header, state
-        arrays: Arrays = {}
-        # JSON alone would turn a setting's array or tuple into a list.
-        exact = {k: v for k, v in settings.items() if k != "checkpoint" and not _is_plain(v)}
-        attributes = exact | self._unsaved(state)
-        header |= {
-            "class": self._reference(),
-            "settings": settings | dict.fromkeys(exact),
-            "attributes": {name: packed(name, value, arrays) for name, value in attributes.items()},
-        }
-        return header, state | prefixed("attributes", arrays)
 
-    def _unsaved(self, state: Arrays) -> dict[str, Any]:
-        """The learned attributes that ``_restore`` would not bring back."""
-        if not is_ours(type(self)._state):
-            return {}
-        given = {"model", "seed", "device", "outliers", *self._get_param_names()}
-        given |= {"format_", "classes_", "input_shape_"}  # which stand in the header
-        names = [name for name in vars(self) if name[0] != "_" and name not in given]
-        blank = copy.copy(self)
-        for name in names:
-            delattr(blank, name)
-        blank._restore(state)
-        return {name: getattr(self, name) for name in names if name not in vars(blank)}
-
-    @classmethod
-    def _from_bundle(
-        cls, header: dict[str, Any], state: Arrays, model: Any, device: str | None
-    ) -> Self:
-        arrays = under("attributes", state)
-        stored = {k: unpacked(v, arrays) for k, v in header.get("attributes", {}).items()}
-        settings = {name: stored.pop(name, value) for name, value in header["settings"].items()}
-        detector: Any = cls._saved_class(header)(**settings)
-        vars(detector).update(stored, device=device)
-        backbone = None
-        if record := header.get("backbone") or header["input_format"].get("backbone"):
-            backbone = backbone_from_record(record, model)
-            is_placed = model is not None or os.path.isabs(backbone.name)
-            if is_placed or not is_backbone(detector.model):
-                detector.model = backbone
-        elif header["own_module"] or is_reference(detector.model):
-            detector.model = _own_network(detector.model, model)
-        detector.classes_ = np.array(header["classes"])
-        detector.input_shape_ = tuple(header["input_shape"])
-        detector._restore({k: v for k, v in state.items() if not k.startswith("attributes/")})
-        input_format = InputFormat.from_header(header["input_format"] | {"backbone": None})
-        detector.format_ = replace(input_format, backbone=backbone)
-        return detector
-
-    @classmethod
-    def _reference(cls) -> str:
-        return f"{cls.__module__}:{cls.__qualname__}"
-
-    @classmethod
-    def _saved_class(cls, header: dict[str, Any]) -> type[Detector]:
-        name, reference = header["detector"], header.get("class")
-        if reference is None:  # one of ours, or a file of version 1, which holds only the name
-            named = [kind for kind in _defined.values() if kind.name == name]
-            if not named:
-                raise InputError(f"The file holds a {name} detector. Import its class first.")
-            return cls if cls in named else next(filter(is_ours, named), named[-1])
-        # A class keeps its name when it moves, as from a script into a module.
-        if not is_ours(cls) and cls.__qualname__ == reference.partition(":")[2]:
-            return cls
-        if reference not in _defined:
-            raise InputError(
-                f"The file holds a detector of the class {reference}, and loading never imports "
-                "what a file names. If you trust that code, import it and call its load(path), or "
-                f"on the command line add --code {reference}."
-            )
-        return _defined[reference]
-
-
-def to_bundle(detector: Detector) -> tuple[dict[str, Any], Arrays]:
-    """What ``save`` writes, for a file that holds a detector among other things."""
-    return detector._to_bundle()
-
-
-def from_bundle(header: dict[str, Any], state: Arrays, model: Any, device: str | None) -> Detector:
-    return Detector._from_bundle(header, state, model, device)
-
-
-def _is_plain(setting: Any) -> bool:
-    return setting is None or isinstance(setting, str | int | float | os.PathLike)
-
-
-def _own_network(saved: str | None, given: Any) -> Any:
-    if given is not None:
-        return given
-    if saved is None:
-        raise InputError(
-            "This detector was made with your own nn.Module, and the file holds no code. "
-            "Pass a module of the same architecture: load(path, model=module)."
-        )
-    if not was_asked_for(saved):
-        raise InputError(
-            f"This detector's network is built by {saved}, and loading never runs what a file "
-            f"names. If you trust that code, call load(path, model={saved!r}), or on the command "
-            f"line add --code {saved}."
-        )
-    return saved
+def _with_inherited_parameters(own: str, parent: str) -> str:
+    """So that ``help`` shows every argument. Both docstrings are in NumPy's style."""
+    lists = re.findall(r"Parameters\n-+\n(.*?)(?:\n\n|$)", inspect.cleandoc(parent), re.DOTALL)
+    description, title, examples = inspect.cleandoc(own).partition("\n\nExamples\n")
+    inherited = "\n".join(["Other Parameters", "-" * 16, *lists])
+    return f"{description}\n\n{inherited}{title}{examples}"

@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import math
 import warnings
-from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
 import numpy as np
@@ -13,6 +12,7 @@ import pandas as pd
 import torch
 from torch import nn
 
+from ood_lib.detectors.base import setting
 from ood_lib.detectors.trained import HISTORY_COLUMNS, NetworkDetector
 from ood_lib.errors import InputError, check_choice
 from ood_lib.features.backbones import is_backbone
@@ -26,7 +26,6 @@ from ood_lib.training.task import Task
 MOST_TO_PROBE = 256
 
 
-@dataclass(eq=False, repr=False)
 class ClassifierDetector(NetworkDetector):
     """Fits one classifier, or takes a trained one, so that a subclass need only say how to score.
 
@@ -57,13 +56,11 @@ class ClassifierDetector(NetworkDetector):
     ((3, 100), 5)
     """
 
-    without_training: ClassVar[dict[str, Any]] = {"epochs": 0}
+    can_skip_training = True
     labels_only_train: ClassVar[bool] = False  # then none are needed where nothing is trained
-    _learned_tensors: ClassVar[tuple[str, ...]] = ()  # attributes to save, less their final "_"
 
-    _: KW_ONLY
-    checkpoint: Outside | None = None
-    head: str = "linear"
+    checkpoint: Outside | None = setting(None)
+    head: str = setting("linear")
 
     def predict(self, images: Any) -> np.ndarray:
         """The most likely known class of each image.
@@ -145,7 +142,7 @@ class ClassifierDetector(NetworkDetector):
 
     def _classifiers(self) -> list[nn.Module]:
         if not hasattr(self, "networks_"):
-            self._fitted_format()  # says that it is not fitted
+            self._fitted_format()  # raises
         if not self.networks_:
             raise InputError(f"{self.name} with this model trains no classifier. Use reto or msp.")
         return self.networks_
@@ -216,16 +213,15 @@ class ClassifierDetector(NetworkDetector):
     def _fit(self, inputs: torch.Tensor, targets: np.ndarray, batch: torch.Tensor) -> None:
         self._fit_classifier(inputs, targets)
 
-    def _state(self) -> Arrays:
-        learned = {name: getattr(self, f"{name}_").numpy() for name in self._learned_tensors}
-        return super()._state() | learned
-
     def _restore(self, state: Arrays) -> None:
         if is_backbone(self.model) and "member0/stages.0.1.weight" in state:
             self.head = "mlp"  # format versions 1 and 2 have no other, and do not name it
         super()._restore(state)
-        for name in self._learned_tensors:
-            setattr(self, f"{name}_", torch.tensor(state[name]))
+
+    @classmethod
+    def _settings_for_trained(cls, network: nn.Module) -> dict[str, Any]:
+        """Those that use a classifier as it is. Empty where one classifier is not enough."""
+        return {"model": network, "epochs": 0}
 
 
 class FeatureDetector(ClassifierDetector):

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 import torch
 
@@ -12,7 +10,6 @@ from ood_lib.detectors.classifiers import ClassifierDetector
 from ood_lib.errors import check_share
 
 
-@dataclass(eq=False, repr=False)
 class DICE(ClassifierDetector):
     """The score is -log sum exp((M * W) z + b), where the mask M drops the weights that add least.
 
@@ -26,7 +23,7 @@ class DICE(ClassifierDetector):
 
     name = "dice"
     labels_only_train = True
-    _learned_tensors = ("sparse_weight",)
+    _saved_tensors = ("sparse_weight",)
 
     quantile: float = setting(0.7, check_share)
 

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 import torch
 
+from ood_lib.detectors.base import setting
 from ood_lib.detectors.trained import NetworkDetector
+from ood_lib.errors import check_choice, check_count
 from ood_lib.models.inference import logits
-from ood_lib.training.task import check_stopping
+from ood_lib.training.task import STOPPING_RULES
 
 
-@dataclass(eq=False, repr=False)
 class Discriminator(NetworkDetector):
     """The score is the log odds that an image is from the batch and not the training set.
 
@@ -31,16 +32,8 @@ class Discriminator(NetworkDetector):
     needs_labels = False
     needs_batch = True
 
-    _: KW_ONLY
-    stop_on: str = "loss"
-    patience: int | None = None
-
-    def _check_settings(self) -> None:
-        super()._check_settings()
-        check_stopping(self.stop_on, self.patience)
-
-    def _fewest_epochs(self) -> int:
-        return 1
+    stop_on: str = setting("loss", check_choice, known=STOPPING_RULES)
+    patience: int | None = setting(None, check_count)
 
     def _output_count(self) -> int:
         return 2
@@ -52,7 +45,7 @@ class Discriminator(NetworkDetector):
             inputs=torch.cat([task.inputs, batch]),
             targets=(torch.arange(task.labelled + len(batch)) >= task.labelled).long(),
             validation_targets=torch.zeros_like(task.validation_targets),
-            recipe=replace(task.recipe, patience=self.patience),
+            patience=self.patience,
             stop_on=self.stop_on,
         )
         self.networks_ = self._new_networks([task])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -38,7 +38,6 @@ class DirichletTargets(Objective):
         return kl_divergence(flat, predicted_dirichlet(outputs)).mean()
 
 
-@dataclass(eq=False, repr=False)
 class DPN(TwoStageDetector):
     """The network predicts a Dirichlet distribution, whose differential entropy is the score.
 
@@ -57,8 +56,7 @@ class DPN(TwoStageDetector):
     name = "dpn"
     needs_outliers = True
 
-    _: KW_ONLY
-    outliers: Any = None
+    outliers: Any = setting(None)
     concentration: float = setting(100.0, check_positive)
 
     def _fit(self, inputs: torch.Tensor, targets: np.ndarray, batch: torch.Tensor) -> None:

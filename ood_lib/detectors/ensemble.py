@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 import torch
 from scipy.special import entr
 
+from ood_lib.detectors.base import setting
 from ood_lib.detectors.classifiers import ClassifierDetector
 from ood_lib.errors import InputError, check_choice, check_count
 from ood_lib.training.task import member_seed
-
-STATISTICS = ("entropy", "max-probability")
 
 
 def uncertainty(member_probabilities: np.ndarray, statistic: str = "entropy") -> np.ndarray:
@@ -23,7 +22,6 @@ def uncertainty(member_probabilities: np.ndarray, statistic: str = "entropy") ->
     return np.sort(mean, axis=1)[:, :-1].sum(axis=1)
 
 
-@dataclass(eq=False, repr=False)
 class Ensemble(ClassifierDetector):
     """Classifiers that differ by their seed alone (Lakshminarayanan et al., 2017).
 
@@ -49,22 +47,22 @@ class Ensemble(ClassifierDetector):
     """
 
     name = "ensemble"
+    can_skip_training = False
 
     members: int = 5
-    _: KW_ONLY
-    statistic: str = "entropy"
-    reset_weights: bool = False
-    head: str = "mlp"
+    statistic: str = setting("entropy", check_choice, known=["entropy", "max-probability"])
+    reset_weights: bool = setting(False)
+    head: str = setting("mlp")
 
     def _check_settings(self) -> None:
         super()._check_settings()
         check_count("members", self.members)
-        check_choice("statistic", self.statistic, STATISTICS)
         if self.checkpoint is not None:
             raise InputError("A checkpoint is one classifier, not an ensemble. Use msp.")
 
-    def _fewest_epochs(self) -> int:
-        return 1
+    @classmethod
+    def _settings_for_trained(cls, network: torch.nn.Module) -> dict[str, object]:
+        return {}
 
     def _fit(self, inputs: torch.Tensor, targets: np.ndarray, batch: torch.Tensor) -> None:
         task = self._labelled_task(inputs, targets, self.epochs, self.learning_rate)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 import torch
 
@@ -11,10 +9,8 @@ from ood_lib.detectors.base import setting
 from ood_lib.detectors.classifiers import FeatureDetector
 from ood_lib.errors import check_count
 from ood_lib.geometry import nearest, unit_length
-from ood_lib.storage import Arrays
 
 
-@dataclass(eq=False, repr=False)
 class FeatureKNN(FeatureDetector):
     """The score is the distance to the kth nearest known image, in features of unit length.
 
@@ -28,6 +24,7 @@ class FeatureKNN(FeatureDetector):
 
     name = "feature-knn"
     labels_only_train = True
+    _saved_arrays = ("references",)
 
     k: int | None = setting(None, check_count)
 
@@ -38,10 +35,3 @@ class FeatureKNN(FeatureDetector):
     def _score(self, inputs: torch.Tensor) -> np.ndarray:
         k = self.k or max(1, len(self.references_) // 1000)
         return nearest(unit_length(self._layers(inputs)[-1]), self.references_, k)[0][:, -1]
-
-    def _state(self) -> Arrays:
-        return super()._state() | {"references": self.references_}
-
-    def _restore(self, state: Arrays) -> None:
-        super()._restore(state)
-        self.references_ = state["references"]

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import torch
 
 from ood_lib.detectors.base import setting
@@ -11,7 +9,6 @@ from ood_lib.detectors.classifiers import ClassifierDetector
 from ood_lib.errors import check_count, check_positive
 
 
-@dataclass(eq=False, repr=False)
 class GEN(ClassifierDetector):
     """The score is the mean of (p (1 - p))^gamma over the largest softmax outputs p.
 

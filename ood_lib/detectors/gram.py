@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 import torch
 
@@ -27,7 +25,6 @@ def gram_statistics(layer: torch.Tensor, orders: int) -> torch.Tensor:
     return torch.cat(statistics, dim=1) * scale[:, 0] ** 2
 
 
-@dataclass(eq=False, repr=False)
 class Gram(ClassifierDetector):
     """The score is how far each layer's Gram statistics leave the predicted class's range.
 
@@ -43,6 +40,7 @@ class Gram(ClassifierDetector):
     """
 
     name = "gram"
+    _saved_arrays = ("usual",)
 
     orders: int = setting(5, check_count)
 
@@ -80,9 +78,8 @@ class Gram(ClassifierDetector):
 
     def _state(self) -> Arrays:
         ranges = {f"ranges{layer}": values for layer, values in enumerate(self.ranges_)}
-        return super()._state() | ranges | {"usual": self.usual_}
+        return super()._state() | ranges
 
     def _restore(self, state: Arrays) -> None:
         super()._restore(state)
-        self.usual_ = state["usual"]
         self.ranges_ = [state[f"ranges{layer}"] for layer in range(len(self.usual_))]

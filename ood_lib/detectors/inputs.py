@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from ood_lib.errors import InputError
-from ood_lib.features.backbones import Backbone, find_backbone
+from ood_lib.features.backbones import Backbone
 from ood_lib.features.extraction import extract_features
 from ood_lib.images.arrays import as_array, as_batch, as_list, as_pictures, is_single_image
 from ood_lib.images.containers import rows_in_memory
@@ -163,18 +163,16 @@ class InputFormat:
         return BYTES if found.white > SURELY_BYTES else UNIT
 
     def to_header(self) -> dict[str, Any]:
-        scale = self.scale.to_header() | {"is_pixels": self.is_pixels}
         return {
             "shape": self.shape,
-            "scale": scale,
-            "backbone": self.backbone and str(self.backbone),
+            "scale": self.scale.to_header() | {"is_pixels": self.is_pixels},
         }
 
     @classmethod
-    def from_header(cls, header: dict[str, Any]) -> InputFormat:
-        stored, name = header["scale"], header["backbone"]
+    def from_header(cls, header: dict[str, Any], backbone: Backbone | None) -> InputFormat:
+        stored = header["scale"]
         scale = Scale.from_header(stored) if "ranges" in stored else _first_version(**stored)
-        return cls(tuple(header["shape"]), scale, stored["is_pixels"], name and find_backbone(name))
+        return cls(tuple(header["shape"]), scale, stored["is_pixels"], backbone)
 
 
 def _vector_scale(vectors: np.ndarray, name: str, known: Scale | None) -> tuple[Scale, list[str]]:

@@ -5,10 +5,9 @@ from __future__ import annotations
 import numpy as np
 import torch
 
-from ood_lib.detectors.base import Detector
+from ood_lib.detectors.base import Detector, setting
 from ood_lib.errors import check_count
 from ood_lib.geometry import nearest
-from ood_lib.storage import Arrays
 
 
 class KNN(Detector):
@@ -34,11 +33,11 @@ class KNN(Detector):
 
     name = "knn"
     needs_labels = False
+    _saved_arrays = ("references",)
 
-    def __init__(self, k: int = 8, *, seed: int = 0, device: str | None = None) -> None:
-        self.k = k
-        self.seed = seed
-        self.device = device
+    k: int = 8
+    seed: int = setting(0)
+    device: str | None = setting(None)
 
     def _check_settings(self) -> None:
         super()._check_settings()
@@ -49,9 +48,3 @@ class KNN(Detector):
 
     def _score(self, inputs: torch.Tensor) -> np.ndarray:
         return nearest(inputs.flatten(1).numpy(), self.references_, self.k)[0].mean(axis=1)
-
-    def _state(self) -> Arrays:
-        return {"references": self.references_}
-
-    def _restore(self, state: Arrays) -> None:
-        self.references_ = state["references"]

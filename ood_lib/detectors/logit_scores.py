@@ -10,7 +10,16 @@ from ood_lib.detectors.ensemble import uncertainty
 
 
 class MSP(ClassifierDetector):
-    """The score is 1 - max softmax(f(x)) of one classifier (Hendrycks and Gimpel, 2017)."""
+    """The score is 1 - max softmax(f(x)) of one classifier (Hendrycks and Gimpel, 2017).
+
+    Examples
+    --------
+    >>> from ood_lib import load_setting, metrics
+    >>> data = load_setting("digits:0-4", "digits:5-9")
+    >>> detector = MSP(epochs=30).fit(data.train_images, data.train_labels)
+    >>> metrics.auroc(data.is_ood, detector.ood_score(data.test_images)) > 0.8
+    True
+    """
 
     name = "msp"
     labels_only_train = True

@@ -18,6 +18,14 @@ class Mahalanobis(FeatureDetector):
     This is Lee et al. (2018) as Mariani et al. use it: no input perturbation, and no layer
     weights tuned on outliers. With a frozen backbone z is its output, and with ``model=None``
     the input itself; then nothing is trained, and without labels all images form one class.
+
+    Examples
+    --------
+    >>> from ood_lib import load_setting, metrics
+    >>> data = load_setting("digits:0-4", "digits:5-9")
+    >>> detector = Mahalanobis(model=None).fit(data.train_images, data.train_labels)
+    >>> metrics.auroc(data.is_ood, detector.ood_score(data.test_images)) > 0.8
+    True
     """
 
     name = "mahalanobis"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -36,7 +36,6 @@ class Discrepancy(Objective):
         return super().correct(outputs.unflatten(1, (2, -1)).sum(1), wanted)
 
 
-@dataclass(eq=False, repr=False)
 class MCD(TwoStageDetector):
     """Two heads on one network learn to disagree on the batch; the score is |p1(x) - p2(x)|_1.
 
@@ -54,9 +53,8 @@ class MCD(TwoStageDetector):
     name = "mcd"
     needs_batch = True
 
-    _: KW_ONLY
     margin: float = setting(1.2, check_positive)
-    init: str = "pretrained"
+    init: str = setting("pretrained")
 
     def _fit(self, inputs: torch.Tensor, targets: np.ndarray, batch: torch.Tensor) -> None:
         task, classes = self._first_stage(inputs, targets), torch.arange(len(self.classes_))

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 import torch
 from torch.nn import functional
@@ -15,7 +13,6 @@ from ood_lib.errors import check_count
 ROWS_PER_BLOCK = 512
 
 
-@dataclass(eq=False, repr=False)
 class NNGuide(ClassifierDetector):
     """The score is -E(x) times the mean of the k largest E(x') cos(z, z') over known images x'.
 
@@ -29,7 +26,7 @@ class NNGuide(ClassifierDetector):
 
     name = "nnguide"
     labels_only_train = True
-    _learned_tensors = ("bank",)
+    _saved_tensors = ("bank",)
 
     k: int = setting(10, check_count)
 

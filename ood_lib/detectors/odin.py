@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 import torch
 
 from ood_lib.detectors.base import setting
 from ood_lib.detectors.classifiers import ClassifierDetector
 from ood_lib.errors import check_not_negative, check_positive
-from ood_lib.models.inference import ascent, mapped
+from ood_lib.models.inference import ascent, batches, logits
 
 
-@dataclass(eq=False, repr=False)
 class ODIN(ClassifierDetector):
     """The score is 1 - max softmax(f(x + e sign(g)) / T), where the step g raises that maximum.
 
@@ -39,8 +36,6 @@ class ODIN(ClassifierDetector):
         def confidence(batch: torch.Tensor) -> torch.Tensor:
             return (network(batch) / self.temperature).log_softmax(1).amax(1)
 
-        def perturbed_logits(batch: torch.Tensor) -> torch.Tensor:
-            return network(batch + self.magnitude * ascent(confidence, batch))
-
-        outputs = mapped(perturbed_logits, network, inputs).double() / self.temperature
-        return 1 - outputs.softmax(1).amax(1).numpy()
+        steps = torch.cat([ascent(confidence, batch).cpu() for batch in batches(network, inputs)])
+        outputs = logits(network, inputs + self.magnitude * steps).double()
+        return 1 - (outputs / self.temperature).softmax(1).amax(1).numpy()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,6 @@ class UniformOnOutliers(Objective):
         return -self.weight * outputs.log_softmax(1).mean()
 
 
-@dataclass(eq=False, repr=False)
 class OutlierExposure(TwoStageDetector):
     """The classifier learns to be unsure of known outliers, and the score is 1 - max softmax.
 
@@ -41,10 +40,9 @@ class OutlierExposure(TwoStageDetector):
     name = "outlier-exposure"
     needs_outliers = True
 
-    _: KW_ONLY
-    outliers: Any = None
+    outliers: Any = setting(None)
     weight: float = setting(0.5, check_positive)
-    init: str = "pretrained"
+    init: str = setting("pretrained")
 
     def _fit(self, inputs: torch.Tensor, targets: np.ndarray, batch: torch.Tensor) -> None:
         task, objective = self._first_stage(inputs, targets), UniformOnOutliers(self.weight)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 import torch
 
@@ -12,7 +10,6 @@ from ood_lib.detectors.classifiers import ClassifierDetector
 from ood_lib.errors import check_share
 
 
-@dataclass(eq=False, repr=False)
 class ReAct(ClassifierDetector):
     """The score is -log sum exp(W min(z, c) + b): the energy, with the features z capped.
 
@@ -26,7 +23,7 @@ class ReAct(ClassifierDetector):
 
     name = "react"
     labels_only_train = True
-    _learned_tensors = ("cap",)
+    _saved_tensors = ("cap",)
 
     quantile: float = setting(0.9, check_share)
 

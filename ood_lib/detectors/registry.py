@@ -2,71 +2,27 @@
 
 from __future__ import annotations
 
+import importlib
+import pkgutil
+from pathlib import Path
 from typing import Any, TypeVar
 
 from torch import nn
 
-from ood_lib.detectors.ash import ASH, SCALE
-from ood_lib.detectors.autoencoder import GAN, VAE, Autoencoder
 from ood_lib.detectors.base import Detector
 from ood_lib.detectors.classifiers import ClassifierDetector
-from ood_lib.detectors.dice import DICE
-from ood_lib.detectors.discriminator import Discriminator
-from ood_lib.detectors.dpn import DPN
-from ood_lib.detectors.ensemble import Ensemble
-from ood_lib.detectors.feature_knn import FeatureKNN
-from ood_lib.detectors.gen import GEN
-from ood_lib.detectors.gram import Gram
-from ood_lib.detectors.kernel_reto import KernelRETO
-from ood_lib.detectors.knn import KNN
-from ood_lib.detectors.logit_scores import MSP, Energy, MaxLogit
-from ood_lib.detectors.mahalanobis import Mahalanobis, RelativeMahalanobis
-from ood_lib.detectors.mcd import MCD
-from ood_lib.detectors.nnguide import NNGuide
-from ood_lib.detectors.odin import ODIN
-from ood_lib.detectors.outlier_exposure import OutlierExposure
-from ood_lib.detectors.react import ReAct
-from ood_lib.detectors.reto import RETO
-from ood_lib.detectors.she import SHE
-from ood_lib.detectors.tuned_mahalanobis import MahalanobisOracle, MahalanobisTransductive
-from ood_lib.detectors.vim import ViM
+from ood_lib.detectors.saving import DEFINED
 from ood_lib.errors import InputError, check_choice
 from ood_lib.plugins import imported, is_ours
 
 Subclass = TypeVar("Subclass", bound=type[Detector])
 
-_CLASSES: list[type[Detector]] = [
-    RETO,
-    KernelRETO,
-    Ensemble,
-    MSP,
-    KNN,
-    Mahalanobis,
-    MahalanobisOracle,
-    MahalanobisTransductive,
-    OutlierExposure,
-    DPN,
-    MCD,
-    Discriminator,
-    ODIN,
-    Autoencoder,
-    VAE,
-    GAN,
-    MaxLogit,
-    Energy,
-    ReAct,
-    Gram,
-    ViM,
-    FeatureKNN,
-    RelativeMahalanobis,
-    ASH,
-    SCALE,
-    DICE,
-    GEN,
-    SHE,
-    NNGuide,
-]
-DETECTORS = {detector.name: detector for detector in _CLASSES}
+# A new file in this folder is found without being listed. A base class has no name of its own.
+for module in pkgutil.iter_modules([str(Path(__file__).parent)], "ood_lib.detectors."):
+    importlib.import_module(module.name)
+DETECTORS = {
+    kind.name: kind for kind in DEFINED.values() if is_ours(kind) and kind.name != kind.__name__
+}
 
 
 def register_detector(detector: Subclass) -> Subclass:
@@ -84,6 +40,7 @@ def register_detector(detector: Subclass) -> Subclass:
 
     Examples
     --------
+    >>> from ood_lib import MSP
     >>> @register_detector
     ... class Doubt(MSP):
     ...     name = "doubt"
@@ -118,6 +75,15 @@ def settings_of(name: str) -> list[str]:
     return detector_class(name)._get_param_names()
 
 
+def settings_for_trained(kind: type[Detector], trained: nn.Module | None) -> dict[str, Any]:
+    """Those that use ``trained`` as it is. Empty without one, or where one is of no use."""
+    if trained is None or not issubclass(kind, ClassifierDetector):
+        return {}
+    if not isinstance(trained, nn.Module):
+        raise InputError("trained takes an nn.Module. For a file of weights, use checkpoint.")
+    return kind._settings_for_trained(trained)
+
+
 def make_detector(name: str, *, trained: nn.Module | None = None, **settings: Any) -> Detector:
     """A detector by its name.
 
@@ -144,11 +110,8 @@ def make_detector(name: str, *, trained: nn.Module | None = None, **settings: An
     for setting in settings:
         check_choice(f"{name} setting", setting, known)
     if trained is not None:
-        if not isinstance(trained, nn.Module):
-            raise InputError("trained takes an nn.Module. For a file of weights, use checkpoint.")
-        if not issubclass(kind, ClassifierDetector) or issubclass(kind, Ensemble):
+        if not (as_it_is := settings_for_trained(kind, trained)):
             raise InputError(f"{name} does not work from one classifier. Use msp, energy or reto.")
-        as_it_is = {"model": trained, **kind.without_training}
         if both := sorted(as_it_is.keys() & settings.keys()):
             raise InputError(f"trained uses the network as it is. Leave out {both[0]}.")
         settings |= as_it_is

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import copy
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
 import torch
 
+from ood_lib.detectors.base import setting
 from ood_lib.detectors.two_stage import TwoStageDetector
-from ood_lib.errors import InputError, check_count
-from ood_lib.storage import Arrays
-from ood_lib.training.task import check_stopping, member_seed
+from ood_lib.errors import InputError, check_choice, check_count
+from ood_lib.training.task import STOPPING_RULES, member_seed
 
 DEFAULT_MEMBERS = 5
 
@@ -24,7 +24,6 @@ def disagreement(member_probabilities: np.ndarray) -> np.ndarray:
     return np.minimum(total / (2 * len(pairs)), 1.0)
 
 
-@dataclass(eq=False, repr=False)
 class RETO(TwoStageDetector):
     """Members each give the whole batch one made-up label, and stop early.
 
@@ -68,17 +67,16 @@ class RETO(TwoStageDetector):
 
     name = "reto"
     needs_batch = True
+    _saved_arrays = ("made_up", "trajectory")
 
     members: int | None = None
-    _: KW_ONLY
-    stop_on: str = "loss"
-    patience: int | None = None
-    track: bool = False
-    reset_weights: bool = False
+    stop_on: str = setting("loss", check_choice, known=STOPPING_RULES)
+    patience: int | None = setting(None, check_count)
+    track: bool = setting(False)
+    reset_weights: bool = setting(False)
 
     def _check_settings(self) -> None:
         super()._check_settings()
-        check_stopping(self.stop_on, self.patience)
         if self.members is not None:
             check_count("members", self.members, minimum=2)
         if self.track and self.patience is not None:
@@ -97,19 +95,20 @@ class RETO(TwoStageDetector):
 
     def _fit(self, inputs: torch.Tensor, targets: np.ndarray, batch: torch.Tensor) -> None:
         members = self._member_count(len(self.classes_))
-        made_up = np.random.default_rng(self.seed).permutation(len(self.classes_))[:members]
-        task = self._first_stage(inputs, targets, len(batch))
-        task = replace(
-            task,
-            inputs=torch.cat([task.inputs, batch]),
-            recipe=replace(task.recipe, patience=self.patience),
+        self.made_up_ = np.random.default_rng(self.seed).permutation(len(self.classes_))[:members]
+        known = self._first_stage(inputs, targets, len(batch))
+        # The validation images stay known ones: a member stops before it gets those wrong.
+        shared = replace(
+            known,
+            inputs=torch.cat([known.inputs, batch]),
             stop_on=self.stop_on,
+            patience=self.patience,
             track=bool(self.track),
         )
         tasks = []
-        for member, label in enumerate(made_up):
-            wanted = torch.cat([task.targets, torch.full((len(batch),), label)])
-            tasks.append(replace(task, targets=wanted, seed=member_seed(self.seed, member, 1)))
+        for member, label in enumerate(self.made_up_):
+            wanted = torch.cat([known.targets, torch.full((len(batch),), label)])
+            tasks.append(replace(shared, targets=wanted, seed=member_seed(self.seed, member, 1)))
         if self.init == "pretrained":
             self.networks_ = [copy.deepcopy(self.networks_[0]) for _ in tasks]
         else:
@@ -118,18 +117,10 @@ class RETO(TwoStageDetector):
         self.trajectory_ = None
         if self.track:
             self.trajectory_ = np.stack([record.curves["trajectory"] for record in records], axis=1)
-        self.artificial_labels_ = self.classes_[made_up]
 
     def _score(self, inputs: torch.Tensor) -> np.ndarray:
         return disagreement(self._probabilities(inputs))
 
-    def _state(self) -> Arrays:
-        state = {"made_up": np.searchsorted(self.classes_, self.artificial_labels_)}
-        if self.trajectory_ is not None:
-            state["trajectory"] = self.trajectory_
-        return super()._state() | state
-
-    def _restore(self, state: Arrays) -> None:
-        super()._restore(state)
-        self.artificial_labels_ = self.classes_[state["made_up"]]
-        self.trajectory_ = state.get("trajectory")
+    @property
+    def artificial_labels_(self) -> np.ndarray:
+        return self.classes_[self.made_up_]

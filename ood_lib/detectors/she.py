@@ -16,7 +16,7 @@ class SHE(ClassifierDetector):
     """
 
     name = "she"
-    _learned_tensors = ("patterns",)
+    _saved_tensors = ("patterns",)
 
     def _fit(self, inputs: torch.Tensor, targets: np.ndarray, batch: torch.Tensor) -> None:
         self._fit_classifier(inputs, targets)

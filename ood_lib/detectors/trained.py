@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any
 
 import numpy as np
@@ -13,26 +13,20 @@ from torch import nn
 
 from ood_lib.data.splits import hold_out
 from ood_lib.detectors.base import Detector, setting
-from ood_lib.errors import InputError, check_count, check_positive, check_share
+from ood_lib.errors import InputError, check_count, check_flag, check_positive, check_share
 from ood_lib.models.fine_tuned import is_fine_tuned
+from ood_lib.models.generative import Generative
+from ood_lib.models.parts import Network
 from ood_lib.storage import Arrays, prefixed, under
 from ood_lib.training.checkpoints import Record, load_weights, weights_of
-from ood_lib.training.members import Model, adapt_to, build_network, history_of, train_members
+from ood_lib.training.members import Model, build_network, train_members
 from ood_lib.training.recipes import ADAM, FINE_TUNING, RECIPES, Recipe
 from ood_lib.training.task import Task, member_seed
 
-HISTORY_COLUMNS = [
-    "member",
-    "epoch",
-    "train_accuracy",
-    "train_loss",
-    "validation_accuracy",
-    "validation_loss",
-    "chosen",
-]
+CURVES = ["train_accuracy", "train_loss", "validation_accuracy", "validation_loss"]
+HISTORY_COLUMNS = ["member", "epoch", *CURVES, "chosen"]
 
 
-@dataclass(eq=False, repr=False)
 class NetworkDetector(Detector):
     """A detector that trains networks. A setting left at None takes the model's recipe.
 
@@ -65,67 +59,54 @@ class NetworkDetector(Detector):
     needs_model = True
     head = "mlp"  # on a frozen backbone
     reset_weights = False
+    can_skip_training = False  # whether epochs=0 takes a user's module as it is
 
     model: Model | None = "mlp"
-    _: KW_ONLY
-    epochs: int | None = None
+    epochs: int | None = setting(None, check_count, minimum=0)
     learning_rate: float | None = setting(None, check_positive)
     batch_size: int | None = setting(None, check_count, minimum=4)
-    augment: bool | None = None
-    recipe: Mapping[str, Any] | None = None
+    augment: bool | None = setting(None, check_flag)
+    recipe: Mapping[str, Any] | None = setting(None)
     max_steps: int | None = setting(None, check_count)
     validation_share: float = setting(0.2, check_share)
-    seed: int = 0
-    device: str | None = None
+    seed: int = setting(0)
+    device: str | None = setting(None)
 
     networks_: list[nn.Module] = field(init=False)
     history_: pd.DataFrame = field(init=False)
 
     def _check_settings(self) -> None:
         super()._check_settings()
-        if self.epochs is not None:
-            check_count("epochs", self.epochs, self._fewest_epochs())
         ADAM.changed(self.recipe)
-        if self.augment not in (None, True, False):
-            raise InputError(f"augment must be true or false, not {self.augment!r}.")
-
-    def _fewest_epochs(self) -> int:
-        return 0 if isinstance(self.model, nn.Module) else 1
+        if self.epochs == 0 and not (self.can_skip_training and isinstance(self.model, nn.Module)):
+            check_count("epochs", self.epochs)
 
     def _default_recipe(self) -> Recipe:
         if is_fine_tuned(self.model):
             return FINE_TUNING
         return RECIPES.get(self.model, ADAM) if isinstance(self.model, str) else ADAM
 
-    def _model_recipe(self) -> Recipe:
-        recipe = self._default_recipe()
-        return replace(
+    def _recipe(
+        self, images: int, epochs: int | None, rate: float | None, fine_tuning: bool = False
+    ) -> Recipe:
+        """The model's own recipe, with this detector's settings in it."""
+        usual = self._default_recipe()
+        recipe = usual.changed(self.recipe)
+        if len(self.input_shape_) != 3 and (self.augment or recipe.augmentation):
+            raise InputError("Feature vectors cannot be augmented. Leave augmentation unset.")
+        if fine_tuning:
+            recipe = usual.for_fine_tuning(recipe)
+        recipe = replace(
             recipe,
+            learning_rate=rate or recipe.learning_rate,
             batch_size=self.batch_size or recipe.batch_size,
             augment=recipe.augment if self.augment is None else bool(self.augment),
             max_steps=self.max_steps,
         )
-
-    def _scratch_recipe(self) -> Recipe:
-        """``recipe`` leaves fine-tuning alone, so that it changes one thing at a time."""
-        recipe = self._model_recipe().changed(self.recipe)
-        if len(self.input_shape_) != 3 and (self.augment or recipe.augmentation):
-            raise InputError("Feature vectors cannot be augmented. Leave augmentation unset.")
-        return recipe
-
-    @staticmethod
-    def _adjusted(
-        recipe: Recipe, images: int, epochs: int | None, learning_rate: float | None = None
-    ) -> Recipe:
-        epochs = recipe.with_enough_steps(images).epochs if epochs is None else epochs
-        return replace(recipe, epochs=epochs, learning_rate=learning_rate or recipe.learning_rate)
+        return replace(recipe, epochs=recipe.default_epochs(images) if epochs is None else epochs)
 
     def _labelled_task(
-        self,
-        inputs: torch.Tensor,
-        targets: np.ndarray,
-        epochs: int | None,
-        learning_rate: float | None = None,
+        self, inputs: torch.Tensor, targets: np.ndarray, epochs: int | None, rate: float | None
     ) -> Task:
         """One seed gives all detectors one split and one first member, so they share a cache."""
         kept, held = hold_out(targets, self.validation_share, self.seed)
@@ -138,7 +119,7 @@ class NetworkDetector(Detector):
             validation_inputs=inputs[held],
             validation_targets=torch.from_numpy(targets[held]),
             seed=member_seed(self.seed, 0),
-            recipe=self._adjusted(self._scratch_recipe(), len(kept), epochs, learning_rate),
+            recipe=self._recipe(len(kept), epochs, rate),
         )
 
     def _new_network(self, seed: int, reset: bool) -> nn.Module:
@@ -153,16 +134,18 @@ class NetworkDetector(Detector):
         networks = [self._new_network(task.seed, self.reset_weights) for task in tasks]
         if self.reset_weights or not isinstance(self.model, nn.Module):
             for network, task in zip(networks, tasks, strict=True):
-                adapt_to(network, task.inputs[: task.labelled])
+                if isinstance(network, Network | Generative):
+                    network.adapt(task.inputs[: task.labelled])
         return networks
 
     def _train(self, tasks: Sequence[Task], description: str) -> list[Record]:
         records = train_members(self.networks_, tasks, description)
-        self.history_ = history_of(records)
+        tables = [record.history().assign(member=member) for member, record in enumerate(records)]
+        self.history_ = pd.concat(tables, ignore_index=True)[HISTORY_COLUMNS]
         return records
 
     def _state(self) -> Arrays:
-        state = {"members": np.array(len(self.networks_))}
+        state = super()._state() | {"members": np.array(len(self.networks_))}
         for member, network in enumerate(self.networks_):
             state |= prefixed(f"member{member}", weights_of(network))
         if self.networks_:
@@ -170,6 +153,7 @@ class NetworkDetector(Detector):
         return state
 
     def _restore(self, state: Arrays) -> None:
+        super()._restore(state)
         self.networks_ = [self._new_network(0, reset=False) for _ in range(int(state["members"]))]
         for member, network in enumerate(self.networks_):
             try:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -14,12 +13,12 @@ import torch
 from scipy.special import expit
 
 from ood_lib.data.splits import hold_out
+from ood_lib.detectors.base import setting
 from ood_lib.detectors.mahalanobis import Mahalanobis
 from ood_lib.errors import InputError, check_not_negative
 from ood_lib.metrics import auroc
 from ood_lib.models.inference import ascent, batches, layer_outputs
 from ood_lib.models.parts import pooled
-from ood_lib.storage import Arrays
 
 # Both as in Lee et al.
 MAGNITUDES = (0.0, 0.0005, 0.001, 0.0014, 0.002, 0.005, 0.01)
@@ -27,7 +26,6 @@ MOST_FOR_TUNING = 1000  # on each side
 STEPS, RATE = 300, 1.0  # of the transductive regression
 
 
-@dataclass(eq=False, repr=False)
 class TunedMahalanobis(Mahalanobis):
     """Each layer's distance is taken after a step on the image that shortens it.
 
@@ -40,7 +38,9 @@ class TunedMahalanobis(Mahalanobis):
         The lengths to choose from, for pixels in 0-1. By default, Lee et al.'s seven.
     """
 
-    magnitudes: Sequence[float] | None = field(default=None, kw_only=True)
+    _saved_arrays = ("magnitude", "layer_weights")
+
+    magnitudes: Sequence[float] | None = setting(None)
 
     @abstractmethod
     def _layer_weights(self, known: np.ndarray, other: np.ndarray, held: np.ndarray) -> np.ndarray:
@@ -78,7 +78,8 @@ class TunedMahalanobis(Mahalanobis):
             checked = np.concatenate([known[1::2], other[1::2]]) @ weights
             quality = auroc(np.arange(len(checked)) >= len(known) // 2, checked)
             if quality > best:
-                best, self.magnitude_, self.weights_ = quality, magnitude, weights / deviation
+                best = quality
+                self.magnitude_, self.layer_weights_ = magnitude, weights / deviation
 
     def _perturbed(self, inputs: torch.Tensor, magnitudes: Sequence[float]) -> np.ndarray:
         """Distances, as (magnitudes, N, layers)."""
@@ -104,18 +105,9 @@ class TunedMahalanobis(Mahalanobis):
         return (points - means[torch.cdist(points.detach(), means).argmin(1)]).square().sum(1)
 
     def _score(self, inputs: torch.Tensor) -> np.ndarray:
-        return self._perturbed(inputs, [self.magnitude_])[0] @ self.weights_
-
-    def _state(self) -> Arrays:
-        tuned = {"magnitude": np.array(self.magnitude_), "layer_weights": self.weights_}
-        return super()._state() | tuned
-
-    def _restore(self, state: Arrays) -> None:
-        super()._restore(state)
-        self.magnitude_, self.weights_ = float(state["magnitude"]), state["layer_weights"]
+        return self._perturbed(inputs, [float(self.magnitude_)])[0] @ self.layer_weights_
 
 
-@dataclass(eq=False, repr=False)
 class MahalanobisOracle(TunedMahalanobis):
     """An oracle: the step and the layer weights are tuned on examples of the unknown images.
 
@@ -125,21 +117,13 @@ class MahalanobisOracle(TunedMahalanobis):
     ----------
     outliers : images
         Of the very kind that is to be found, and apart from the test set.
-
-    Examples
-    --------
-    >>> from ood_lib import load_setting
-    >>> data = load_setting("digits:0-4", "digits:5-9")
-    >>> detector = MahalanobisOracle(None, outliers=data.test_images[data.is_ood][:50])
-    >>> detector.fit(data.train_images, data.train_labels).ood_score(data.train_images[:3]).shape
-    (3,)
     """
 
     name = "mahalanobis-oracle"
     needs_outliers = True
     is_oracle = True
 
-    outliers: Any = field(default=None, kw_only=True)
+    outliers: Any = setting(None)
 
     def _layer_weights(self, known: np.ndarray, other: np.ndarray, held: np.ndarray) -> np.ndarray:
         from sklearn.linear_model import LogisticRegression  # slow to import

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any, ClassVar
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -18,7 +18,6 @@ from ood_lib.training.task import Task, member_seed
 FEWEST_VALIDATION_IMAGES = 250
 
 
-@dataclass(eq=False, repr=False)
 class TwoStageDetector(ClassifierDetector):
     """Trains on further images, from the start or after training a plain classifier.
 
@@ -36,41 +35,41 @@ class TwoStageDetector(ClassifierDetector):
         How many of the labelled images the fine-tuning sees. By default, all.
     """
 
-    without_training: ClassVar[dict[str, Any]] = {"init": "pretrained", "pretrain_epochs": 0}
+    can_skip_training = False
 
-    _: KW_ONLY
-    head: str = "mlp"
-    init: str = "random"
-    pretrain_epochs: int | None = None
+    head: str = setting("mlp")
+    init: str = setting("random")
+    pretrain_epochs: int | None = setting(None, check_count, minimum=0)
     pretrain_rate: float | None = setting(None, check_positive)
     fine_tune_size: int | None = setting(None, check_count, minimum=2)
 
     def _check_settings(self) -> None:
         super()._check_settings()
         check_choice("init", self.init, ["random", "pretrained"])
-        if self.pretrain_epochs is not None:
-            fewest = 0 if isinstance(self.model, nn.Module) else 1
-            check_count("pretrain_epochs", self.pretrain_epochs, fewest)
+        if self.pretrain_epochs == 0 and not isinstance(self.model, nn.Module):
+            check_count("pretrain_epochs", self.pretrain_epochs)
         if self.checkpoint is not None and self.init == "random":
             raise InputError("A checkpoint is a start for fine-tuning. Set init to 'pretrained'.")
 
-    def _fewest_epochs(self) -> int:
-        return 1
+    @classmethod
+    def _settings_for_trained(cls, network: nn.Module) -> dict[str, Any]:
+        return {"model": network, "init": "pretrained", "pretrain_epochs": 0}
 
     def _first_stage(self, inputs: torch.Tensor, targets: np.ndarray, more: int = 0) -> Task:
         """Pretrain if asked. Returns the labelled part of a task with ``more`` other images."""
         task = self._labelled_task(inputs, targets, self.pretrain_epochs, self.pretrain_rate)
-        recipe = self._scratch_recipe()
-        if self.init == "pretrained":
+        fine_tunes = self.init == "pretrained"
+        if fine_tunes:
             self._train_classifiers(task)
-            task, recipe = self._thinned(task), self._model_recipe().for_fine_tuning(recipe)
+            task = self._thinned(task)
         else:
             self.networks_ = self._new_networks([task])
             self._warn_if_trained(task)
-        recipe = self._adjusted(recipe, task.labelled + more, self.epochs, self.learning_rate)
+        recipe = self._recipe(task.labelled + more, self.epochs, self.learning_rate, fine_tunes)
         return replace(task, recipe=recipe, seed=member_seed(self.seed, 0, 1))
 
     def _thinned(self, task: Task) -> Task:
+        """With ``fine_tune_size`` of its images, and fewer to validate on."""
         if self.fine_tune_size is None or self.fine_tune_size >= task.labelled:
             return task
         held = max(FEWEST_VALIDATION_IMAGES, round(self.fine_tune_size * self.validation_share))

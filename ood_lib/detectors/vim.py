@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 import torch
 
@@ -12,7 +10,6 @@ from ood_lib.detectors.classifiers import ClassifierDetector
 from ood_lib.errors import InputError, check_count
 
 
-@dataclass(eq=False, repr=False)
 class ViM(ClassifierDetector):
     """The score is a |r| - log sum exp f(x), with r the features outside their principal space.
 
@@ -27,7 +24,7 @@ class ViM(ClassifierDetector):
 
     name = "vim"
     labels_only_train = True
-    _learned_tensors = ("origin", "projection")
+    _saved_tensors = ("origin", "projection")
 
     dimensions: int | None = setting(None, check_count)
 

@@ -66,6 +66,9 @@ class Generative(nn.Module):
         self.encoder = _encoder(shape, latent * self.numbers_per_latent, convolutional)
         self.decoder = _decoder(shape, latent, convolutional)
 
+    def adapt(self, inputs: torch.Tensor) -> None:
+        self.standardize.adapt(inputs)
+
     def squared_error(self, images: torch.Tensor, codes: torch.Tensor) -> torch.Tensor:
         return (self.decoder(codes) - images).square().flatten(1)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 
@@ -18,7 +18,7 @@ from ood_lib.storage import digest
 
 NO_LINEAR_LAYER = "The model has no nn.Linear layer to read features at. End it in one."
 MOST_REMEMBERED_NETWORKS = 8
-_remembered: ContextVar[dict[str, dict[str, np.ndarray]] | None] = ContextVar(
+_remembered: ContextVar[dict[str, dict[int, np.ndarray]] | None] = ContextVar(
     "outputs by network and image", default=None
 )
 
@@ -34,21 +34,9 @@ def batches(network: nn.Module, inputs: torch.Tensor) -> Iterator[torch.Tensor]:
             yield laid_out(batch.to(device), plain=not isinstance(network, Network))
 
 
-def mapped(
-    function: Callable[[torch.Tensor], torch.Tensor], network: nn.Module, inputs: torch.Tensor
-) -> torch.Tensor:
-    with torch.no_grad():
-        return torch.cat([function(batch).cpu() for batch in batches(network, inputs)])
-
-
+@torch.no_grad()
 def logits(network: nn.Module, inputs: torch.Tensor) -> torch.Tensor:
-    return mapped(network, network, inputs)
-
-
-def probabilities(networks: Sequence[nn.Module], inputs: torch.Tensor) -> np.ndarray:
-    """(members, N, classes), in float64: in float32 confident outputs round to ties."""
-    outputs = torch.stack([logits(network, inputs) for network in networks])
-    return outputs.double().softmax(2).numpy()
+    return torch.cat([network(batch).cpu() for batch in batches(network, inputs)])
 
 
 def ascent(function: Callable[[torch.Tensor], torch.Tensor], batch: torch.Tensor) -> torch.Tensor:
@@ -94,7 +82,8 @@ def _linear_calls(network: nn.Module) -> Iterator[list[tuple[nn.Linear, torch.Te
 @contextmanager
 def running_each_image_once() -> Iterator[None]:
     """In this block, ``layers_and_logits`` remembers what a network gave for an image."""
-    token = _remembered.set({})
+    outer = _remembered.get()
+    token = _remembered.set({} if outer is None else outer)
     try:
         yield
     finally:
@@ -112,7 +101,7 @@ def layers_and_logits(network: nn.Module, inputs: torch.Tensor) -> list[torch.Te
     remembered[name] = by_image = remembered.pop(name, {})  # now the latest
     if len(remembered) > MOST_REMEMBERED_NETWORKS:
         del remembered[next(iter(remembered))]
-    keys = [digest(image) for image in inputs.numpy()]
+    keys = [hash(image.tobytes()) for image in inputs.numpy()]
     if new := [row for row, key in enumerate(keys) if key not in by_image]:
         side_by_side = torch.cat(_computed(network, inputs[new]), dim=1).numpy()
         by_image.update(zip((keys[row] for row in new), side_by_side, strict=True))

@@ -13,7 +13,7 @@ from torch import nn
 
 from ood_lib.errors import InputError
 from ood_lib.models.fine_tuned import FineTuned, is_fine_tuned, pretraining_of
-from ood_lib.models.paper_networks import densenet121, resnet20, resnet34, vgg16, wide_resnet
+from ood_lib.models.paper_networks import densenet121, resnet, vgg16, wide_resnet
 from ood_lib.models.parts import Network, Shape, channels_of, convolution
 from ood_lib.models.quicknet import QuickNet
 from ood_lib.plugins import imported, is_reference
@@ -60,8 +60,8 @@ NETWORKS: dict[str, Callable[[Shape, int], Network]] = {
     "mlp": MLP,
     "cnn": small_cnn,
     "quicknet": QuickNet,
-    "resnet20": resnet20,
-    "resnet34": resnet34,
+    "resnet20": partial(resnet, blocks_by_width={16: 3, 32: 3, 64: 3}),
+    "resnet34": partial(resnet, blocks_by_width={64: 3, 128: 4, 256: 6, 512: 3}),
     "vgg16": vgg16,
     "wrn-28-10": partial(wide_resnet, depth=28, widening=10, dropout=0.0),
     "wrn-40-2": partial(wide_resnet, depth=40, widening=2, dropout=0.3),

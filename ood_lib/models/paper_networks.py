@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from itertools import pairwise
 from typing import Any
 
@@ -9,21 +10,36 @@ import torch
 from torch import nn
 
 from ood_lib.errors import InputError
-from ood_lib.models.parts import Network, Shape, channels_of, convolution, resnet
+from ood_lib.models.parts import Network, Shape, channels_of, convolution
 from ood_lib.models.pretrained import find_weights, loading
 
 DENSENET_WEIGHTS = "timm/densenet121.tv_in1k"
 DENSENET_SMALLEST_SIDE = 29
 
 
-def resnet20(shape: Shape, classes: int) -> Network:
-    """He et al. (2016), with projection shortcuts."""
-    return resnet(channels_of(shape, "resnet20"), classes, {16: 3, 32: 3, 64: 3})
+class ResidualBlock(nn.Module):
+    def __init__(self, before: int, after: int) -> None:
+        super().__init__()
+        stride = after // before
+        self.body = nn.Sequential(
+            convolution(before, after, stride), nn.ReLU(inplace=True), convolution(after, after)
+        )
+        self.shortcut = nn.Identity() if stride == 1 else convolution(before, after, stride, 1)
+
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        return torch.relu_(self.body(inputs) + self.shortcut(inputs))
 
 
-def resnet34(shape: Shape, classes: int) -> Network:
-    """He et al. (2016), with the 3x3 stem that is usual for 32-pixel images."""
-    return resnet(channels_of(shape, "resnet34"), classes, {64: 3, 128: 4, 256: 6, 512: 3})
+def resnet(shape: Shape, classes: int, blocks_by_width: Mapping[int, int]) -> Network:
+    """He et al. (2016), with projection shortcuts and the 3x3 stem of 32-pixel images."""
+    before = next(iter(blocks_by_width))
+    stem = convolution(channels_of(shape, "A ResNet"), before)
+    stages = [nn.Sequential(stem, nn.ReLU(inplace=True))]
+    for width, blocks in blocks_by_width.items():
+        befores = [before] + [width] * (blocks - 1)
+        stages.append(nn.Sequential(*(ResidualBlock(each, width) for each in befores)))
+        before = width
+    return Network(shape, stages, before, classes)
 
 
 class WideBlock(nn.Module):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 
 import torch
 from torch import nn
@@ -70,30 +70,7 @@ def convolution(before: int, after: int, stride: int = 1, size: int = 3) -> nn.S
     return nn.Sequential(convolution, nn.BatchNorm2d(after))
 
 
-class ResidualBlock(nn.Module):
-    def __init__(self, before: int, after: int) -> None:
-        super().__init__()
-        stride = after // before
-        self.body = nn.Sequential(
-            convolution(before, after, stride), nn.ReLU(inplace=True), convolution(after, after)
-        )
-        self.shortcut = nn.Identity() if stride == 1 else convolution(before, after, stride, 1)
-
-    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
-        return torch.relu_(self.body(inputs) + self.shortcut(inputs))
-
-
 def channels_of(shape: Shape, name: str) -> int:
     if len(shape) != 3:
         raise InputError(f"{name} needs images, but got feature vectors. Use the model 'mlp'.")
     return shape[0]
-
-
-def resnet(channels: int, classes: int, blocks_by_width: Mapping[int, int]) -> Network:
-    before = next(iter(blocks_by_width))
-    stages = [nn.Sequential(convolution(channels, before), nn.ReLU(inplace=True))]
-    for width, blocks in blocks_by_width.items():
-        befores = [before] + [width] * (blocks - 1)
-        stages.append(nn.Sequential(*(ResidualBlock(each, width) for each in befores)))
-        before = width
-    return Network((channels, 1, 1), stages, before, classes)

@@ -14,8 +14,9 @@ from torch import nn
 
 from ood_lib.calibration import Calibration, Scored
 from ood_lib.data.photos import photo_crops
-from ood_lib.detectors.base import Detector, from_bundle, to_bundle
+from ood_lib.detectors.base import Detector
 from ood_lib.detectors.inputs import InputFormat
+from ood_lib.detectors.saving import from_bundle, to_bundle
 from ood_lib.errors import InputError
 from ood_lib.features.backbones import Backbone, find_backbone
 from ood_lib.geometry import nearest

@@ -1,26 +1,31 @@
-"""From a notebook's parameters to data, detectors and rows of a result table."""
+"""From a notebook's parameters to its data and its detectors."""
 
 from __future__ import annotations
 
-import time
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
-import numpy as np
 from torch import nn
 
 from ood_lib.data.outliers import load_outliers
+from ood_lib.data.selection import select
 from ood_lib.data.settings import Setting, load_setting
+from ood_lib.detectors.autoencoder import Autoencoder
 from ood_lib.detectors.base import Detector, check_model
 from ood_lib.detectors.classifiers import ClassifierDetector
-from ood_lib.detectors.ensemble import Ensemble
-from ood_lib.detectors.registry import DETECTORS, detector_class, make_detector, settings_of
+from ood_lib.detectors.registry import (
+    DETECTORS,
+    detector_class,
+    make_detector,
+    settings_for_trained,
+    settings_of,
+)
 from ood_lib.errors import InputError, as_number, check_choice, check_seed
 from ood_lib.features.backbones import input_side
-from ood_lib.metrics import all_metrics
-from ood_lib.study.outcomes import outcome_of
+from ood_lib.models.networks import is_network
+from ood_lib.models.parts import Network
 
 VARIANTS: dict[str, tuple[str, dict[str, str]]] = {
     "reto-pretrained": ("reto", {"init": "pretrained"}),
@@ -165,8 +170,20 @@ class Experiment:
             warnings.filterwarnings("ignore", ".* is a partial copy")
             seed = self.drawing_seed(seed)
             return load_setting(
-                self.id_data, self.ood_data, seed=seed, model_side=input_side(self.model), **options
+                self.id_data, self.ood_data, seed=seed, model_side=self._model_side(), **options
             )
+
+    def _model_side(self) -> int | None:
+        """The size at which to read photos, if ``image_size`` does not say."""
+        is_foreign = self.trained is not None and not isinstance(self.trained, Network)
+        lacks_size = is_foreign and self.image_size is None
+        if lacks_size and select(self.id_data, None, None).source.is_shrunk:
+            raise InputError(
+                f"The images of {self.id_data} would be shrunk, and a module does not say which "
+                "size it was trained at. Give that side, as in image_size=224."
+            )
+        models = [each.model for each in self.detectors.values() if isinstance(each, Detector)]
+        return max(filter(None, map(input_side, [self.model, *models])), default=None)
 
     def drawing_seed(self, seed: int | None = None) -> int:
         return next(each for each in (self.data_seed, seed, *self.seeds) if each is not None)
@@ -178,7 +195,7 @@ class Experiment:
             detector = type(given)(**given.get_params(deep=False) | extra)
             detector.seed = seed
             if given.model == ClassifierDetector.model:  # it was given none of its own
-                for name, value in self._fixed_by_trained(type(given)).items():
+                for name, value in settings_for_trained(type(given), self.trained).items():
                     setattr(detector, name, value)
         else:
             detector = self._from_name(given, seed, extra)
@@ -190,20 +207,13 @@ class Experiment:
         experiment, own = self._for(method)
         name, variant = VARIANTS.get(method, (method, {}))
         kind, own = detector_class(name), {**variant, **own, **extra}
-        fixed = self._fixed_by_trained(kind)
-        shared = experiment._shared_settings(name, (own | fixed).get("init")) | {"seed": seed}
+        fixed = settings_for_trained(kind, self.trained)
+        shared = experiment._shared_settings(kind, (own | fixed).get("init")) | {"seed": seed}
         known = settings_of(name)
         chosen: dict[str, Any] = {k: v for k, v in shared.items() if k in known and v is not None}
         detector = make_detector(name, **chosen | own | fixed)
         detector.seed = own.get("seed", seed)  # also where the constructor takes none
         return detector
-
-    def _fixed_by_trained(self, kind: type[Detector]) -> dict[str, Any]:
-        if self.trained is None or not issubclass(kind, ClassifierDetector):
-            return {}
-        return (
-            {} if issubclass(kind, Ensemble) else {"model": self.trained, **kind.without_training}
-        )
 
     def _for(self, method: str) -> tuple[Experiment, dict[str, Any]]:
         """The experiment as ``per_detector`` changes it, and the detector's own settings."""
@@ -213,13 +223,13 @@ class Experiment:
         shared = {name: own.pop(name) for name in PARAMETERS if name in own}
         return self.changed(shared), {name: as_number(value) for name, value in own.items()}
 
-    def _shared_settings(self, name: str, init: str | None) -> dict[str, Any]:
+    def _shared_settings(self, kind: type[Detector], init: str | None) -> dict[str, Any]:
         settings = {parameter: getattr(self, parameter) for parameter in PARAMETERS}
         settings["outliers"] = None  # a name here, and images there
         if self.model is not None:
             check_model(self.model)  # also for a detector that ignores it
-            settings["model"] = detector_class(name).nearest_model(self.model)
-        if (init or getattr(detector_class(name), "init", None)) == "pretrained":
+            settings["model"] = _nearest_model(kind, self.model)
+        if (init or getattr(kind, "init", None)) == "pretrained":
             settings["pretrain_epochs"], settings["epochs"] = self.epochs, self.fine_tune_epochs
             settings["pretrain_rate"] = self.learning_rate
             settings["learning_rate"] = self.fine_tune_rate
@@ -258,27 +268,18 @@ class Experiment:
             "seed": detector.seed,
         }
 
-    def evaluate(
-        self, method: str, detector: Detector, setting: Setting, use_cache: bool = True
-    ) -> tuple[dict[str, Any], np.ndarray]:
-        """One detector's row of results, and its scores. ``measure`` calls this for each.
-
-        Cached scores leave ``detector`` unfitted, and make the column ``seconds`` short.
-        """
-        started = time.perf_counter()
-        self.give_outliers(method, detector, setting)
-        outcome = outcome_of(detector, setting, use_cache)
-        seconds = round(time.perf_counter() - started, 2)
-        accuracy = None
-        if outcome.predicted is not None:
-            known = ~setting.is_ood
-            accuracy = float(np.mean(outcome.predicted[known] == setting.test_labels[known]))
-        measured = all_metrics(setting.is_ood, outcome.scores)
-        measured_too = {"id_accuracy": accuracy, "seconds": seconds}
-        return self.describe(method, detector, setting) | measured | measured_too, outcome.scores
-
 
 PARAMETERS = [each.name for each in fields(Experiment) if each.name not in ("trained", "labels")]
+
+
+def _nearest_model(kind: type[Detector], model: str) -> str | None:
+    """What a detector uses where the others use ``model``."""
+    if not is_network(model):
+        return model
+    if issubclass(kind, Autoencoder):
+        return "mlp" if model == "mlp" else "cnn"
+    trains_none = kind.__init__ is Detector.__init__ and not kind.needs_model
+    return None if trains_none else model
 
 
 def _by_name(detectors: Any) -> dict[str, str | Detector]:
@@ -286,6 +287,8 @@ def _by_name(detectors: Any) -> dict[str, str | Detector]:
         return dict(detectors)
     named: dict[str, str | Detector] = {}
     for detector in as_list(detectors):
+        if isinstance(detector, type):
+            raise InputError(f"detectors takes objects, not classes. Pass {detector.__name__}().")
         name = detector.name if isinstance(detector, Detector) else str(detector)
         if named.setdefault(name, detector) != detector:
             raise InputError(f"Two detectors are named {name}. Give a dict with a name for each.")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import combinations, product
@@ -17,6 +18,7 @@ from ood_lib.detectors.classifiers import ClassifierDetector
 from ood_lib.detectors.reto import RETO
 from ood_lib.errors import InputError
 from ood_lib.metrics import all_metrics
+from ood_lib.models.inference import running_each_image_once
 from ood_lib.progress import progress_bar
 from ood_lib.study.experiment import DATA_FIELDS, PARAMETERS, Experiment, as_list, as_mapping
 from ood_lib.training.outside import checkpoint_path
@@ -34,6 +36,7 @@ class Measurement:
     fitted: dict[str, Any] = field(default_factory=dict)
 
 
+@running_each_image_once()
 def measure(
     experiment: Experiment, seed: int, setting: Setting | None = None, keep_fitted: bool = False
 ) -> Measurement:
@@ -48,8 +51,7 @@ def measure(
     setting : Setting, optional
         Images to use in place of those that the seed draws.
     keep_fitted : bool
-        Whether to return the fitted detectors too. Their networks may still come from the cache,
-        but their scores then do not.
+        Whether to return the fitted detectors too, which hold their networks in memory.
 
     Returns
     -------
@@ -63,20 +65,33 @@ def measure(
     >>> found.rows[0]["auroc"] > 0.9
     True
     """
-    found = Measurement(setting or experiment.setting(seed))
-    detectors = {name: experiment.detector(name, seed) for name in experiment.detectors}
-    for name, detector in detectors.items():
-        row, found.scores[name] = experiment.evaluate(
-            name, detector, found.setting, use_cache=not keep_fitted
-        )
-        if row["id_accuracy"] is None:
-            row["id_accuracy"] = np.nan
+    setting = setting or experiment.setting(seed)
+    found = Measurement(setting)
+    for name in experiment.detectors:
+        detector, started = experiment.detector(name, seed), time.perf_counter()
+        experiment.give_outliers(name, detector, setting)
+        found.scores[name] = fit_on(detector, setting).ood_score(setting.test_images)
+        row = experiment.describe(name, detector, setting)
+        row |= all_metrics(setting.is_ood, found.scores[name])
+        row["id_accuracy"] = _known_accuracy(detector, setting)
+        row["seconds"] = round(time.perf_counter() - started, 2)
         if detector.needs_outliers:
             row["outliers"] = experiment.outlier_name(name, detector) or "photos"
-        found.rows.append(row | {"data_note": found.setting.note})
+        found.rows.append(row | {"data_note": setting.note})
         if keep_fitted:
             found.fitted[name] = detector
     return found
+
+
+def fit_on(detector: Any, setting: Setting) -> Any:
+    return detector.fit(setting.train_images, setting.train_labels, unlabeled=setting.test_images)
+
+
+def _known_accuracy(detector: Detector, setting: Setting) -> float:
+    if not (isinstance(detector, ClassifierDetector) and detector.networks_):
+        return np.nan
+    is_right = detector.predict(setting.test_images) == setting.test_labels
+    return float(is_right[~setting.is_ood].mean())
 
 
 def rescored(
@@ -153,8 +168,8 @@ def _check_data(experiment: Experiment, detectors: Mapping[str, Detector]) -> No
 def experiments_of(parameters: Mapping[str, Any], settings: Any = None) -> list[Experiment]:
     """One experiment for each entry of ``settings``, which changes parameters for itself alone.
 
-    ``settings`` is by default the parameter of that name. An entry may have a ``name``. Its
-    ``ood_data`` may be a list, and ``+all@5`` in it stands for each corruption in turn.
+    ``settings`` is by default the parameter of that name. An entry may have a ``name`` and a
+    ``group``. Its ``ood_data`` may be a list, and ``+all@5`` in it stands for each corruption.
     """
     shared = Experiment.from_parameters(parameters).changed({"trained": parameters.get("trained")})
     settings = parameters["settings"] if settings is None else settings
@@ -164,13 +179,14 @@ def experiments_of(parameters: Mapping[str, Any], settings: Any = None) -> list[
     experiments = []
     for entry in (as_mapping("Each of settings", entry) for entry in entries):
         name = entry.pop("name", None)
+        group = {"group": str(entry.pop("group") or "")} if "group" in entry else {}
         for ood_data in _each_name(entry.pop("ood_data", shared.ood_data)):
             id_data = str(entry.get("id_data") or shared.id_data)
             if not id_data or not ood_data:
                 raise InputError("A setting lacks id_data or ood_data. Give both in each.")
             data = {"id_data": id_data, "ood_data": ood_data}
             label = str(name or f"{id_data} against {ood_data}")
-            experiments.append(shared.changed(entry | data, setting=label))
+            experiments.append(shared.changed(entry | data, setting=label, **group))
     return _told_apart(experiments)
 
 

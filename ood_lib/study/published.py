@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import functools
 import re
-from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -16,6 +15,7 @@ import pandas as pd
 MAIN_TABLES = (1, 5, 8, 10)  # of the RETO paper; Tables 6 and 7 repeat settings of these
 
 
+@functools.cache
 def _canonical(name: str) -> str:
     """The same for 'cifar10:0-2' and 'cifar10:0,1,2', and for either spelling of a corruption."""
     data, plus, corruption = name.partition("+")
@@ -28,26 +28,22 @@ def _canonical(name: str) -> str:
 
 
 @functools.cache
-def _figures() -> dict[tuple[str, int, str, str], list[dict]]:
-    table = pd.read_csv(Path(__file__).with_name("published.csv")).fillna({"variant": ""})
-    figures = defaultdict(list)
-    for row in table.to_dict("records"):
-        data = _canonical(row["id_data"]), _canonical(row["ood_data"])
-        figures[row["paper"], row["table"], *data].append(row)
-    return dict(figures)
+def published_figures() -> pd.DataFrame:
+    return pd.read_csv(Path(__file__).with_name("published.csv")).fillna({"variant": ""})
 
 
-def published(
-    id_data: str, ood_data: str, tables: Sequence[int] = MAIN_TABLES, paper: str = "tifrea2020"
-) -> list[dict]:
+def published(id_data: str, ood_data: str, tables: Sequence[int], paper: str) -> list[dict]:
     """The rows for a setting, in the order of ``tables``."""
-    data = _canonical(id_data), _canonical(ood_data)
-    return [row for table in tables for row in _figures().get((paper, table, *data), [])]
+    figures = published_figures()
+    for side, name in (("id_data", id_data), ("ood_data", ood_data)):
+        figures = figures[figures[side].map(_canonical) == _canonical(name)]
+    rows = figures[figures["paper"] == paper].to_dict("records")
+    return [row for table in tables for row in rows if row["table"] == table]
 
 
 def published_auroc(id_data: str, ood_data: str, model: str) -> dict[str, float]:
     """By detector, of those that the paper ran on this setting with this model, or with none."""
-    rows = published(id_data, ood_data, [*MAIN_TABLES, 7])
+    rows = published(id_data, ood_data, [*MAIN_TABLES, 7], "tifrea2020")
     return {row["detector"]: row["auroc"] for row in rows if row["model"] in (model, "none")}
 
 

@@ -15,6 +15,7 @@ from scipy import stats
 
 from ood_lib.runner.plan import bundled
 from ood_lib.storage import PathLike, user_path
+from ood_lib.study.published import published_figures
 
 TOLERANCE = 0.02  # the papers print two decimals of one run
 FEWEST_SEEDS = 3
@@ -53,13 +54,12 @@ def scorecard(results: PathLike | None = None) -> pd.DataFrame:
     """
     folder = bundled("results") if results is None else user_path(results)
     listed = yaml.safe_load(Path(__file__).with_name("claims.yaml").read_bytes())
-    figures = pd.read_csv(Path(__file__).with_name("published.csv")).fillna({"variant": ""})
     rows = []
     for claim in listed["claims"]:
         published = claim.get("published", "")
         figure = math.nan
         if "figure" in claim:
-            figure = _published(figures, claim)
+            figure = _published(claim)
             published = f"{figure:.3f}".removesuffix("0")
         runs = [listed["runs"][name] for name in claim["runs"]]
         row = {"source": claim["source"], "claim": claim["claim"], "published": published}
@@ -67,7 +67,8 @@ def scorecard(results: PathLike | None = None) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
-def _published(figures: pd.DataFrame, claim: dict[str, Any]) -> float:
+def _published(claim: dict[str, Any]) -> float:
+    figures = published_figures()
     (value,) = figures.query(claim["figure"])["auroc"].unique()
     if "figure_minus" in claim:
         return value - figures.query(claim["figure_minus"])["auroc"].max()
@@ -126,14 +127,9 @@ def _difference(column: str, ours: pd.DataFrame, other: pd.DataFrame | None = No
             return Estimate(value)
         reach = stats.norm.ppf(0.975) * math.sqrt(sum(map(_auroc_variance, sides)))
         return Estimate(value, value - reach, value + reach, ", images only")
-    if first.index.equals(second.index):  # paired
-        freedom, error = len(first) - 1, (first - second).sem()
-    else:
-        freedom = len(first) + len(second) - 2
-        variance = sum(side.var(ddof=0) * len(side) for side in (first, second)) / freedom
-        error = math.sqrt(variance * (1 / len(first) + 1 / len(second)))
-    reach = stats.t.ppf(0.975, freedom) * error
-    return Estimate(value, value - reach, value + reach)
+    is_paired = first.index.equals(second.index)
+    test = stats.ttest_rel(first, second) if is_paired else stats.ttest_ind(first, second)
+    return Estimate(value, *test.confidence_interval())
 
 
 def _auroc_variance(rows: pd.DataFrame) -> float:

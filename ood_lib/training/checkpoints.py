@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import time
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import nn
 
@@ -59,6 +59,13 @@ class Record:
         last, best = curve[-1], curve[self.best_epoch - 1]
         return bool(last < best if stop_on == "loss" else last > best)
 
+    def history(self) -> pd.DataFrame:
+        """A row for each epoch."""
+        names = sorted(self.curves.keys() - {"trajectory"})
+        table = pd.DataFrame({name: np.stack(self.curves[name]) for name in names})
+        table.insert(0, "epoch", table.index + 1)
+        return table.assign(chosen=table["epoch"] == self.best_epoch)
+
     def to_arrays(self) -> Arrays:
         curves = prefixed("curves", {name: np.stack(curve) for name, curve in self.curves.items()})
         return curves | prefixed("best", self.weights) | {"best_epoch": np.array(self.best_epoch)}
@@ -73,22 +80,24 @@ class Checkpoint:
     """One training's place in the cache. Without a key, nothing is read or written."""
 
     def __init__(self, key: str | None) -> None:
-        self.finished: Path | None = None
-        self.unfinished: Path | None = None
-        if key is not None:
-            folder = make_folder(cache_dir() / "models")
-            self.finished = folder / f"{key}-v{VERSION}.safetensors"
-            self.unfinished = folder / f"{key}-v{VERSION}.unfinished"
+        self.key = key
+        folder = cache_dir() / "models"
+        if key:
+            make_folder(folder)  # which fails now, and not after the training
+        self.finished = folder / f"{key}-v{VERSION}.safetensors"
+        self.unfinished = self.finished.with_suffix(".unfinished")
         self.saved_at = time.monotonic()
 
     def load_finished(self) -> Record | None:
-        arrays = _read(self.finished)
-        return Record.from_arrays(arrays) if arrays else None
+        entry = self.key and read_cached(self.finished, "checkpoint", VERSION)
+        return Record.from_arrays(entry[1]) if entry else None
 
-    def resume(self, network: nn.Module, optimizer: torch.optim.Optimizer) -> Record | None:
-        arrays = _read(self.unfinished)
-        if not arrays:
-            return None
+    def resume(self, network: nn.Module, optimizer: torch.optim.Optimizer) -> Record:
+        """Put both where an interrupted training left them, if there was one."""
+        entry = self.key and read_cached(self.unfinished, "checkpoint", VERSION)
+        if not entry:
+            return Record()
+        _, arrays = entry
         load_weights(network, under("last", arrays))
         state = optimizer.state_dict()
         for index, weight in enumerate(optimizer.param_groups[0]["params"]):
@@ -100,18 +109,15 @@ class Checkpoint:
     def save_now_and_then(
         self, record: Record, network: nn.Module, optimizer: torch.optim.Optimizer
     ) -> None:
-        if self.unfinished is None or time.monotonic() - self.saved_at < SECONDS_BETWEEN_SAVES:
-            return
-        arrays = record.to_arrays() | prefixed("last", weights_of(network))
-        for index, moments in optimizer.state_dict()["state"].items():
-            arrays |= prefixed(
-                f"optimizer{index}", {k: v.cpu().numpy() for k, v in moments.items()}
-            )
-        write_bundle(self.unfinished, "checkpoint", VERSION, {}, arrays)
-        self.saved_at = time.monotonic()
+        if self.key and time.monotonic() - self.saved_at >= SECONDS_BETWEEN_SAVES:
+            arrays = record.to_arrays() | prefixed("last", weights_of(network))
+            for index, moments in optimizer.state_dict()["state"].items():
+                arrays |= {f"optimizer{index}/{k}": v.cpu().numpy() for k, v in moments.items()}
+            write_bundle(self.unfinished, "checkpoint", VERSION, {}, arrays)
+            self.saved_at = time.monotonic()
 
     def finish(self, record: Record) -> None:
-        if self.finished is not None and self.unfinished is not None:
+        if self.key:
             write_bundle(self.finished, "checkpoint", VERSION, {}, record.to_arrays())
             self.unfinished.unlink(missing_ok=True)
 
@@ -120,8 +126,3 @@ def _like(weight: torch.Tensor, moment: np.ndarray) -> torch.Tensor:
     """A fused optimiser walks flat memory, so a moment needs its weight's layout."""
     tensor = torch.tensor(moment)
     return torch.empty_like(weight).copy_(tensor) if tensor.shape == weight.shape else tensor
-
-
-def _read(path: Path | None) -> Arrays | None:
-    entry = None if path is None else read_cached(path, "checkpoint", VERSION)
-    return None if entry is None else entry[1]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import warnings
-from dataclasses import replace
 
 import numpy as np
 import torch
@@ -12,7 +11,7 @@ from torch import nn
 
 from ood_lib.device import autocast, laid_out, seeded, sent, threads_for, wants_compiling
 from ood_lib.errors import InputError
-from ood_lib.models.inference import logits, probabilities
+from ood_lib.models.inference import logits
 from ood_lib.models.networks import MLP
 from ood_lib.models.parts import Network
 from ood_lib.progress import progress_bar
@@ -24,41 +23,20 @@ from ood_lib.training.task import Task, member_seed
 PIXEL_UNIT = 0.2  # Mariani et al. differentiate by pixels that were divided by this
 
 
-class FastForward(nn.Module):
-    """Runs our convolutional networks in the device's fastest precision and memory layout."""
-
-    def __init__(self, network: nn.Module) -> None:
-        super().__init__()
-        self.network = network
-        # A user's module may rely on float32 and on the default layout. An MLP gains nothing.
-        self.is_fast = isinstance(network, Network) and not isinstance(network, MLP)
-        # Chosen once: asked inside compiled code, it would have every step compiled anew.
-        self.precision = autocast(next(network.parameters()).device, enabled=self.is_fast)
-
-    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
-        with self.precision:
-            return self.network(laid_out(inputs, plain=not self.is_fast)).float()
-
-
 def train(network: nn.Module, task: Task, checkpoint: Checkpoint, description: str) -> Record:
     """Train ``network`` in place, and leave it at the epoch that ``task.stop_on`` picks."""
     record = checkpoint.load_finished()
     if record is None:
         device = next(network.parameters()).device
         if device.type == "mps" and task.recipe.gradient_penalty:
-            warnings.warn(
-                "The gradient penalty needs second derivatives that MPS lacks, so it trains on "
-                "the CPU.",
-                stacklevel=2,
-            )
+            warnings.warn("MPS lacks second derivatives, so this trains on the CPU.", stacklevel=2)
             network.cpu()
         with threads_for(network, task.inputs.shape[1:]):
             record = _train_epochs(network, task, checkpoint, description)
         network.to(device)
         if not record.best_epoch:
-            raise InputError(
-                f"Training diverged at a learning rate of {task.recipe.learning_rate}. Lower it."
-            )
+            rate = task.recipe.learning_rate
+            raise InputError(f"Training diverged at a learning rate of {rate}. Lower it.")
         checkpoint.finish(record)
     load_weights(network.eval(), record.weights)
     return record
@@ -68,19 +46,19 @@ def _train_epochs(
     network: nn.Module, task: Task, checkpoint: Checkpoint, description: str
 ) -> Record:
     recipe, device = task.recipe, next(network.parameters()).device
-    forward, task = FastForward(network), _held_on(device, task)
+    forward, task = FastForward(network), task.on(device)
     # A gradient penalty differentiates twice, which compiled code cannot.
     if wants_compiling() and not recipe.gradient_penalty:
         forward.compile()
     optimizer = recipe.make_optimizer(network.parameters())
-    record = checkpoint.resume(network, optimizer) or Record()
+    record = checkpoint.resume(network, optimizer)
     epochs = recipe.epochs
     if recipe.max_steps:
-        epochs = min(epochs, math.ceil(recipe.max_steps / _steps_in_an_epoch(task)))
+        epochs = min(epochs, math.ceil(recipe.max_steps / task.steps_in_an_epoch))
     with progress_bar(description, epochs, "epoch") as bar:
         bar.update(record.epochs)
         for epoch in range(record.epochs, epochs):
-            if recipe.patience and epoch - record.best_epoch >= recipe.patience:
+            if task.patience and epoch - record.best_epoch >= task.patience:
                 break
             # Seeded by epoch, so that a resumed run repeats an unbroken one.
             with seeded(member_seed(task.seed, epoch), device):
@@ -93,22 +71,10 @@ def _train_epochs(
     return record
 
 
-def _held_on(device: torch.device, task: Task) -> Task:
-    tensors = {name: getattr(task, name) for name in ("inputs", "targets", "validation_inputs")}
-    if task.companions is not None:
-        tensors["companions"] = task.companions
-    placed: dict = {name: laid_out(tensor.to(device)) for name, tensor in tensors.items()}
-    return replace(task, **placed)
-
-
-def _steps_in_an_epoch(task: Task) -> int:
-    return math.ceil(len(task.inputs) / task.recipe.batch_size)
-
-
 def _train_epoch(
     network: nn.Module, optimizer: torch.optim.Optimizer, task: Task, epoch: int
 ) -> Arrays:
-    recipe, steps = task.recipe, _steps_in_an_epoch(task)
+    recipe, steps = task.recipe, task.steps_in_an_epoch
     generator = torch.Generator().manual_seed(member_seed(task.seed, epoch, 1))
     order = torch.randperm(len(task.inputs), generator=generator).to(task.inputs.device)
     # Batches of nearly equal size: a last batch of one image would break batch normalisation.
@@ -135,15 +101,30 @@ def _train_epoch(
     }
 
 
+def _validate(network: nn.Module, task: Task) -> Arrays:
+    outputs, wanted = logits(network, task.validation_inputs), task.validation_targets
+    measured = {
+        "validation_loss": task.objective.losses(outputs, wanted).mean().numpy(),
+        "validation_accuracy": task.objective.correct(outputs, wanted).double().mean().numpy(),
+    }
+    if task.track:
+        on_the_batch = logits(network, task.inputs[task.labelled :])
+        measured["trajectory"] = on_the_batch.double().softmax(1).float().numpy()
+    return measured
+
+
 def step_losses(
     network: nn.Module, task: Task, rows: torch.Tensor, generator: torch.Generator, step: int
 ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-    """What to minimise, and each image's loss and whether it was classified correctly."""
+    """What to minimise, and each image's loss and whether it was classified correctly.
+
+    Plain training needs none of the branches: they are for rivals and for training variations.
+    """
     recipe, objective, count = task.recipe, task.objective, len(rows)
-    batch, wanted = _rows_of(task.inputs, rows), task.targets[rows]
+    batch, wanted = task.inputs[rows], task.targets[rows]
     if task.companions is not None:
         drawn = torch.randint(len(task.companions), (count,), generator=generator)
-        batch = torch.cat([batch, _rows_of(task.companions, sent(drawn, rows.device))])
+        batch = torch.cat([batch, task.companions[sent(drawn, rows.device)]])
     if recipe.augment:
         batch = shift_and_flip(batch, generator, recipe.shift, recipe.padding, recipe.mirror)
     if recipe.augmentation:
@@ -169,13 +150,6 @@ def step_losses(
     return total, losses.detach(), objective.correct(outputs.detach(), wanted)
 
 
-def _rows_of(inputs: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
-    """``inputs[rows]``, copied in the order of memory, which is several times faster."""
-    if inputs.ndim == 4 and not inputs.is_contiguous():
-        return inputs.permute(0, 2, 3, 1).index_select(0, rows).permute(0, 3, 1, 2)
-    return inputs.index_select(0, rows)
-
-
 def _mixing_shares(alpha: float, count: int, generator: torch.Generator) -> torch.Tensor:
     """Drawn through NumPy, because torch's Beta distribution takes no generator."""
     seed = torch.randint(2**31, (1,), generator=generator).tolist()
@@ -193,13 +167,17 @@ def _penalty(
     return (PIXEL_UNIT * lengths - 1).square().sum()
 
 
-def _validate(network: nn.Module, task: Task) -> Arrays:
-    outputs, wanted = logits(network, task.validation_inputs), task.validation_targets
-    measured = {
-        "validation_loss": task.objective.losses(outputs, wanted).mean().numpy(),
-        "validation_accuracy": task.objective.correct(outputs, wanted).double().mean().numpy(),
-    }
-    if task.track:
-        batch = task.inputs[task.labelled :]
-        measured["trajectory"] = probabilities([network], batch)[0].astype(np.float32)
-    return measured
+class FastForward(nn.Module):
+    """Runs our convolutional networks in the device's fastest precision and memory layout."""
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+        # A user's module may rely on float32 and on the default layout. An MLP gains nothing.
+        self.is_fast = isinstance(network, Network) and not isinstance(network, MLP)
+        # Chosen once: asked inside compiled code, it would have every step compiled anew.
+        self.precision = autocast(next(network.parameters()).device, enabled=self.is_fast)
+
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        with self.precision:
+            return self.network(laid_out(inputs, plain=not self.is_fast)).float()

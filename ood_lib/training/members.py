@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import copy
+import functools
+import inspect
 from collections.abc import Sequence
 from dataclasses import asdict
+from pathlib import Path
 
-import numpy as np
-import pandas as pd
 import torch
 from torch import nn
 from torch.nn.parameter import is_lazy
@@ -15,17 +16,17 @@ from torch.nn.parameter import is_lazy
 from ood_lib.device import arithmetic_of, layout_on, seeded
 from ood_lib.errors import InputError
 from ood_lib.features.backbones import Backbone
-from ood_lib.models.generative import Generative
 from ood_lib.models.networks import HEADS, is_network, network_builder
 from ood_lib.models.outputs import expose_logits
 from ood_lib.models.parts import Network, Shape
-from ood_lib.plugins import is_ours, is_reference, our_source, package_of
+from ood_lib.plugins import is_ours, is_reference, package_of
 from ood_lib.storage import digest
 from ood_lib.training.augment import AUGMENTATIONS
 from ood_lib.training.checkpoints import Checkpoint, Record, weights_of
 from ood_lib.training.loop import train
-from ood_lib.training.task import Objective, Task
+from ood_lib.training.task import Task
 
+PACKAGE = Path(__file__).parents[1]
 Model = str | nn.Module | Backbone
 
 
@@ -83,20 +84,14 @@ def _reset(module: nn.Module) -> None:
         draw()
 
 
-def adapt_to(network: nn.Module, inputs: torch.Tensor) -> None:
-    if isinstance(network, Network):
-        network.adapt(inputs)
-    elif isinstance(network, Generative):
-        network.standardize.adapt(inputs)
-
-
 def train_members(
     networks: Sequence[nn.Module], tasks: Sequence[Task], description: str
 ) -> list[Record]:
     """Train each network on its task. The tasks differ in their targets and seeds alone."""
     first = tasks[0]
-    tensors = (first.inputs, first.validation_inputs, first.validation_targets, first.companions)
-    data = digest(*(_in_memory_order(tensor) for tensor in tensors if tensor is not None))
+    images = (first.inputs, first.validation_inputs, first.companions)
+    # Images lie with their channels last, and hashing them so saves a slow copy.
+    data = digest(*(t.movedim(1, -1).numpy() for t in images if t is not None))
     records = []
     for number, (network, task) in enumerate(zip(networks, tasks, strict=True), start=1):
         name = description if len(tasks) == 1 else f"{description} {number}/{len(tasks)}"
@@ -104,38 +99,26 @@ def train_members(
     return records
 
 
-def history_of(records: Sequence[Record]) -> pd.DataFrame:
-    """A row for each member and epoch."""
-    tables = []
-    for member, record in enumerate(records):
-        epochs = np.arange(record.epochs) + 1
-        names = sorted(set(record.curves) - {"trajectory"})
-        curves = {name: np.stack(record.curves[name]) for name in names}
-        chosen = epochs == record.best_epoch
-        tables.append(pd.DataFrame({"member": member, "epoch": epochs, **curves, "chosen": chosen}))
-    return pd.concat(tables, ignore_index=True)
-
-
-def _in_memory_order(tensor: torch.Tensor) -> np.ndarray:
-    """Images lie with their channels last, and hashing them so saves a slow copy."""
-    return (tensor.permute(0, 2, 3, 1) if tensor.ndim == 4 else tensor).numpy()
-
-
 def _cache_key(network: nn.Module, task: Task, data: str) -> str | None:
-    """None where a user's code takes part: a layer, the loss or an augmentation."""
-    if not type(network).__module__.startswith("ood_lib.models."):  # whose source is hashed
-        return None
-    parts: list[object] = [type(task.objective), type(task.recipe)]
+    """None where a user's code takes part, since that can change unseen."""
+    parts: list[object] = [type(network), type(task.objective)]
     if task.recipe.augmentation:
         parts.append(AUGMENTATIONS[task.recipe.augmentation])
     packages = {package_of(type(layer)) for layer in network.modules()}
     if not all(map(is_ours, parts)) or packages - {"ood_lib", "torch", "timm"}:
         return None
-    device = next(network.parameters()).device
-    start = weights_of(network).values()
+    settings = [asdict(task.recipe), task.seed, task.labelled, task.stop_on, task.patience]
     frozen = [not weight.requires_grad for weight in network.parameters()]
-    settings = [asdict(task.recipe), task.seed, task.labelled, task.stop_on, task.track, frozen]
-    code = [repr(network), repr(task.objective), our_source("training/*.py", "models/*.py")]
-    if type(task.objective).__module__ != Objective.__module__:
-        code.append(our_source("detectors/*.py"))
-    return digest(data, task.targets.numpy(), code, settings, arithmetic_of(device), *start)
+    source = _source(inspect.getfile(type(task.objective)))
+    code = [repr(network), repr(task.objective), source]
+    arithmetic = arithmetic_of(next(network.parameters()).device)
+    arrays = task.targets.numpy(), task.validation_targets.numpy(), *weights_of(network).values()
+    return digest(data, settings, task.track, frozen, code, arithmetic, *arrays)
+
+
+@functools.cache
+def _source(objectives_file: str) -> list[str]:
+    """Of all that a training runs, so that an edit trains anew."""
+    files = [*PACKAGE.glob("training/*.py"), *PACKAGE.glob("models/*.py")]
+    files.append(Path(objectives_file))
+    return [file.read_text("utf-8") for file in sorted(files)]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import pickle
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -31,10 +30,7 @@ def checkpoint_path(checkpoint: Outside) -> Path:
 
 def load_outside(network: nn.Module, checkpoint: Outside) -> None:
     """Match tensors by name where the names agree, and otherwise by their order."""
-    entries, path = (
-        checkpoint if isinstance(checkpoint, Mapping) else {},
-        checkpoint_path(checkpoint),
-    )
+    path = checkpoint_path(checkpoint)
     given, own = _read(path), network.state_dict()
     wanted = [name for name in own if name in given or not _is_optional(name)]
     if not set(wanted) <= set(given):
@@ -47,8 +43,8 @@ def load_outside(network: nn.Module, checkpoint: Outside) -> None:
             "that they were trained with, or pass your own nn.Module."
         )
     network.load_state_dict(own | {name: given[name] for name in wanted})
-    if "mean" in entries or "std" in entries:
-        _set_normalisation(network, entries.get("mean", 0.0), entries.get("std", 1.0))
+    if isinstance(checkpoint, Mapping) and ("mean" in checkpoint or "std" in checkpoint):
+        _set_normalisation(network, checkpoint.get("mean", 0.0), checkpoint.get("std", 1.0))
 
 
 def _is_optional(name: str) -> bool:
@@ -66,11 +62,7 @@ def _read(path: Path) -> dict[str, torch.Tensor]:
         )
         inner = (content[key] for key in ("state_dict", "net", "model") if key in content)
         tensors = next(inner, content).items()
-    except (
-        safetensors.SafetensorError,
-        pickle.UnpicklingError,
-        *(RuntimeError, EOFError, LookupError, AttributeError, TypeError, ValueError, OSError),
-    ) as error:
+    except Exception as error:  # each reader has errors of its own
         raise InputError(
             f"{path} is damaged, or holds more than weights. Save model.state_dict() with "
             "torch.save or safetensors."

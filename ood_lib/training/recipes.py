@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, fields, replace
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -14,23 +15,17 @@ from ood_lib.errors import (
     as_number,
     check_choice,
     check_count,
+    check_flag,
     check_not_negative,
     check_positive,
     check_share,
 )
-from ood_lib.training import augment
+from ood_lib.training.augment import AUGMENTATIONS
 
 # The published epoch counts assume tens of thousands of images. On a small set they are too few
 # steps to learn anything, so the default is raised until it gives this many.
 FEWEST_STEPS = 1000
 MOST_EPOCHS = 200
-SCHEDULES = ("constant", "steps", "triangle", "cosine")
-CHOICES = {
-    "optimizer": ("sgd", "adam"),
-    "schedule": SCHEDULES,
-    "padding": ("reflect", "zeros"),
-    "penalty_on": ("loss", "logits"),
-}
 
 
 @dataclass(frozen=True)
@@ -53,7 +48,6 @@ class Recipe:
     penalty_every: int = 1  # penalise every nth step only, n times as much
     largest_gradient: float = 0.0  # a longer one is shortened to this; 0: none is
     fine_tune_rate: float = 0.001
-    patience: int | None = None
     max_steps: int | None = None
     padding: str = "reflect"  # what a shift brings into view; or "zeros"
     mirror: bool = True  # false for colour images of digits or text
@@ -61,15 +55,14 @@ class Recipe:
     fine_tune_weight_decay: float | None = None  # None: the model's own
     is_pretrained: bool = False  # then few steps are enough
 
-    def with_enough_steps(self, images: int) -> Recipe:
+    def default_epochs(self, images: int) -> int:
         if self.is_pretrained:
-            return self
+            return self.epochs
         needed = math.ceil(FEWEST_STEPS / math.ceil(images / self.batch_size))
-        return replace(self, epochs=max(self.epochs, min(needed, MOST_EPOCHS)))
+        return max(self.epochs, min(needed, MOST_EPOCHS))
 
-    def for_fine_tuning(self, changed: Recipe | None = None) -> Recipe:
+    def for_fine_tuning(self, changed: Recipe) -> Recipe:
         """Appendix A.2 of the RETO paper. Of a user's ``changed`` recipe, two entries count."""
-        changed = changed or self
         decay = changed.fine_tune_weight_decay
         return replace(
             self,
@@ -87,8 +80,7 @@ class Recipe:
             return self
         if not isinstance(changes, Mapping):
             raise InputError(f"recipe must map names to values, as in {{mixup: 1}}: {changes!r}.")
-        checked = {name: _checked(name, value) for name, value in changes.items()}
-        return replace(self, **checked)
+        return replace(self, **{name: _checked(name, value) for name, value in changes.items()})
 
     def rate_at(self, progress: float) -> float:
         """The learning rate when the share ``progress`` of all steps is done."""
@@ -109,36 +101,6 @@ class Recipe:
             return torch.optim.SGD(weights, self.learning_rate, **options)
         momentum = 0.5 if self.optimizer == "adam-adversarial" else 0.9
         return torch.optim.Adam(weights, self.learning_rate, (momentum, 0.999), **options)
-
-
-def _checked(name: str, value: Any) -> Any:
-    own_settings = ("epochs", "learning_rate", "batch_size", "augment", "patience", "max_steps")
-    if name in (*own_settings, "fine_tune_rate"):
-        raise InputError(f"{name} is a setting of its own. Move it out of recipe.")
-    entries = {field.name for field in fields(Recipe)}
-    check_choice("recipe entry", name, entries - {*own_settings, "is_pretrained"})
-    if name in CHOICES:
-        check_choice(name, value, CHOICES[name])
-    elif name == "augmentation":
-        if value is not None:
-            check_choice(name, value, augment.AUGMENTATIONS)
-    elif name in ("nesterov", "mirror"):
-        if not isinstance(value, bool):
-            raise InputError(f"{name} must be true or false, not {value!r}.")
-    elif name == "shift":
-        check_share(name, value)
-    elif name == "penalty_every":
-        check_count(name, value)
-    elif name == "milestones":
-        value = tuple(value) if isinstance(value, list | tuple) else (value,)
-        for mark in value:
-            check_share("A milestone, as a share of all steps,", mark)
-    else:
-        value = as_number(value)
-        check = check_positive if name == "decay" else check_not_negative
-        check(name, value)
-        value = float(value)
-    return value
 
 
 ADAM = Recipe("adam", 0.001, epochs=10)  # the paper's, for the MLP; also heads and users' modules
@@ -165,3 +127,32 @@ RECIPES = {
     # The base recipe of Mariani et al.
     "resnet34": replace(_COSINE, epochs=200),
 }
+
+# The entries that a user's ``recipe`` may change.
+_NUMBERS = ("weight_decay", "fine_tune_weight_decay", "largest_gradient", "gradient_penalty")
+_CHECKS: dict[str, Callable[[str, Any], None]] = {
+    **dict.fromkeys([*_NUMBERS, "warm_up", "mixup"], check_not_negative),
+    **dict.fromkeys(["nesterov", "mirror"], check_flag),
+    **dict.fromkeys(["shift", "milestones"], check_share),
+    "decay": check_positive,
+    "penalty_every": check_count,
+    "optimizer": partial(check_choice, known=["sgd", "adam"]),
+    "schedule": partial(check_choice, known=["constant", "steps", "triangle", "cosine"]),
+    "padding": partial(check_choice, known=["reflect", "zeros"]),
+    "penalty_on": partial(check_choice, known=["loss", "logits"]),
+    "augmentation": partial(check_choice, known=AUGMENTATIONS),
+}
+
+
+def _checked(name: str, value: Any) -> Any:
+    if name not in _CHECKS and name in vars(ADAM):
+        raise InputError(f"{name} is a setting of its own. Move it out of recipe.")
+    check_choice("recipe entry", name, _CHECKS)
+    if name == "milestones":
+        marks = tuple(value) if isinstance(value, list | tuple) else (value,)
+        for mark in marks:
+            check_share("A milestone, as a share of all steps,", mark)
+        return marks
+    if name != "augmentation" or value is not None:
+        _CHECKS[name](name, as_number(value))
+    return as_number(value)

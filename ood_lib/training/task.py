@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+import math
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
 from torch.nn import functional
 
-from ood_lib.errors import check_choice, check_count
+from ood_lib.device import laid_out
 from ood_lib.training.recipes import Recipe
+
+STOPPING_RULES = ("loss", "accuracy", "last")
 
 
 @dataclass(frozen=True)
@@ -37,16 +40,24 @@ class Task:
     validation_targets: torch.Tensor
     seed: int
     recipe: Recipe
-    stop_on: str = "last"
+    stop_on: str = "last"  # which epoch is kept: one of STOPPING_RULES
+    patience: int | None = None  # end after this many epochs without a better one
     track: bool = False  # keep every epoch's predictions on the batch
     objective: Objective = field(default_factory=Objective)
-    companions: torch.Tensor | None = None  # each step draws as many of these as it has inputs
+    companions: torch.Tensor | None = None  # unlabelled; a step draws as many as it has inputs
 
+    @property
+    def steps_in_an_epoch(self) -> int:
+        return math.ceil(len(self.inputs) / self.recipe.batch_size)
 
-def check_stopping(stop_on: str, patience: int | None) -> None:
-    check_choice("stop_on", stop_on, ("loss", "accuracy", "last"))
-    if patience is not None:
-        check_count("patience", patience)
+    def on(self, device: torch.device) -> Task:
+        return replace(
+            self,
+            inputs=laid_out(self.inputs.to(device)),
+            targets=self.targets.to(device),
+            validation_inputs=laid_out(self.validation_inputs.to(device)),
+            companions=None if self.companions is None else laid_out(self.companions.to(device)),
+        )
 
 
 def member_seed(*parts: int) -> int:

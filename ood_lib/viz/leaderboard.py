@@ -18,7 +18,7 @@ from ood_lib.detectors.base import Detector
 from ood_lib.errors import InputError, check_choice
 from ood_lib.models.inference import running_each_image_once
 from ood_lib.storage import PathLike, replace_files
-from ood_lib.study.experiment import PARAMETERS, Experiment, as_list, as_mapping
+from ood_lib.study.experiment import PARAMETERS, Experiment, as_list
 from ood_lib.study.intervals import METRICS, intervals
 from ood_lib.study.measuring import each_seed, experiments_of, measure
 from ood_lib.tables import to_csv
@@ -69,8 +69,8 @@ class _Printed:
         alignment = "l" * self.text_columns + "r" * (len(titles) - self.text_columns)
         lines = [
             r"\begin{table}",
-            r"\centering\small",
-            rf"\caption{{{_for_latex(self.caption)}}}",
+            r"\centering\small\setlength{\tabcolsep}{4pt}",
+            rf"\caption{{{_for_latex(self.caption)}}}\smallskip",
             r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
             rf"\begin{{tabular}}{{{alignment}}}",
             r"\toprule",
@@ -198,6 +198,8 @@ class Leaderboard:
             f"{'One seed' if seeds == '1' else f'Means over {seeds} seeds'}, with the best marked. "
             "OOD is the positive class, and accuracy is on the known classes."
         )
+        if "fpr_at_95_tpr" in self.means.columns.unique(level=1):
+            caption += " FPR@95 is the share of known images flagged when 95% of the OOD ones are."
         models = self.table[self.table["model"] != "none"].groupby("model")["detector"].unique()
         if len(models) > 1:
             named = (f"{model} for {', '.join(names)}" for model, names in models.items())
@@ -296,7 +298,7 @@ def compare_detectors(
             is_ood[name] = found.setting.is_ood
             for detector, values in found.scores.items():
                 scores.setdefault(name, {}).setdefault(detector, []).append(values)
-    results = pd.DataFrame(rows)
+    results = pd.DataFrame([{"group": ""} | row for row in rows])
     notes = dict.fromkeys(part for note in results.pop("data_note") for part in note.split("; "))
 
     tested = next((metric for metric in metrics if metric in METRICS), "auroc")
@@ -310,15 +312,7 @@ def compare_detectors(
 
 
 def _experiments(parameters: Mapping[str, Any], settings: Any) -> list[Experiment]:
-    """One for each OOD set, labelled with its group."""
-    listed = [settings] if isinstance(settings, Mapping) else as_list(settings)
-    entries = [as_mapping("Each of settings", entry) for entry in listed]
-    groups = []
-    for entry in entries:
-        group = str(entry.pop("group", None) or "")
-        groups += [group] * len(experiments_of(parameters, entry))
-    pairs = zip(experiments_of(parameters, entries), groups, strict=True)
-    experiments = [experiment.changed({}, group=group) for experiment, group in pairs]
+    experiments = experiments_of(parameters, settings)
     if len({experiment.labels["setting"] for experiment in experiments}) < len(experiments):
         raise InputError("Two settings are the same. Leave one out, or give each a name.")
     for experiment in experiments:
@@ -345,7 +339,7 @@ def _means(results: pd.DataFrame, metrics: list[str]) -> pd.DataFrame:
     for name, rows in results.groupby("id_data", sort=False):
         columns.append((str(name), rows.groupby("detector")[["id_accuracy"]].mean()))
     names, tables = zip(*columns, strict=True)
-    without_parents = tuple(re.sub(r"^/\S*/(?=[^/:])", "", name) for name in names)
+    without_parents = tuple(re.sub(r"^/\S*/(?=[^/:])", "", name).rstrip("/") for name in names)
     if len(set(without_parents)) == len(set(names)):
         names = without_parents
     means = pd.concat(tables, axis=1, keys=names).dropna(axis=1, how="all")

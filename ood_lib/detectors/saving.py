@@ -1,0 +1,168 @@
+"""A detector as a JSON header and arrays. A file holds no code, and loading imports nothing."""
+
+from __future__ import annotations
+
+import copy
+import os
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from ood_lib.detectors.inputs import InputFormat
+from ood_lib.errors import InputError
+from ood_lib.features.backbones import backbone_from_record, is_backbone
+from ood_lib.plugins import is_ours, is_reference, was_asked_for
+from ood_lib.storage import Arrays, prefixed, under
+
+if TYPE_CHECKING:
+    from ood_lib.detectors.base import Detector
+
+FORMAT_VERSION = 3
+CONTAINERS = {"list": list, "tuple": tuple}
+# Every subclass that this process has defined, by "module:Class". A file can open as these alone.
+DEFINED: dict[str, type[Detector]] = {}
+
+
+def reference_of(kind: type) -> str:
+    return f"{kind.__module__}:{kind.__qualname__}"
+
+
+def to_bundle(detector: Detector) -> tuple[dict[str, Any], Arrays]:
+    input_format, state = detector._fitted_format(), detector._state()
+    settings = detector.get_params(deep=False)
+    for name in ("device", "outliers"):  # scoring needs neither
+        settings.pop(name, None)
+    if "model" in settings and not isinstance(detector.model, str):
+        settings["model"] = None
+    header = {
+        "detector": detector.name,
+        "settings": settings,
+        "own_module": isinstance(detector.model, nn.Module),
+        "input_format": input_format.to_header(),
+        "backbone": input_format.backbone and input_format.backbone.record(detector._device()),
+        "input_shape": detector.input_shape_,
+        "classes": detector.classes_.tolist(),
+    }
+    if is_ours(type(detector)):
+        return header, state
+    # JSON alone would turn a setting's array or tuple into a list.
+    plain = str | int | float | os.PathLike | None
+    exact = {k: v for k, v in settings.items() if k != "checkpoint" and not isinstance(v, plain)}
+    attributes = exact | _not_restored(detector, state)
+    arrays: Arrays = {}
+    header |= {
+        "class": reference_of(type(detector)),
+        "settings": settings | dict.fromkeys(exact),
+        "attributes": {name: packed(name, value, arrays) for name, value in attributes.items()},
+    }
+    return header, state | prefixed("attributes", arrays)
+
+
+def _not_restored(detector: Detector, state: Arrays) -> dict[str, Any]:
+    """What a user's subclass has learnt beyond what our ``_restore`` brings back."""
+    if not is_ours(type(detector)._state):
+        return {}
+    in_header = {"format_", "classes_", "input_shape_", "model", "seed", "device", "outliers"}
+    in_header |= set(detector._get_param_names())
+    names = [name for name in vars(detector) if name[0] != "_" and name not in in_header]
+    blank = copy.copy(detector)
+    for name in names:
+        delattr(blank, name)
+    blank._restore(state)
+    return {name: getattr(detector, name) for name in names if name not in vars(blank)}
+
+
+def from_bundle(
+    header: dict[str, Any], state: Arrays, model: Any, device: str | None, asked: Any = None
+) -> Any:
+    """``asked`` is the class whose ``load`` was called."""
+    arrays = under("attributes", state)
+    stored = {k: unpacked(v, arrays) for k, v in header.get("attributes", {}).items()}
+    settings = {name: stored.pop(name, value) for name, value in header["settings"].items()}
+    detector: Any = saved_class(header, asked)(**settings)
+    vars(detector).update(stored, device=device)
+    backbone = None
+    if record := header.get("backbone") or header["input_format"].get("backbone"):
+        backbone = backbone_from_record(record, model)
+        is_placed = model is not None or os.path.isabs(backbone.name)
+        if is_placed or not is_backbone(detector.model):
+            detector.model = backbone
+    elif header["own_module"] or is_reference(detector.model):
+        detector.model = _trusted_builder(detector.model) if model is None else model
+    detector.classes_ = np.array(header["classes"])
+    detector.input_shape_ = tuple(header["input_shape"])
+    detector._restore({k: v for k, v in state.items() if not k.startswith("attributes/")})
+    detector.format_ = InputFormat.from_header(header["input_format"], backbone)
+    return detector
+
+
+def saved_class(header: dict[str, Any], asked: Any) -> type[Detector]:
+    name, reference = header["detector"], header.get("class")
+    if reference is None:  # one of ours, or a file of version 1, which holds only the name
+        named = [kind for kind in DEFINED.values() if kind.name == name]
+        if not named:
+            raise InputError(f"The file holds a {name} detector. Import its class first.")
+        return asked if asked in named else next(filter(is_ours, named), named[-1])
+    # A class keeps its name when it moves, as from a script into a module.
+    if asked and not is_ours(asked) and asked.__qualname__ == reference.partition(":")[2]:
+        return asked
+    if reference not in DEFINED:
+        raise InputError(
+            f"The file holds a detector of the class {reference}, and loading never imports "
+            "what a file names. If you trust that code, import it and call its load(path), or "
+            f"on the command line add --code {reference}."
+        )
+    return DEFINED[reference]
+
+
+def _trusted_builder(saved: str | None) -> str:
+    if saved is None:
+        raise InputError(
+            "This detector was made with your own nn.Module, and the file holds no code. "
+            "Pass a module of the same architecture: load(path, model=module)."
+        )
+    if not was_asked_for(saved):
+        raise InputError(
+            f"This detector's network is built by {saved}, and loading never runs what a file "
+            f"names. If you trust that code, call load(path, model={saved!r}), or on the command "
+            f"line add --code {saved}."
+        )
+    return saved
+
+
+def packed(name: str, value: Any, arrays: Arrays) -> Any:
+    """JSON from which ``unpacked`` rebuilds ``value``. Its arrays are added to ``arrays``."""
+    if isinstance(value, np.ndarray) and value.dtype.kind == "U":
+        return {"text": value.tolist()}
+    if isinstance(value, torch.Tensor) and value.dtype != torch.bfloat16:
+        return {"tensor": packed(name, value.numpy(force=True), arrays)}
+    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "buif":
+        arrays[key := str(len(arrays))] = np.asarray(value)
+        return {"array" if isinstance(value, np.ndarray) else "number": key}
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if type(value) in CONTAINERS.values():
+        return {type(value).__name__: [packed(name, item, arrays) for item in value]}
+    if type(value) is dict:
+        return {"dict": [packed(name, pair, arrays) for pair in value.items()]}
+    raise InputError(
+        f"Cannot save {name}, which holds a {type(value).__name__}. A saved detector holds only "
+        "arrays, tensors, numbers, text, and lists, tuples and dicts of them. Keep those instead, "
+        "or, for what fit has learnt, write _state and _restore."
+    )
+
+
+def unpacked(description: Any, arrays: Arrays) -> Any:
+    if not isinstance(description, dict):
+        return description
+    ((kind, content),) = description.items()
+    if kind == "text":
+        return np.array(content, str)
+    if kind == "tensor":
+        return torch.tensor(unpacked(content, arrays))
+    if kind in ("array", "number"):
+        return arrays[content] if kind == "array" else arrays[content][()]
+    items = [unpacked(item, arrays) for item in content]
+    return dict(items) if kind == "dict" else CONTAINERS[kind](items)
