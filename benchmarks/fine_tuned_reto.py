@@ -1,44 +1,44 @@
 """RETO on a pretrained ResNet-18 at 224 pixels, trained end to end, beside the frozen methods.
 
-python benchmarks/fine_tuned_reto.py FOLDER      FOLDER holds the blood cells, as CLASS/FILE
+python benchmarks/fine_tuned_reto.py      needs the data set bloodcells
 
-Every other kind of cell is known. The times are of the processor, from an empty cache.
+Scaled down for a CPU: 320 known images, a batch of 200, two members, and 3 epochs in place of 5.
+The times are the processor's, from an empty cache. Each row is kept as it finishes.
 """
 
 import os
-import sys
 import tempfile
 import time
+from unittest.mock import patch
 
 import pandas as pd
-from common import BACKBONE, kept, save, show
+from common import kept, save, show
 
 from ood_lib import RETO, KernelRETO
 from ood_lib.study.experiment import Experiment
 from ood_lib.study.measuring import measure
 
-KNOWN = "basophil,erythroblast,lymphocyte,neutrophil"
-UNKNOWN = "eosinophil,ig,monocyte,platelet"
+NAME, SEED = "fine_tuned_reto", 0
+KNOWN = "bloodcells:basophil,erythroblast,lymphocyte,neutrophil"
+UNKNOWN = "bloodcells:eosinophil,ig,monocyte,platelet"
 DETECTORS = {
-    "RETO, end to end": RETO("resnet18+finetune", members=2),
+    "RETO, end to end": RETO("resnet18+finetune", members=2, epochs=3),
     "RETO, frozen": RETO("resnet18", members=2),
     "kernel RETO, the same network": KernelRETO("resnet18"),
-    "kernel RETO": KernelRETO(BACKBONE),
+    "kernel RETO": KernelRETO(),
 }
 
 if __name__ == "__main__":
-    sides = (f"{sys.argv[1]}:{classes}" for classes in (KNOWN, UNKNOWN))
-    experiment = Experiment(*sides, test_size=200, image_size=224)
-    setting = experiment.setting()
-    names = {"id_data": f"bloodcells:{KNOWN}", "ood_data": f"bloodcells:{UNKNOWN}"}
+    experiment = Experiment(KNOWN, UNKNOWN, train_size=320, test_size=200, image_size=224)
+    setting = experiment.setting(SEED)
     for name, detector in DETECTORS.items():
-        if all(row["detector"] != name for row in kept("fine_tuned_reto")):
-            alone, started = (
-                experiment.changed({"detectors": {name: detector}}),
-                time.process_time(),
-            )
-            with tempfile.TemporaryDirectory() as os.environ["OOD_LIB_CACHE"]:
-                (row,) = measure(alone, 0, setting).rows
-            row |= names | {"seconds": round(time.process_time() - started, 1)}
-            save("fine_tuned_reto", [*kept("fine_tuned_reto"), row])
-    show(pd.DataFrame(kept("fine_tuned_reto"))[["detector", "auroc", "id_accuracy", "seconds"]])
+        if any(row["detector"] == name for row in kept(NAME)):
+            continue
+        started = time.process_time()
+        with tempfile.TemporaryDirectory() as cache, patch.dict(os.environ, OOD_LIB_CACHE=cache):
+            (row,) = measure(
+                experiment.changed({"detectors": {name: detector}}), SEED, setting
+            ).rows
+        row["seconds"] = round(time.process_time() - started, 1)
+        save(NAME, [*kept(NAME), row])
+    show(pd.DataFrame(kept(NAME))[["detector", "auroc", "id_accuracy", "seconds"]])

@@ -1,5 +1,5 @@
 # The CIFAR-10 class split, scaled down for a CPU: 3 members and 20 epochs, where the paper has 5
-# and 100. The fine-tuning rate is ten times the paper's (benchmarks/reto_defaults.py).
+# and 100. The fine-tuning rate is ten times the paper's, as chosen on a development split.
 params_version: 1
 profile: laptop-cifar10
 id_data: cifar10:0-4
