@@ -101,7 +101,9 @@ def train_members(
 
 def _cache_key(network: nn.Module, task: Task, data: str) -> str | None:
     """None where a user's code takes part, since that can change unseen."""
-    parts: list[object] = [type(network), type(task.objective)]
+    if not type(network).__module__.startswith("ood_lib.models."):  # whose source is hashed
+        return None
+    parts: list[object] = [type(task.objective)]
     if task.recipe.augmentation:
         parts.append(AUGMENTATIONS[task.recipe.augmentation])
     packages = {package_of(type(layer)) for layer in network.modules()}
