@@ -22,6 +22,7 @@ def test_the_examples_run(tmp_path, monkeypatch):
 
 def test_the_reference_sets_arguments_and_examples():
     page = BeautifulSoup(reference_html(), "html.parser")
+    assert "set_fit_request" not in page.text  # which scikit-learn adds to each detector
     entry = page.find(id="ood_lib.widgets.table_explorer").parent
     arguments = entry.select("li")
     names = [argument.code.text.split()[0] for argument in arguments]

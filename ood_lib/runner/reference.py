@@ -27,7 +27,8 @@ def public_objects() -> dict[str, Any]:
             # A widget's methods serve its controls.
             if inspect.isclass(thing) and module.__name__ == "ood_lib":
                 for member, method in inspect.getmembers(thing, inspect.isroutine):
-                    if member in vars(thing) and not member.startswith("_") and method.__doc__:
+                    is_ours = getattr(method, "__module__", "").startswith("ood_lib")
+                    if is_ours and member in vars(thing) and not member.startswith("_"):
                         found[f"ood_lib.{name}.{member}"] = method
     return {name: thing for name, thing in found.items() if callable(thing)}
 

@@ -13,10 +13,12 @@ from IPython.display import HTML
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from pandas.api.types import is_numeric_dtype
+from PIL import Image, ImageOps
 
 from ood_lib.viz.style import COLOURS, NAMES, NEUTRAL, colour_of, legend_below, panels
 
 PICTURES_IN_A_ROW = 12
+SIDE = 104  # of a place in a row of images, in pixels
 MARKERS = "osD^vP*X"
 
 
@@ -148,16 +150,17 @@ def scatter(table: pd.DataFrame, x: str, y: str, diagonal: bool = False) -> Figu
 
 
 def strip(axes: Any, images: Iterable[Any], places: int, labels: Iterable[Any] = ()) -> None:
-    """A row of images in one axes, which is far quicker than an axes for each. None is a gap."""
+    """A row of images as one picture, which is far quicker than one for each. None is a gap."""
+    row = Image.new("RGB", (places * SIDE, SIDE), "white")
     for place, image in enumerate(islice(images, places)):
         if image is not None:
-            box = {"extent": (place - 0.47, place + 0.47, 0, 0.94), "interpolation": "nearest"}
-            shown = image[..., :3] if image.shape[2] > 2 else image[..., 0]
-            axes.imshow(shown, "gray", vmin=0, vmax=255, **box)
+            tile = Image.fromarray(image[..., :3] if image.shape[2] > 2 else image[..., 0])
+            how = Image.Resampling.NEAREST if max(tile.size) < SIDE else Image.Resampling.BOX
+            row.paste(ImageOps.contain(tile, (SIDE - 8, SIDE - 8), how), (place * SIDE + 4, 4))
+    axes.imshow(row, extent=(-0.5, places - 0.5, 0, 1), interpolation="nearest")
     for place, label in enumerate(islice(labels, places)):
         colour = COLOURS.get(label, "black")
         axes.text(place, -0.05, label, color=colour, ha="center", va="top", size=9)
-    axes.set(xlim=(-0.5, places - 0.5), ylim=(0, 1), aspect="equal")
     axes.set_axis_off()
 
 

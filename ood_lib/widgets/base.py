@@ -125,9 +125,10 @@ class Explorer(Widget):
     That is quick, because layout, ticks and labels cost most of a figure.
     """
 
-    def __init__(self, figure: Figure | None = None, /, **controls: Any) -> None:
+    def __init__(self, figure: Figure | None = None, text: str = "", /, **controls: Any) -> None:
         super().__init__()
-        self.figure, self.controls, self.is_drawing = figure, controls, False
+        self.figure, self.text = figure, text  # for a figure with nothing to move
+        self.controls, self.is_drawing = controls, False
         self.picture = ipywidgets.Image(format="png", layout={"width": "100%", "height": "auto"})
         self.picture.add_class("ood-figure")
         self.caption = ipywidgets.HTML()
@@ -153,7 +154,7 @@ class Explorer(Widget):
 
     def paint(self, all_axes: list[Any]) -> str:
         """Add what the sliders move, and return the caption."""
-        return ""
+        return self.text
 
     def update(self, action: Callable[[], None]) -> None:
         """Draw or repaint. The controls that this sets on its way start no drawing of their own."""

@@ -19,15 +19,16 @@ from ood_lib.widgets.table import TableExplorer, metrics_in
 # The columns that a notebook's question may turn on, in place of the detector.
 COMPARED = ("members", "variant", "variation", "resize", "ood_ratio")
 OWN_FIGURES = {
-    "02_learning_curves": score_plots.learning_curves,
-    "05_calibration": score_plots.promised_and_observed,
+    "02_learning_curves": (score_plots.learning_curves, "Bands are one standard deviation."),
+    "05_calibration": (score_plots.promised_and_observed, "Bars are one standard error."),
 }
 
 
 def _view_of(notebook: str, results: pd.DataFrame) -> Explorer | None:
     """None for a table that does not measure detectors."""
     if notebook in OWN_FIGURES:
-        return Explorer(OWN_FIGURES[notebook](results))
+        plot, caption = OWN_FIGURES[notebook]
+        return Explorer(plot(results), caption)
     if not {"detector", "seed"} <= set(results) or not metrics_in(results):
         return None
     # The share of unknown images also varies a little where nobody has set it.
