@@ -8,6 +8,7 @@ import re
 from pathlib import Path
 from typing import Any
 
+from ood_lib.plugins import is_ours
 from ood_lib.runner.notebook_page import markdown_html
 
 PUBLIC_MODULES = ("ood_lib", "ood_lib.metrics", "ood_lib.widgets")
@@ -27,8 +28,7 @@ def public_objects() -> dict[str, Any]:
             # A widget's methods serve its controls.
             if inspect.isclass(thing) and module.__name__ == "ood_lib":
                 for member, method in inspect.getmembers(thing, inspect.isroutine):
-                    is_ours = getattr(method, "__module__", "").startswith("ood_lib")
-                    if is_ours and member in vars(thing) and not member.startswith("_"):
+                    if is_ours(method) and member in vars(thing) and not member.startswith("_"):
                         found[f"ood_lib.{name}.{member}"] = method
     return {name: thing for name, thing in found.items() if callable(thing)}
 
