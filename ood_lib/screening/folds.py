@@ -19,7 +19,7 @@ from scipy import stats
 from ood_lib.geometry import Cells, nearest
 from ood_lib.screening.embedding import KnownImages, Sample
 
-FOLDS = 5
+RUNS, RANDOM_FOLDS = 5, 10
 ENOUGH_HIDDEN = 5000  # more folds than give this many would only cost time
 
 
@@ -36,10 +36,10 @@ def choose_folds(known: KnownImages, new: Sample | None, seed: int) -> Folds:
     is_later = new is not None and _keeps_to_itself(new, known)
     if _neighbours_are_alike(known, by_name, random):
         if new is None or is_later or not _is_named_among(new, known):
-            return Folds(_dealt(known, by_name), "runs")
+            return Folds(_dealt(known, by_name, RUNS), "runs")
     elif is_later:
-        return Folds(_dealt(known, _clusters(known)), "clusters")
-    return Folds(_dealt(known, random.permutation(len(known))), "random")
+        return Folds(_dealt(known, _clusters(known), RUNS), "clusters")
+    return Folds(_dealt(known, random.permutation(len(known)), RANDOM_FOLDS), "random")
 
 
 def _natural(name: str) -> list[str | int]:
@@ -47,8 +47,8 @@ def _natural(name: str) -> list[str | int]:
     return [int(part) if at % 2 else part for at, part in enumerate(re.split(r"(\d{1,30})", name))]
 
 
-def _dealt(known: KnownImages, places: np.ndarray) -> list[np.ndarray]:
-    """Cuts each class into pieces in the order of ``places``. Groups stay whole."""
+def _dealt(known: KnownImages, places: np.ndarray, count: int) -> list[np.ndarray]:
+    """Cuts each class into ``count`` pieces in the order of ``places``. Groups stay whole."""
     # Confirmed images were picked for their high scores. They are no fair sample of their class,
     # and are hidden only if it has no others.
     may_hide = ~known.is_confirmed | ~np.isin(known.targets, known.targets[~known.is_confirmed])
@@ -58,11 +58,11 @@ def _dealt(known: KnownImages, places: np.ndarray) -> list[np.ndarray]:
     _, starts, classes, sizes = np.unique(
         known.targets[leaders], return_index=True, return_inverse=True, return_counts=True
     )
-    pieces = (np.arange(len(leaders)) - starts[classes]) * FOLDS // sizes[classes]
+    pieces = (np.arange(len(leaders)) - starts[classes]) * count // sizes[classes]
     fold_of_group = np.full(known.groups.max() + 1, -1)
-    fold_of_group[known.groups[leaders]] = (pieces + classes) % FOLDS
-    folds = [np.flatnonzero(fold_of_group[known.groups] == fold) for fold in range(FOLDS)]
-    return [rows for rows in folds if len(rows)][: math.ceil(FOLDS * ENOUGH_HIDDEN / len(known))]
+    fold_of_group[known.groups[leaders]] = (pieces + classes) % count
+    folds = [np.flatnonzero(fold_of_group[known.groups] == fold) for fold in range(count)]
+    return [rows for rows in folds if len(rows)][: math.ceil(count * ENOUGH_HIDDEN / len(known))]
 
 
 def _neighbours_are_alike(
@@ -128,5 +128,5 @@ def _clusters(known: KnownImages) -> np.ndarray:
     places = np.zeros(len(known))
     for target in np.unique(known.targets):
         rows = np.flatnonzero(known.targets == target)
-        places[rows] = Cells.fit(known.tokens[rows], min(FOLDS, len(rows)))[1]
+        places[rows] = Cells.fit(known.tokens[rows], min(RUNS, len(rows)))[1]
     return places
