@@ -3,7 +3,6 @@
 import json
 import platform
 import re
-import warnings
 from pathlib import Path
 
 import pandas as pd
@@ -16,10 +15,6 @@ RESULTS = Path(__file__).parents[1] / "results" / "benchmarks"
 BACKBONE = "dinov2-small@168"
 CIFAR10 = ("cifar10:0-4", "cifar10:5-9")
 CIFAR100 = ("cifar100:0-49", "cifar100:50-99")
-
-# Benchmarks read the warnings from the result.
-warnings.filterwarnings("ignore", "The batch has another|The whole batch")
-warnings.filterwarnings("ignore", "The flags may be an artefact")
 
 
 def processor() -> str:

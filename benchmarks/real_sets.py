@@ -19,6 +19,7 @@ from ood_lib import frozen
 from ood_lib.device import choose_device
 from ood_lib.features.extraction import extract_features
 from ood_lib.features.texture import class_token
+from ood_lib.images.files import ImageFile
 from ood_lib.images.table import ImageTable
 from ood_lib.screening.decision import Promise
 from ood_lib.screening.embedding import embed_batch, embed_known
@@ -46,7 +47,7 @@ class Day(NamedTuple):
 
 
 def classes_of(files: Iterable[Path]) -> np.ndarray:
-    return np.array([file.parent.name for file in files])
+    return np.array([file.parts[-2] for file in files])
 
 
 @functools.cache
@@ -63,10 +64,17 @@ def collection(name: str) -> np.ndarray:
     return np.array([file for file in found if file in distinct])
 
 
-def vectors(files: Iterable[Path]) -> np.ndarray:
+@functools.cache
+def by_class(name: str) -> dict[str, list[Path]]:
+    classes = classes_of(collection(name))
+    return {each: list(collection(name)[classes == each]) for each in np.unique(classes).tolist()}
+
+
+def vectors(files: list[Path]) -> np.ndarray:
     """What `detect` would extract."""
     if missing := [file for file in files if file not in _vectors]:
-        _vectors.update(zip(missing, extract_features(missing, DEFAULT, DEVICE).vectors, strict=True))
+        found = extract_features(missing, DEFAULT, DEVICE).vectors
+        _vectors.update(zip(missing, found, strict=True))
     return np.stack([_vectors[file] for file in files])
 
 
@@ -77,7 +85,8 @@ def detected(day: Day, seed: int = 0):
         names = [f"{file.parent.name}/{file.name}" for file in files]
         if not day.has_names:
             names = [f"{zlib.crc32(name.encode()):08x}" for name in names]
-        return ImageTable(names, vectors=vectors(files), labels=classes_of(files))
+        pictures = list(map(ImageFile, files))
+        return ImageTable(names, pictures, vectors=vectors(files), labels=classes_of(files))
 
     def with_tokens(sample):
         return replace(sample, tokens=class_token(sample.vectors, DEFAULT))
@@ -105,16 +114,20 @@ def shuffled(name: str, seed: int, known=600, batch=200, share=0.1, kinds=1) -> 
     return Day(usual[:known], usual[known : known + batch - count] + new[:count], unknown)
 
 
-def in_file_order(name: str, seed: int, has_names: bool = True) -> Day:
+def in_file_order(name: str, seed: int) -> Day:
     """110 files in a row of each class are known. The batch has the next 30, and 20 unknown."""
-    files, random = collection(name), np.random.default_rng(seed)
+    random = np.random.default_rng(seed)
     unknown, train, batch = sides(name, seed)[2], [], []
-    for each in np.unique(classes_of(files)):
-        own = list(files[classes_of(files) == each])
+    for each, own in by_class(name).items():
         own = own[random.integers(len(own) - 139) :]
         train += [] if each in unknown else own[:110]
         batch += own[110 : 130 if each in unknown else 140]
-    return Day(train, batch, unknown, has_names=has_names)
+    return Day(train, batch, unknown)
+
+
+def nameless(name: str, seed: int) -> Day:
+    """As in file order, but with names that are hashes."""
+    return in_file_order(name, seed)._replace(has_names=False)
 
 
 def one_class(name: str, seed: int) -> Day:
@@ -156,7 +169,8 @@ def new_look(name: str, seed: int, look: str, plain=120, changed=60, new=20, con
         in_look, novel_in_look, _ = sides(look, seed)
     else:
         some = set(collection(name)[::5])
-        in_look, novel_in_look = ([altered(f, look) for f in s if f in some] for s in (usual, novel))
+        in_look = [altered(file, look) for file in usual if file in some]
+        novel_in_look = [altered(file, look) for file in novel if file in some]
         usual, novel = ([file for file in side if file not in some] for side in (usual, novel))
     plain = min(plain, len(usual) // 5)
     batch = usual[:plain] + in_look[:changed] + (novel if plain else novel_in_look)[:new]

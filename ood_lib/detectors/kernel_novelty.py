@@ -13,7 +13,7 @@ from ood_lib.detectors.kernel_ridge import KernelRidge, kernel, similarities
 from ood_lib.storage import Arrays
 
 # Chosen on the development data. Scores are in standard deviations of the known images' novelty.
-SHARPNESS, RIDGE = 0.4, 0.15  # for features with a mean squared length of 1
+SHARPNESS, RIDGE = 0.4, 0.04  # for features with a mean squared length of 1
 # Of the variance, the distance to the nearest known image, and the best class score.
 WITH_CLASSES, WITHOUT_CLASSES = (0.0, 0.3, -1.0), (1.0, 0.5, 0.0)
 LABEL_WEIGHT, LABEL_RIDGE = 8.0, 0.7

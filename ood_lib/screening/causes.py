@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ood_lib.geometry import nearest, unit_length
-from ood_lib.screening.changes import describe_changes
+from ood_lib.screening.changes import PROCESSING, describe_changes
 from ood_lib.screening.embedding import KnownImages, Sample
 from ood_lib.screening.kinds import find_kinds
 from ood_lib.screening.looks import Outputs
@@ -28,17 +28,23 @@ def explain(
 ) -> list[Finding]:
     """``looks`` numbers the images that are flagged for their look alone, and is -1 elsewhere."""
     others = np.flatnonzero(flagged & (looks < 0))
-    groups = [others[rows] for rows in find_kinds(new.take(others), known)]
-    causes = ["kind" if _fits_no_class(outputs, rows) else "unclear" for rows in groups]
-    for look in np.unique(looks[looks >= 0]):
-        groups.append(np.flatnonzero(looks == look))
-        causes.append("look")
     findings = []
-    for cause, rows in zip(causes, groups, strict=True):
-        some = new.take(rows[: 0 if cause == "kind" else 24])
-        twins = known.images.take(nearest_known(some, known, 1)[:, 0])
-        findings.append(Finding(cause, rows, describe_changes(some.images, twins)))
+    for rows in find_kinds(new.take(others), known):
+        changes = _changes(new.take(others[rows]), known)
+        # Heavy compression can wipe out the classes, and so pass for a new kind.
+        if _fits_no_class(outputs, others[rows]) and not set(changes) & set(PROCESSING):
+            findings.append(Finding("kind", others[rows], []))
+        else:
+            findings.append(Finding("unclear", others[rows], changes))
+    for look in np.unique(looks[looks >= 0]):
+        rows = np.flatnonzero(looks == look)
+        findings.append(Finding("look", rows, _changes(new.take(rows), known)))
     return sorted(findings, key=lambda finding: -len(finding.rows))
+
+
+def _changes(new: Sample, known: KnownImages) -> list[str]:
+    some = new.one_of_each_group(24)
+    return describe_changes(some.images, known.images.take(nearest_known(some, known, 1)[:, 0]))
 
 
 def _fits_no_class(outputs: Outputs, rows: np.ndarray) -> bool:

@@ -18,6 +18,7 @@ WORDS = [
     ("less compressed", "more compressed", 0.2),
     ("lower in resolution", "higher in resolution", 0.15),
 ]
+PROCESSING = ["more compressed", "lower in resolution"]  # changes that no subject brings about
 
 
 def describe_changes(new: ImageTable, twins: ImageTable) -> list[str]:
@@ -31,7 +32,7 @@ def describe_changes(new: ImageTable, twins: ImageTable) -> list[str]:
         low, middle, high = np.quantile(change, [0.2, 0.5, 0.8])
         if abs(middle) > least and low * high > 0:
             found.append((abs(middle) / least, more if middle > 0 else less))
-    return [word for _, word in sorted(found, reverse=True)[:3]]
+    return [word for _, word in sorted(found, reverse=True)]
 
 
 def _measures(images: ImageTable, row: int) -> np.ndarray | None:

@@ -28,12 +28,15 @@ class Folds(NamedTuple):
     kind: str  # "runs", "clusters" or "random"
 
 
-def choose_folds(known: KnownImages, new: Sample | None, seed: int) -> Folds:
-    """Without ``new``, they suit any later batch."""
+def choose_folds(
+    known: KnownImages, new: Sample | None, seed: int, looks: np.ndarray | None = None
+) -> Folds:
+    """Without ``new``, they suit any later batch. Images in the ``looks`` say nothing here."""
     random = np.random.default_rng(seed)
     keys = [_natural(name) for name in known.images.names]
     by_name = np.argsort(sorted(range(len(known)), key=keys.__getitem__))
-    is_later = new is not None and _keeps_to_itself(new, known)
+    plain = new if new is None or looks is None else new.take(np.flatnonzero(looks < 0))
+    is_later = plain is not None and _keeps_to_itself(plain, known)
     if _neighbours_are_alike(known, by_name, random):
         if new is None or is_later or not _is_named_among(new, known):
             return Folds(_dealt(known, by_name, RUNS), "runs")

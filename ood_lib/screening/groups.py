@@ -18,7 +18,7 @@ from scipy.sparse.csgraph import connected_components
 from ood_lib.geometry import Cells
 from ood_lib.screening.embedding import KnownImages, Sample
 
-COPY_DISTANCE = 0.33  # as a share of the usual distance between two images of one class
+COPY_DISTANCE = 0.4  # as a share of the usual distance between two images of one class
 Side = TypeVar("Side", bound=Sample)
 
 

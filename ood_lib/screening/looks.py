@@ -17,7 +17,7 @@ from ood_lib.screening.embedding import KnownImages, Sample
 from ood_lib.screening.kinds import halves
 
 FEWEST_IN_A_LOOK = 8
-LOOK_SPREAD, LOOK_SURENESS = 0.3, 0.4  # the least of each that a look keeps
+LOOK_SPREAD, LOOK_SURENESS = 0.25, 0.4  # the least of each that a look keeps
 
 
 class Outputs(NamedTuple):
@@ -89,30 +89,26 @@ def classify(known: KnownImages, new: Sample) -> Outputs:
 
 def find_looks(known: KnownImages, new: Sample, outputs: Outputs, is_odd: np.ndarray) -> Looks:
     """Each look grows from some of the odd images to all that are moved the same way."""
-    numbers, shifts, is_familiar = np.full(len(new), -1), [], []
-    if outputs.new.shape[1] > 1 and is_odd.sum() >= FEWEST_IN_A_LOOK:
-        means = class_means(known.vectors, known.targets)
-        moves = new.vectors - means[outputs.classes[outputs.new.argmax(axis=1)]]
-        known_moves = known.vectors - means[known.targets]
-        while len(seeds := np.flatnonzero(is_odd & (numbers < 0))[:1000]) >= FEWEST_IN_A_LOOK:
-            side = halves(moves[seeds])
-            candidates = [
-                _moved_alike(moves, rows, known_moves[~known.is_confirmed], numbers < 0)
-                for rows in (seeds, seeds[side], seeds[~side])
-            ]
-            candidates = [rows for rows in candidates if _is_a_look(rows, new, outputs)]
-            if not candidates:
-                break
-            members = max(candidates, key=outputs.spread)
-            numbers[members], shift = len(shifts), moves[members].mean(axis=0)
-            shifts.append(shift)
-            is_familiar.append(
-                np.sum(known_moves[known.is_confirmed] @ shift > shift @ shift / 2) > 2
-            )
-    width = new.vectors.shape[1]
-    return Looks(
-        numbers, np.array(shifts, np.float32).reshape(-1, width), np.array(is_familiar, bool)
-    )
+    numbers, shifts = np.full(len(new), -1), new.vectors[:0]
+    if len(outputs.classes) < 2 or is_odd.sum() < FEWEST_IN_A_LOOK:
+        return Looks(numbers, shifts, np.zeros(0, bool))
+    # An image's move is its way from the mean of its class.
+    means = class_means(known.vectors, known.targets)
+    moves = new.vectors - means[outputs.classes[outputs.new.argmax(axis=1)]]
+    known_moves = known.vectors - means[known.targets]
+    usual, confirmed = known_moves[~known.is_confirmed], known_moves[known.is_confirmed]
+    while len(seeds := np.flatnonzero(is_odd & (numbers < 0))[:1000]) >= FEWEST_IN_A_LOOK:
+        side = halves(moves[seeds])
+        starts = seeds, seeds[side], seeds[~side]
+        grown = [_moved_alike(moves, rows, usual, numbers < 0) for rows in starts]
+        candidates = [rows for rows in grown if _is_a_look(rows, new, outputs)]
+        if not candidates:
+            break
+        members = max(candidates, key=outputs.spread)
+        numbers[members] = len(shifts)
+        shifts = np.r_[shifts, moves[members].mean(axis=0, keepdims=True)]
+    has_gone_halfway = confirmed @ shifts.T > np.square(shifts).sum(axis=1) / 2
+    return Looks(numbers, shifts, has_gone_halfway.sum(axis=0) > 2)
 
 
 def _is_a_look(members: np.ndarray, new: Sample, outputs: Outputs) -> bool:
@@ -120,7 +116,8 @@ def _is_a_look(members: np.ndarray, new: Sample, outputs: Outputs) -> bool:
         return False
     without_shift = outputs.new[members] - outputs.new[members].mean(axis=0)
     is_sure = outputs.sureness(without_shift) >= LOOK_SURENESS
-    return is_sure and outputs.spread(members) >= LOOK_SPREAD
+    by_chance = 3 / len(members)
+    return is_sure and outputs.spread(members) >= LOOK_SPREAD + by_chance
 
 
 def _moved_alike(

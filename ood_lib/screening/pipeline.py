@@ -72,7 +72,8 @@ def _by_kernel(given: KnownImages, batch: Batch, method: Method) -> Result:
     folds = choose_folds(known, new, seed)
 
     def score_again(looks: Looks) -> Scores:
-        return score(known, looks.taken_off(new), folds, seed, looks.numbers)
+        for_the_rest = choose_folds(known, new, seed, looks.numbers)
+        return score(known, looks.taken_off(new), for_the_rest, seed, looks.numbers)
 
     scores = score(known, new, folds, seed)
     scores, decision, findings = conclude(known, new, batch.copies, scores, promise, score_again)

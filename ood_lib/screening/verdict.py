@@ -78,7 +78,7 @@ def _rate(evidence: Evidence) -> list[str]:
 def _changes(evidence: Evidence) -> list[str]:
     subjects = {"look": "The images in the new look", "unclear": "The unclear ones"}
     return [
-        f"{subjects[finding.cause]} are {' and '.join(finding.changes)} than the known images."
+        f"{subjects[finding.cause]} are {' and '.join(finding.changes[:3])} than the known images."
         for finding in evidence.findings
         if finding.changes
     ][:2]

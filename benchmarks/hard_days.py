@@ -1,0 +1,186 @@
+"""`detect` at fdr=0.1 on the days that a practitioner has, with each class unknown in turn.
+
+python benchmarks/hard_days.py rates|looks|days|ablations|rivals
+
+Each row is the mean of draws seeded from 0, and is kept as it finishes. real_sets.py makes the days.
+"""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
+from functools import partial
+from unittest.mock import patch
+
+import numpy as np
+import pandas as pd
+import real_sets as sets
+from common import kept, save, show
+from real_sets import Day, detected
+
+from ood_lib.calibration import conformal_p_values
+from ood_lib.metrics import auroc
+from ood_lib.screening import decision, folds, groups, looks, pipeline
+from ood_lib.study.draws import Draw
+
+ALL, TWO = ("flowers", "bloodcells", "steel", "mri", "eurosat"), ("flowers", "steel")
+DAYS = {
+    "file order": (sets.in_file_order, ALL),
+    "shuffled": (sets.shuffled, ALL),
+    "5% unknown": (partial(sets.shuffled, share=0.05), (*ALL, "office/amazon")),
+    "clean": (partial(sets.shuffled, share=0), TWO),
+    "file order, nameless": (sets.nameless, TWO),
+    "one class": (sets.one_class, TWO),
+    "thin class": (sets.thin_class, TWO),
+    "copies": (partial(sets.repeated, change="copies"), TWO),
+    "bursts": (partial(sets.repeated, change="burst"), TWO),
+    "confirmed": (partial(sets.reviewed, count=20), TWO),
+    "two kinds": (partial(sets.shuffled, share=0.2, kinds=2), TWO),
+    "1,000 known, 5% of 400": (partial(sets.shuffled, known=1000, batch=400, share=0.05), TWO[1:]),
+}
+LOOKS = [("office/amazon", "office/webcam"), ("office/webcam", "office/amazon")]
+LOOKS += [(name, look) for name in ALL[1:3] + ALL[4:] for look in ("blur", "dim", "jpeg")]
+LOOK_DAYS = {
+    "a third": partial(sets.new_look, plain=120, changed=60),
+    "whole": partial(sets.new_look, plain=0, changed=150),
+    "after a review": partial(sets.new_look, plain=120, changed=60, confirmed=10),
+}
+
+
+def _at_random(known, new, seed):
+    places = np.random.default_rng(seed).permutation(len(known))
+    return folds.Folds(folds._dealt(known, places, folds.RANDOM_FOLDS), "random")
+
+
+def _without_mix(scores, calibration, *_):
+    return conformal_p_values(calibration.scores, scores, calibration.weights)
+
+
+# Each rule, how it is taken out, and the day on which it should be missed.
+ABLATIONS = {
+    "runs": (patch.object(pipeline, "choose_folds", _at_random), "file order"),
+    "clusters": (patch.object(folds, "_keeps_to_itself", lambda *_: False), "file order, nameless"),
+    "random folds": (patch.object(folds, "_is_named_among", lambda *_: False), "shuffled"),
+    "class mix": (patch.object(decision, "p_values_in_batch", _without_mix), "thin class"),
+    "groups": (patch.object(groups, "COPY_DISTANCE", 0), "bursts"),
+    "label": (patch("ood_lib.detectors.kernel_novelty.LABEL_WEIGHT", 0), "shuffled"),
+    "looks": (patch.object(looks, "LOOK_SPREAD", np.inf), "new look"),
+}
+
+
+def facts(day: Day, result) -> dict[str, float]:
+    def share(rows: np.ndarray, among: np.ndarray) -> float:
+        return rows[among].mean() if among.any() else np.nan
+
+    is_ood, flagged, causes = day.is_ood, result.flagged, result.causes
+    in_look = np.array([file in day.in_new_look for file in day.batch])
+    return {
+        "false_flags": np.nan_to_num(share(~is_ood, flagged & (causes != "look"))),
+        "all_false_flags": np.nan_to_num(share(~is_ood, flagged)),
+        "false_kind": np.nan_to_num(share(~is_ood, causes == "kind")),
+        "found": share(flagged, is_ood),
+        "found_as_kind": share(causes == "kind", is_ood),
+        "kinds_called_kind": share(causes == "kind", is_ood & flagged),
+        "look_flagged": share(flagged, in_look),
+        "look_called_look": share(causes == "look", in_look & flagged),
+        "kinds": len(np.unique(result.kinds[causes == "kind"])),
+        "auroc": auroc(is_ood, result.scores) if is_ood.any() else np.nan,
+        "clear": float(result.outcome == "clear"),
+        "sensitivity": np.nan if result.sensitivity is None else result.sensitivity,
+    }
+
+
+def means(draw: Callable[[int], Day], draws: int, rehearse: bool = False) -> dict[str, float]:
+    """The rehearsal changes no flag, so it runs only where the outcome is measured."""
+    with nullcontext() if rehearse else patch.object(pipeline, "rehearse", lambda *_: []):
+        days = map(draw, range(draws))
+        table = pd.DataFrame([facts(day, detected(day, seed)) for seed, day in enumerate(days)])
+    error = {"false_flags_error": table["false_flags"].sem()}
+    return (
+        {"draws": draws} | table.drop(columns=[] if rehearse else "clear").mean().to_dict() | error
+    )
+
+
+def ten_days(name: str, runs: int = 20) -> list[dict]:
+    """Each day has the next 15 files of each known class. One new kind comes from day 1 on, and
+    another on day 9. Every flag is confirmed with its true class. Day 0 is day 1 with the second
+    kind in place of the first."""
+    rows = []
+    for seed in range(runs):
+        first, second = sets.sides(name, seed, 2)[2]
+        random = np.random.default_rng(seed)
+        files = {
+            c: own[random.integers(len(own) - 259) :] for c, own in sets.by_class(name).items()
+        }
+        usual = [own for each, own in files.items() if each not in (first, second)]
+        train, confirmed = [file for own in usual for file in own[:110]], ()
+        for number in range(11):
+            start = 110 + 15 * max(number - 1, 0)
+            batch = [file for own in usual for file in own[start : start + 15]]
+            batch += files[first][start : start + 15] if number else []
+            batch += files[second][15 * (number == 10) :][:15] if number in (0, 9, 10) else []
+            unknown = list({first, second} - set(sets.classes_of(confirmed)))
+            day = Day(train, batch, unknown, confirmed)
+            with patch.object(pipeline, "rehearse", lambda *_: []):
+                result = detected(day, seed)
+            rows.append({"day": number} | facts(day, result))
+            confirmed += tuple(np.array(batch)[result.flagged]) if number else ()
+    table = pd.DataFrame(rows).groupby("day")[["false_flags", "false_kind", "found"]].mean()
+    return table.assign(draws=runs).reset_index().to_dict("records")
+
+
+def rivals(draw: Callable[[int], Day], draws: int = 10) -> list[dict]:
+    """They get the features of `detect`, and the class token alone, as their docs would."""
+    from rivals import rival_flags, rival_scores
+
+    rows = []
+    for seed in range(draws):
+        day = draw(seed)
+        with patch.object(pipeline, "rehearse", lambda *_: []):
+            rows.append({"method": "detect", "setting": ""} | facts(day, detected(day, seed)))
+        for features, (train, batch) in sets.rival_features(day).items():
+            data = Draw(train, sets.classes_of(day.train), batch, day.is_ood)
+            for method, setting, scores in rival_scores(data):
+                row = {"method": method, "setting": f"{features} {setting}"}
+                rows.append(row | {"auroc": auroc(day.is_ood, scores)})
+            rows.append({"method": "AdaDetect", "setting": features} | rival_flags(data, seed))
+    by_setting = pd.DataFrame(rows).groupby(["method", "setting"], sort=False)
+    table = by_setting[["auroc", "false_flags", "found"]].mean().reset_index()
+    best = table.sort_values("auroc").groupby("method").tail(1)  # in hindsight
+    return best.assign(draws=draws).to_dict("records")
+
+
+def cases(part: str) -> Iterator[tuple[dict, Callable]]:
+    """What names each row, and what measures it."""
+    if part == "rates":
+        for day, (draw, names) in DAYS.items():
+            for name in names:
+                rehearse = day in ("5% unknown", "clean")
+                yield {"day": day, "data": name}, partial(means, partial(draw, name), 100, rehearse)
+    elif part == "looks":
+        for day, draw in LOOK_DAYS.items():
+            for name, look in LOOKS:
+                case = {"day": day, "data": name, "look": look}
+                yield case, partial(means, partial(draw, name, look=look), 12)
+    elif part == "days":
+        yield from (({"data": name}, partial(ten_days, name)) for name in TWO)
+    elif part == "ablations":
+        draws = {day: draw for day, (draw, _) in DAYS.items()}
+        draws["new look"] = partial(LOOK_DAYS["whole"], look="blur")
+        for rule, (without, day) in ABLATIONS.items():
+            for name in ("bloodcells", "steel") if day == "new look" else TWO:
+                measure = partial(means, partial(draws[day], name), 20)
+                yield {"without": rule, "day": day, "data": name}, without(measure)
+    else:
+        for day in ("file order", "shuffled"):
+            for name in ALL:
+                yield {"day": day, "data": name}, partial(rivals, partial(DAYS[day][0], name))
+
+
+if __name__ == "__main__":
+    table = f"hard_{sys.argv[1]}"
+    for case, measure in cases(sys.argv[1]):
+        if not any(case.items() <= row.items() for row in kept(table)):
+            found = measure()
+            rows = [case | row for row in (found if isinstance(found, list) else [found])]
+            save(table, kept(table) + rows)
+    show(pd.DataFrame(kept(table)))
