@@ -35,7 +35,7 @@ DAYS = {
     "bursts": (partial(sets.repeated, change="burst"), TWO),
     "confirmed": (partial(sets.reviewed, count=20), TWO),
     "two kinds": (partial(sets.shuffled, share=0.2, kinds=2), TWO),
-    "1,000 known, 5% of 400": (partial(sets.shuffled, known=1000, batch=400, share=0.05), TWO[1:]),
+    "1,000 known, 5% of 400": (partial(sets.shuffled, known=1000, batch=400, share=0.05), TWO),
 }
 LOOKS = [("office/amazon", "office/webcam"), ("office/webcam", "office/amazon")]
 LOOKS += [(name, look) for name in ALL[1:3] + ALL[4:] for look in ("blur", "dim", "jpeg")]
@@ -74,8 +74,7 @@ def facts(day: Day, result) -> dict[str, float]:
     is_ood, flagged, causes = day.is_ood, result.flagged, result.causes
     in_look = np.array([file in day.in_new_look for file in day.batch])
     return {
-        "false_flags": np.nan_to_num(share(~is_ood, flagged & (causes != "look"))),
-        "all_false_flags": np.nan_to_num(share(~is_ood, flagged)),
+        "false_flags": np.nan_to_num(share(~is_ood, flagged)),
         "false_kind": np.nan_to_num(share(~is_ood, causes == "kind")),
         "found": share(flagged, is_ood),
         "found_as_kind": share(causes == "kind", is_ood),
@@ -128,8 +127,8 @@ def ten_days(name: str, runs: int = 20) -> list[dict]:
     return table.assign(draws=runs).reset_index().to_dict("records")
 
 
-def rivals(draw: Callable[[int], Day], draws: int = 10) -> list[dict]:
-    """They get the features of `detect`, and the class token alone, as their docs would."""
+def rivals(draw: Callable[[int], Day], draws: int = 8) -> list[dict]:
+    """They get the class token, as their docs would have it, and the features of `detect`."""
     from rivals import rival_flags, rival_scores
 
     rows = []

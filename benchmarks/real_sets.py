@@ -14,11 +14,12 @@ from typing import NamedTuple
 import numpy as np
 from common import BACKBONE
 from PIL import Image, ImageEnhance, ImageFilter
+from sklearn.decomposition import PCA
 
 from ood_lib import frozen
 from ood_lib.device import choose_device
 from ood_lib.features.extraction import extract_features
-from ood_lib.features.texture import class_token
+from ood_lib.features.texture import Balance, class_token
 from ood_lib.images.files import ImageFile
 from ood_lib.images.table import ImageTable
 from ood_lib.screening.decision import Promise
@@ -95,6 +96,15 @@ def detected(day: Day, seed: int = 0):
     batch = embed_batch(table(day.batch), known, None, DEVICE)
     batch = replace(batch, tested=with_tokens(batch.tested))
     return screen(with_tokens(known), batch, Method(DEFAULT, Promise("fdr", 0.1), seed))
+
+
+def rival_features(day: Day) -> dict[str, list[np.ndarray]]:
+    """Ours are cut to their 384 widest axes, as a covariance of all cannot be estimated."""
+    both = vectors(day.train + day.batch)
+    ours = PCA(384, random_state=0).fit_transform(Balance.fit(both, DEFAULT)(both))
+    ours *= 30  # to the length of a class token, which the rivals' settings suit
+    features = {"class token": class_token(both, DEFAULT).copy(), "with texture": ours}
+    return {name: np.split(each, [len(day.train)]) for name, each in features.items()}
 
 
 def sides(name: str, seed: int, kinds: int = 1) -> tuple[list[Path], list[Path], list[str]]:

@@ -1,13 +1,6 @@
 """Other libraries' detectors, each at several settings, on the features that ours get."""
 
-import functools
-import json
-import os
-import subprocess
-import sys
-import tempfile
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -15,9 +8,10 @@ from cleanlab.outlier import OutOfDistribution
 from pytorch_ood.detector import KNN, EnergyBased, Mahalanobis, ViM
 from sklearn.linear_model import LogisticRegression
 
-from ood_lib.calibration import benjamini_hochberg, conformal_p_values, known_share
+from ood_lib.calibration import benjamini_hochberg, conformal_p_values
 from ood_lib.geometry import nearest, unit_length
-from ood_lib.study.draws import Draw
+from ood_lib.metrics import auroc
+from ood_lib.study.draws import Draw, flag_rates
 
 
 def rival_scores(draw: Draw) -> Iterator[tuple[str, str, np.ndarray]]:
@@ -56,29 +50,18 @@ def rival_scores(draw: Draw) -> Iterator[tuple[str, str, np.ndarray]]:
         yield "logistic regression", f"C={strength}", regression.decision_function(unit_batch)
 
 
-def rival_flags(draw: Draw, seed: int) -> Iterator[tuple[str, np.ndarray]]:
-    """(method, flags) at a false discovery rate of 0.1, both with Storey's estimate."""
+def rival_flags(draw: Draw, seed: int) -> dict[str, float]:
+    """AdaDetect (Marandon et al., 2024) at fdr=0.1, with Storey's estimate."""
     train, batch = unit_length(draw.train), unit_length(draw.batch)
     taught, hidden = np.array_split(np.random.default_rng(seed).permutation(train), 2)
     pool = np.concatenate([hidden, batch])
     in_pool = np.arange(len(taught) + len(pool)) >= len(taught)
     scores = LogisticRegression().fit(np.r_[taught, pool], in_pool).decision_function(pool)
     p_values = conformal_p_values(scores[: len(hidden)], scores[len(hidden) :])
-    rate = 0.1 / known_share(p_values, np.ones(len(batch)))
-    yield "AdaDetect", benjamini_hochberg(p_values, rate)
-
-    worker = _nonconform()
-    with tempfile.NamedTemporaryFile(suffix=".npz") as file:
-        np.savez(file.name, train=train, batch=batch, seed=seed)
-        print(file.name, file=worker.stdin, flush=True)
-        yield "nonconform", np.array(json.loads(worker.stdout.readline()))
-
-
-@functools.cache
-def _nonconform() -> subprocess.Popen:
-    """It needs Python 3.12, so NONCONFORM_PYTHON may name another interpreter."""
-    python = os.environ.get("NONCONFORM_PYTHON", sys.executable)
-    script = Path(__file__).with_name("nonconform_worker.py")
-    return subprocess.Popen(
-        [python, script], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
-    )
+    known_share = min(1, 2 * (1 + np.sum(p_values > 0.5)) / len(batch))
+    rates = flag_rates(benjamini_hochberg(p_values, 0.1 / known_share), draw.is_ood)
+    return {
+        "auroc": auroc(draw.is_ood, scores[len(hidden) :]),
+        "false_flags": rates["false_discoveries"],
+        "found": rates["found"],
+    }

@@ -16,8 +16,8 @@ from ood_lib.storage import Arrays
 SHARPNESS, RIDGE = 0.4, 0.04  # for features with a mean squared length of 1
 # Of the variance, the distance to the nearest known image, and the best class score.
 WITH_CLASSES, WITHOUT_CLASSES = (0.0, 0.3, -1.0), (1.0, 0.5, 0.0)
-LABEL_WEIGHT, LABEL_RIDGE = 8.0, 0.7
-HALF_LABEL, LABEL_SLOPE = 4.0, 0.62  # the score that earns half the label, and how sharply
+LABEL_WEIGHT, LABEL_RIDGE = 17.0, 2.0
+HALF_LABEL = 3.0  # the score that earns half the label
 
 
 @dataclass
@@ -81,7 +81,7 @@ class Novelty:
         # A label grows with novelty, so that a new kind ends above a mere variety of a known one.
         full_label, disagreement = 1 + novelty.clamp(min=0), torch.zeros_like(novelty)
         for _ in range(3):
-            held = (LABEL_SLOPE * (novelty + disagreement - HALF_LABEL)).sigmoid()
+            held = (novelty + disagreement - HALF_LABEL).sigmoid()
             disagreement = LABEL_WEIGHT * batch.left_out_mean((held * full_label)[:, None])[:, 0]
         return disagreement
 

@@ -19,7 +19,7 @@ from ood_lib.errors import InputError, check_share
 
 DEFAULT_FDR = 0.1
 REHEARSED_SHARE = 0.05  # of the batch: the size of the new kind for which a sensitivity is stated
-SUSPECT_RATE = 0.3  # what would be flagged at this false discovery rate stands out
+SUSPECT_RATE = 0.5  # what would be flagged at this false discovery rate stands out
 
 
 @dataclass(frozen=True)
@@ -67,8 +67,8 @@ def decide(
     flagged = promise.flags(p_values, weights)
     singly = promise.flags(np.repeat(p_values, copies), np.ones(copies.sum()))
     set_apart = singly[np.cumsum(copies) - 1] & ~flagged & (copies > weights)
-    stands_out = flagged | benjamini_hochberg(p_values, SUSPECT_RATE, weights)
-    return Decision(p_values, flagged, set_apart, stands_out)
+    is_suspect = benjamini_hochberg(p_values, SUSPECT_RATE, weights) & (p_values <= DEFAULT_FDR)
+    return Decision(p_values, flagged, set_apart, flagged | is_suspect)
 
 
 def p_values_in_batch(

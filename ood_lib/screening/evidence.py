@@ -20,7 +20,7 @@ SET_APART = "set apart"
 # Smaller batches come in streams, and most of them hold no flag. An average of the false share
 # over batches counts those as 0, and so says little about the flags that one does get.
 FEWEST_IN_A_BATCH = 20
-CLEAR_SENSITIVITY = 0.6
+CLEAR_SENSITIVITY = 0.5
 
 
 @dataclass(frozen=True, eq=False)
