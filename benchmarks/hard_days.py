@@ -2,7 +2,8 @@
 
 python benchmarks/hard_days.py rates|looks|days|ablations|rivals
 
-Each row is the mean of draws seeded from 0, and is kept as it finishes. real_sets.py makes the days.
+Each row is the mean of draws seeded from 0, and is kept as it finishes. The days are made in
+real_sets.py.
 """
 
 import sys
@@ -61,7 +62,7 @@ ABLATIONS = {
     "clusters": (patch.object(folds, "_keeps_to_itself", lambda *_: False), "file order, nameless"),
     "random folds": (patch.object(folds, "_is_named_among", lambda *_: False), "shuffled"),
     "class mix": (patch.object(decision, "p_values_in_batch", _without_mix), "thin class"),
-    "groups": (patch.object(groups, "COPY_DISTANCE", 0), "bursts"),
+    "groups": (patch.object(groups, "OF_CLASSMATES", 0), "bursts"),
     "label": (patch("ood_lib.detectors.kernel_novelty.LABEL_WEIGHT", 0), "shuffled"),
     "looks": (patch.object(looks, "LOOK_SPREAD", np.inf), "new look"),
 }

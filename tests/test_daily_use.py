@@ -11,7 +11,6 @@ from sklearn.metrics import adjusted_rand_score
 
 from ood_lib import detect, history, load_setting, widgets
 from ood_lib.images.review import read_review
-from ood_lib.screening.kinds import find_kinds
 from ood_lib.study.demo import found_from_a_notebook
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -65,17 +64,18 @@ def test_kinds_follow_the_unknown_classes_and_copies_follow_their_original(week,
     )
     assert listed["7-zcopy.png"] | {"path": seven.name} == listed[seven.name]
     assert (week / "train" / listed[seven.name]["nearest_known"]).is_file()
-    assert (tmp_path / "report.html").read_text().count('<figure class="flagged">') == len(listed)
+    shown = (tmp_path / "report.html").read_text().count('<figure class="flagged">')
+    assert shown == len(listed) - 1  # a copy is shown once
 
 
-@pytest.mark.parametrize("sizes", [[60], [30, 30, 30], [70, 5], [2], []])
+@pytest.mark.parametrize("sizes", [[60], [30, 30, 30], [70, 8]])
 def test_the_number_of_kinds(sizes):
-    random = np.random.default_rng(0)
-    truth = np.repeat(np.arange(len(sizes)), sizes).astype(int)
-    vectors = 2 * random.normal(size=(3, 30))[truth] + random.normal(size=(len(truth), 30))
-    known = random.normal(size=(40, 30))
-    kinds = find_kinds(vectors, np.arange(len(truth)), known, np.zeros(40, int))
-    assert (kinds.sizes.tolist(), adjusted_rand_score(truth, kinds.labels)) == (sizes, 1)
+    random, labels = np.random.default_rng(0), np.arange(400) % 4
+    truth = np.repeat(4 + np.arange(len(sizes)), sizes)
+    centres = 2 * random.normal(size=(7, 30))
+    known, batch = (centres[each] + random.normal(size=(len(each), 30)) for each in (labels, truth))
+    kinds = detect(known, batch, labels=labels).kinds
+    assert (np.bincount(kinds).tolist(), adjusted_rand_score(truth, kinds)) == (sizes, 1)
 
 
 def test_a_review_makes_a_kind_known_and_the_next_kind_is_still_found(week, tmp_path):
@@ -117,9 +117,25 @@ def test_confirmed_images_of_a_known_class_teach_but_do_not_calibrate(week, tmp_
     first.write_text("path,label\n" + "".join(f"{file},4\n" for file in [*fours, gone]))
     second.write_text(f"path,label\n{fours[0]},Junk\n")
     result = detect(week / "train", week / "day1", model="pixels", confirmed=[first, second])
-    assert "404 in 4 classes, with 4 confirmed" in result._evidence.facts["Known images"]
+    assert len(result.known_images) == 404
     assert len(result._evidence.calibration.scores) == 400
-    assert any("1 confirmed file(s) were skipped" in text for text in result.warnings)
+    assert any("gone.png" in text for text in result.warnings)
+
+
+def test_confirmed_images_do_as_well_as_copied_ones(week, tmp_path):
+    sevens, copied = sorted(week.glob("day1/7-*")), shutil.copytree(week / "train", tmp_path / "t")
+    (tmp_path / "review.csv").write_text("path,label\n" + "".join(f"{f},7\n" for f in sevens))
+    (copied / "7").mkdir()
+    for file in sevens:
+        shutil.copy(file, copied / "7")
+    options = {"new": week / "day3", "model": "pixels"}
+    by_review = detect(week / "train", confirmed=tmp_path / "review.csv", **options)
+    assert np.sum(by_review.flagged != detect(copied, **options).flagged) <= 2
+    assert by_review.flagged[digit_of(by_review) == 5].sum() >= 21
+
+    options["new"] = week / "day1"  # the day of the review, once more
+    again = detect(week / "train", confirmed=tmp_path / "review.csv", **options)
+    assert (again.flagged.any(), again.sensitivity) == (False, 1)
 
 
 @pytest.mark.parametrize(
@@ -158,6 +174,15 @@ def test_the_history_knows_a_kind_again(cli, week, tmp_path):
     status, printed, _ = cli("history", *folders, "--out", tmp_path / "history.png")
     assert (status, (tmp_path / "history.png").read_bytes()[1:4]) == (0, b"PNG")
     assert "tue, kind 0" in printed
+
+
+def test_a_history_opens_after_a_german_spreadsheet_saved_the_scores(week, tmp_path):
+    result = detect(week / "train", week / "day1", model="pixels", out=tmp_path)
+    table = result.table.assign(flagged=np.where(result.flagged, "WAHR", "FALSCH"))
+    table.to_csv(tmp_path / "scores.csv", sep=";", decimal=",", index=False)
+    assert history([tmp_path]).runs["flagged"].item() == result.flagged.sum() > 0
+    (tmp_path / "kinds.csv").unlink()  # as in the first release
+    assert history([tmp_path]).runs["flagged"].item() == result.flagged.sum()
 
 
 def test_the_notebook_takes_one_file_by_a_path_from_the_folder_above(week, run_cells, monkeypatch):

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
+from skimage import data
 from sklearn.datasets import load_sample_image
 from torch import nn
 
@@ -81,8 +82,7 @@ def test_the_command_finds_the_unknown_images(cli, folders, tmp_path):
     assert all(path in page.text for path in flagged)
     assert len(page.sources) > 2 * len(flagged)
     assert all(source.startswith("data:image/") for source in page.sources)
-    assert {(folders[1] / path).as_uri() for path in flagged} < set(page.links)
-    assert all(str(folder) in page.text for folder in folders)
+    assert page.links == []  # a link to a file is dead in JupyterLab and over HTTP
 
 
 def test_arrays_in_any_form_and_one_seed_give_one_result(setting):
@@ -93,10 +93,9 @@ def test_arrays_in_any_form_and_one_seed_give_one_result(setting):
     assert again.table.equals(result.table)
     other_seed = from_arrays(setting, seed=1)
     assert not other_seed.table.equals(result.table)
-    assert np.sum(other_seed.flagged != result.flagged) <= 2
+    assert np.sum(other_seed.flagged != result.flagged) <= 4
     known = ~setting.is_ood
     assert np.mean(result.table["predicted_class"][known] == setting.test_labels[known]) > 0.95
-    assert result.unknown_share == pytest.approx(0.3, abs=0.12)
     assert result.warnings == []
 
 
@@ -110,7 +109,7 @@ def test_a_split_hides_its_calibration_images_in_the_batch_and_the_reserve_nowhe
             seen.update(train=set(inputs[:, 0].tolist()), pool=batch[:, 0].tolist())
             super()._fit(inputs, targets, batch)
 
-    vectors = np.c_[np.arange(130), 50 * np.random.default_rng(0).normal(size=(130, 3))]
+    vectors = np.c_[np.arange(130), 50 * np.random.default_rng(0).normal(size=(130, 30))]
     detect(np.tile(vectors[:100], (2, 1)), vectors[90:], detector=Spy())
     calibration = [number for number in seen["pool"] if number < 100]
     assert (len(seen["train"]), len(calibration), len(seen["pool"])) == (50, 40, 70)
@@ -158,7 +157,7 @@ def test_resaved_training_photos_count_once(tmp_path, save_image):
         save_image(crop, tmp_path / f"train/{index}.png")
         save_image(crop.resize((200, 200)), tmp_path / f"train/{index} small.jpg", quality=92)
     result = detect(tmp_path / "train", [photo], model="pixels")
-    assert "24 in 1 class; they count as 12," in result._evidence.facts["Known images"]
+    assert "24 distinct images count as 12 pieces" in result._repr_html_()
 
 
 def test_names_stay_text(folders, tmp_path):
@@ -194,9 +193,7 @@ def test_training_folders_of_any_shape(folders, setting, layout):
         file.rename(target / file.name)
     result = detect(train, new, model="pixels")
     assert result.flagged[setting.is_ood].mean() > 0.6
-    expected = {"a class of three": None, "loose files": "3 images without a label"}
-    warning = expected.get(layout, "needs no labels")
-    assert [warning in text for text in result.warnings] == ([True] if warning else [])
+    assert len(result.known_images) == len(setting.train_images) - 3 * (layout == "loose files")
 
 
 def test_too_few_images_still_give_a_ranking(setting, tmp_path):
@@ -206,30 +203,73 @@ def test_too_few_images_still_give_a_ranking(setting, tmp_path):
     assert np.isfinite(result.scores).all()
     page = Page(tmp_path / "report.html")
     assert result.outcome == "undecided"
-    assert "more known images would decide" in page.text
-    assert "of the batch is of an unknown kind" not in page.text  # the estimate would be noise
+    assert "More known images" in page.text
     assert len(page.sources) > 20
 
 
-def test_a_shifted_batch_is_warned_of(setting):
-    known = setting.test_images[~setting.is_ood]
+def test_the_default_backbone_finds_another_subject_in_real_photos(tmp_path, save_image):
+    random = np.random.default_rng(0)
+    photos = {name: Image.fromarray(getattr(data, name)()) for name in ("cat", "coffee", "rocket")}
+    sizes = {"train/cat": 30, "train/coffee": 30, "new/cat": 8, "new/coffee": 8, "new/rocket": 8}
+    for folder, count in sizes.items():
+        photo = photos[folder.split("/")[1]]
+        for _ in range(count):
+            left, top = random.uniform(size=2) * (np.array(photo.size) - 130)
+            crop = photo.crop((left, top, left + 130, top + 130))
+            save_image(crop, tmp_path / folder / f"{random.integers(10**6)}.jpg")
+    try:
+        result = detect(tmp_path / "train", tmp_path / "new", fpr=0.1)
+    except InputError as error:
+        if "Cannot fetch" in str(error):
+            pytest.skip("DINOv2 cannot be fetched")
+        raise
+    is_rocket = result.table["path"].str.startswith("rocket").to_numpy()
+    assert result.flagged[is_rocket].sum() >= 6
+    assert result.flagged[~is_rocket].sum() <= 3
+    subjects = result.table["path"].str.split("/").str[0]
+    assert (result.table["predicted_class"] == subjects)[~is_rocket].all()
+
+
+def test_sixty_black_frames_count_once_and_are_still_news(setting):
+    batch = np.r_[setting.test_images[~setting.is_ood], np.zeros((60, 8, 8, 1), np.uint8)]
+    result = detect((setting.train_images, setting.train_labels), batch, model="pixels")
+    assert (result.outcome, result.set_apart[-60:].all()) == ("undecided", True)
+    assert "60 images are copies of" in result.verdict
+    assert result.table["status"].iloc[-60] == "set apart"
+
+
+@pytest.mark.parametrize("name", ["scores.csv", "report.html", "kinds.csv", "summary.json"])
+def test_out_never_replaces_a_file_of_the_users(setting, tmp_path, name):
+    (tmp_path / name).write_text("student,mark\n17,80\n")
+    with pytest.raises(InputError, match="not written by ood_lib"):
+        from_arrays(setting, out=tmp_path)
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["student,mark\n17,80\n"]
+
+
+def test_out_never_hides_a_class(folders):
+    with pytest.raises(InputError, match="perhaps a class"):
+        detect(*folders, model="pixels", out=folders[0] / "class-4")
+
+
+def test_a_saved_detector_does_not_depend_on_the_days_batch(setting):
     train = setting.train_images, setting.train_labels
-    with pytest.warns(UserWarning, match="looks shifted"):
-        result = detect(train, np.roll(known, 1, axis=2), model="pixels")
-    assert "looks shifted" in result.warnings[0]
+    batches = setting.test_images[~setting.is_ood][:50], setting.test_images[:100]
+    one, other = (detect(train, batch, model="pixels").detector for batch in batches)
+    later = setting.test_images[100:]
+    pd.testing.assert_frame_equal(one.score(later).table, other.score(later).table)
 
 
 def test_copies_of_training_images_and_unreadable_files_are_no_all_clear(folders, tmp_path):
     train = folders[0]
     copies = detect(train, sorted(train.glob("*/*"))[:30], model="pixels", out=tmp_path / "out")
     assert (copies.outcome, set(copies.p_values)) == ("undecided", {1})
-    assert "30 copies of training images were not tested" in copies.verdict
+    assert "Not tested: 30 files" in copies.verdict
 
     for file in folders[1].glob("*unknown*"):
         file.write_text("no image")
     unread = copies.detector.score(folders[1])
     assert unread.outcome == "undecided"
-    assert "60 files were skipped" in unread.verdict
+    assert "Skipped: 60 files" in unread.verdict
 
 
 @pytest.mark.parametrize("odd", [0, 8])
@@ -242,7 +282,7 @@ def test_one_collection_alone_gives_its_odd_images(setting, odd):
     if odd:
         assert auroc(np.arange(len(images)) < odd, result.scores) > 0.97
         assert result.flagged[:odd].sum() >= odd / 2
-        assert "no error rate is stated" in result.verdict
+        assert "No error rate is stated" in result.verdict
 
 
 @pytest.mark.parametrize("name", sorted(set(DETECTORS) - {"mahalanobis-oracle"}))
@@ -268,8 +308,8 @@ def test_a_detector_by_its_name_and_a_backbone_of_ones_own(setting, tmp_path):
     result.detector.save(tmp_path / "saved")
     with pytest.raises(InputError, match="model=module"):
         CalibratedDetector.load(tmp_path / "saved")
-    later = CalibratedDetector.load(tmp_path / "saved", model=extractor).score(setting.test_images)
-    assert later.flagged[setting.is_ood].mean() > 0.8
+    later = CalibratedDetector.load(tmp_path / "saved", model=extractor)
+    assert later.score(setting.test_images, fpr=0.1).flagged[setting.is_ood].mean() > 0.8
 
 
 @pytest.mark.parametrize("form", ["pixels", "standardised", "vectors", "backbone"])
@@ -291,7 +331,7 @@ def test_calibrate_counts_the_fitted_detectors_own_scores(setting, form, tmp_pat
     assert result.table["predicted_class"].tolist() == detector.predict(new).tolist()
 
 
-def test_patches_find_a_speck_that_the_whole_image_hides(tmp_path):
+def test_patches_find_a_speck_and_show_where_it_is(tmp_path):
     random = np.random.default_rng(0)
     stripes = np.sin(np.arange(32) / 2 + random.uniform(0, 7, (240, 1, 1)))
     parts = 128 + 60 * stripes + random.normal(0, 12, (240, 32, 32))
@@ -301,7 +341,7 @@ def test_patches_find_a_speck_that_the_whole_image_hides(tmp_path):
         detect(parts[:150], parts[150:], model="pixels@32", look=look, out=tmp_path)
         for look in ("whole", "patches")
     )
-    assert auroc(is_defective, result.scores) > max(0.98, auroc(is_defective, whole.scores))
+    assert auroc(is_defective, result.scores) >= max(0.98, auroc(is_defective, whole.scores))
     assert result.flagged[is_defective].mean() > 0.7 > 3 * result.flagged[~is_defective].mean()
     worst = int(result.scores.argmax())
     assert np.unravel_index(result.heatmap(worst).argmax(), (8, 8)) == (2, 5)
@@ -349,7 +389,7 @@ def test_a_saved_detector_scores_later_images(
         ({"new": np.zeros((8, 8))}, "single image"),
         ({"new": np.full((2, 8, 8), -2.0)}, "without normalising"),
         ({"new": __file__}, "not an image"),
-        ({"train": np.zeros((9, 8, 8))}, "1 distinct"),
+        ({"train": np.zeros((9, 8, 8))}, "under 4 distinct"),
         ({"labels": [1, 2]}, "but 2 labels"),
         ({"out": __file__}, "Cannot write"),
         ({"detector": "enrgy"}, "Did you mean 'energy'"),

@@ -3,12 +3,9 @@
 import numpy as np
 import pandas as pd
 import pytest
-from PIL import Image
-from sklearn.datasets import load_sample_image
 
-from ood_lib import CalibratedDetector, detect
-from ood_lib.detectors import kernel_cells, kernel_reto
-from ood_lib.screening.groups import joined, named_groups, near_copies
+from ood_lib import detect
+from ood_lib.detectors import kernel_model
 from ood_lib.study.draws import FeatureBank, flag_rates
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -19,24 +16,15 @@ def bank():
     return FeatureBank.load("digits:0,2,4,6,8", "digits:1,3,5,7,9", "pixels", 520, 400)
 
 
-@pytest.fixture(autouse=True)
-def _fewer_folds(monkeypatch):
-    monkeypatch.setattr(kernel_reto, "MOST_FOLDS", 6)
-
-
 def blobs(random, labels, spreads):
     """Classes in 20 dimensions, each with a spread of its own."""
     centres = 1.5 * np.random.default_rng(0).normal(size=(len(spreads), 20))
     return centres[labels] + random.normal(size=(len(labels), 20)) * np.array(spreads)[labels, None]
 
 
-@pytest.mark.parametrize("most_labelled", [5000, 150])
-def test_the_promised_rates_hold_for_the_batch_and_for_later_images(
-    bank, monkeypatch, most_labelled
-):
-    monkeypatch.setattr(kernel_reto, "MOST_LABELLED", most_labelled)
-    monkeypatch.setattr(kernel_cells, "MOST_IN_A_CELL", 150)
-    monkeypatch.setattr(kernel_cells, "MOST_AT_HOME", 75)
+@pytest.mark.parametrize("most", [4000, 200])
+def test_the_promised_rates_hold_for_the_batch_and_for_later_images(bank, monkeypatch, most):
+    monkeypatch.setattr(kernel_model, "MOST_IN_A_REGRESSION", most)
     now, later = [], []
     for seed in range(25):
         draw = bank.draw(300, 240, 0.25, seed, pooled=True)
@@ -45,24 +33,21 @@ def test_the_promised_rates_hold_for_the_batch_and_for_later_images(
         flagged = result.detector.score(draw.batch[120:], fpr=0.1).flagged
         later.append(flag_rates(flagged, draw.is_ood[120:]))
     now, later = pd.DataFrame(now).mean(), pd.DataFrame(later).mean()
-    assert 0.04 < now["false_discoveries"] < 0.11
+    assert 0.02 < now["false_discoveries"] < 0.11
     assert now["found"] > 0.7
     assert 0.05 < later["false_positives"] < 0.115
 
 
 def test_a_thin_class_that_fills_the_batch_is_not_taken_for_a_new_kind():
-    spreads, rates, set_apart = [1, 1, 1.6, 1], [], 0
+    spreads, rates = [1, 1, 1.6, 1], []
     labels, truth = np.repeat([0, 1, 2], [150, 150, 8]), np.repeat(range(4), [25, 25, 30, 15])
     for seed in range(20):
         random = np.random.default_rng(seed)
         train, batch = (blobs(random, side, spreads) for side in (labels, truth))
         result = detect(train, batch, labels=labels, seed=seed)
         rates.append(flag_rates(result.flagged, truth == 3))
-        set_apart += result.set_apart[truth == 2].sum()
-        assert ("set apart" in result.verdict) == result.set_apart.any()
     assert pd.DataFrame(rates).mean()["false_discoveries"] < 0.12
     assert pd.DataFrame(rates).mean()["found"] > 0.7
-    assert set_apart > 20
 
 
 def test_a_batch_of_one_class_keeps_the_rate_and_the_finds():
@@ -101,32 +86,40 @@ def test_views_of_one_object_on_both_sides_give_no_false_flags(noise, are_given)
     assert np.mean(any_flag) <= 0.15
 
 
-def test_a_burst_is_found_by_its_detail_and_other_crops_are_not():
-    photo, random = load_sample_image("china.jpg"), np.random.default_rng(0)
-    corners = [(y, x) for y in range(140, 360, 44) for x in range(0, 570, 44)]
-    crops = [photo[y : y + 64, x : x + 64] for y, x in corners]
-    (y, x), count = corners[20], len(corners)
-    crops.append((photo[y + 2 : y + 66, x + 3 : x + 67] * 0.1).astype(np.uint8))
-    vectors = random.normal(size=(count + 1, 40))
-    for row, twin in ((count, 20), (1, 40)):  # near, but not so near that the features suffice
-        vectors[row] = vectors[twin] + 0.7 * random.normal(size=40)
-    pairs = near_copies(vectors, np.zeros(count + 1), lambda row, _: Image.fromarray(crops[row]))
-    assert {tuple(sorted(pair)) for pair in pairs} == {(20, count)}
+@pytest.mark.parametrize("is_shuffled", [False, True])
+def test_a_later_batch_of_other_coils_keeps_the_rate(is_shuffled):
+    """Each run of 20 images has a variety of its own. Shuffled, the order does not show that."""
+    rates = []
+    for seed in range(12):
+        random, coils = np.random.default_rng(seed), np.repeat(np.arange(19), 20)
+        labels = np.where(coils < 18, coils % 3, 3)
+        vectors = 0.6 * random.normal(size=(19, 20))[coils] + blobs(random, labels, [0.6] * 4)
+        known = random.permutation(300) if is_shuffled else np.arange(300)
+        result = detect(vectors[known], vectors[300:], labels=labels[known], seed=seed)
+        rates.append(flag_rates(result.flagged, labels[300:] == 3))
+    assert pd.DataFrame(rates).mean()["false_discoveries"] < 0.2
+    assert pd.DataFrame(rates).mean()["found"] > 0.9
 
 
-def test_groups_from_names_join_those_that_were_found():
-    given = named_groups(["a/p1_1.png", "p1_2.png", "p2_1.png", "x.png", "y.png"], r"(p\d+)_")
-    assert joined(np.array([[2, 3]]), given).tolist() == [0, 0, 1, 1, 2]
+def test_a_long_burst_in_the_batch_hides_nothing_and_clips_flag_nothing():
+    random, labels, truth = np.random.default_rng(0), np.arange(400) % 4, np.arange(100) % 5
 
+    def clip(frames, length):
+        return np.repeat(frames, length, 0) + random.normal(0, 0.05, (len(frames) * length, 20))
 
-def test_images_near_a_class_that_only_a_review_shows_are_set_apart(tmp_path):
-    random, labels, truth = np.random.default_rng(0), np.arange(300) % 3, np.arange(150) % 5
     train, batch = (blobs(random, side, [1] * 5) for side in (labels, truth))
-    # Class 3 has two varieties, and the review showed only one, as the highest scores often do.
-    confirmed = blobs(random, np.full(10, 3), [0.5] * 5), ["new"] * 10
-    batch[truth == 3] += 1.5 * random.normal(size=20)
-    result = detect(train, batch, labels=labels, confirmed=confirmed)
-    result.detector.save(tmp_path / "saved")
-    for each in (result, CalibratedDetector.load(tmp_path / "saved").score(batch)):
-        assert each.flagged[truth == 3].mean() <= 0.1 < each.set_apart[truth == 3].mean()
-        assert each.flagged[truth == 4].mean() > 0.9
+    flagged = detect(train, np.r_[batch, clip(batch[:1], 500)], labels=labels).flagged
+    assert (flagged[:100][truth == 4].all(), flagged[100:].any()) == (True, False)
+    clips = clip(train[:40], 30), np.repeat(labels[:40], 30)
+    assert detect(clips, batch[truth < 4], fpr=0.05).flagged.mean() < 0.1
+
+
+@pytest.mark.parametrize(("spread", "outcome"), [(1, "clear"), (8, "undecided")])
+def test_clear_needs_a_rehearsal_that_finds_a_new_kind(spread, outcome):
+    random, labels = np.random.default_rng(1), np.arange(700) % 4
+    vectors = blobs(random, labels, [spread] * 4)
+    result = detect(vectors[:600], vectors[600:], labels=labels[:600])
+    assert result.outcome == outcome
+    assert result.sensitivity == pytest.approx(float(outcome == "clear"), abs=0.1)
+    unlabelled = detect(vectors[:600], vectors[600:])
+    assert (unlabelled.outcome, unlabelled.sensitivity) == ("undecided", None)

@@ -102,8 +102,14 @@ def test_two_reto_members_beat_three_vanilla_ones(run_cells):
 def test_the_own_images_notebook_flags_and_writes_its_report(run_cells):
     own = run_cells("your-own-images")
     assert 40 < summary_of(own).loc["flagged", "files"] < 80  # 60 are unknown
-    assert own["unknown_share"] == pytest.approx(own["result"].unknown_share, abs=0.1)
+    assert own["unknown_share"] == pytest.approx(0.2, abs=0.12)
     assert (own["run"].folder / "report.html").exists()
+
+
+def test_another_camera_fools_the_usual_detectors_and_not_detect(run_smoke):
+    summary = run_smoke("two-cameras", seeds=[0])[0]
+    assert summary.loc["detect", "new_kind_against_new_look"] > 0.9
+    assert summary.loc["feature-knn", "new_kind_against_new_look"] < 0.8
 
 
 def test_the_calibration_notebook_keeps_the_promise(run_smoke):

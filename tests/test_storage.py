@@ -2,12 +2,13 @@ import errno
 import itertools
 import json
 import os
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from ood_lib import KNN, RETO, CalibratedDetector, InputError, load
+from ood_lib import KNN, RETO, CalibratedDetector, InputError, detect, history, load
 from ood_lib.storage import read_bundle, replace_files, write_atomically, write_bundle
 
 # Files as released versions wrote them, fitted on random vectors. Add to them; never rewrite one.
@@ -26,6 +27,28 @@ def test_released_calibrated_detectors_still_give_their_p_values(name):
     table = CalibratedDetector.load(STORED / f"{name}.safetensors").score(EXPECTED["inputs"]).table
     for column, values in EXPECTED["calibrated"][name].items():
         np.testing.assert_allclose(table[column], values, atol=1e-3)
+
+
+SECOND = json.loads((STORED / "expected-v2.json").read_text())
+
+
+@pytest.mark.parametrize("name", SECOND["scores"])
+def test_what_detect_saved_in_version_2_gives_its_scores_also_when_saved_again(name, tmp_path):
+    inputs = np.uint8(SECOND["images"])[..., None] if "patches" in name else SECOND["vectors"]
+    detector = CalibratedDetector.load(STORED / f"{name}.safetensors")
+    detector.save(tmp_path / "again")
+    for each in (detector, CalibratedDetector.load(tmp_path / "again")):
+        table = each.score(inputs).table
+        for column, values in SECOND["scores"][name].items():
+            np.testing.assert_allclose(table[column], values, rtol=1e-3, atol=1e-3)
+
+
+def test_a_released_output_folder_opens_and_may_be_written_again(tmp_path):
+    folder = shutil.copytree(STORED / "detect-v1", tmp_path / "monday")
+    found = history([folder])
+    assert found.runs["flagged"].item() == found.kinds.sum(axis=None) == SECOND["flagged"]
+    detect(*np.random.default_rng(0).normal(size=(2, 50, 4)), out=folder)
+    assert history([folder]).runs["scored"].item() == 50
 
 
 def test_a_full_disk_is_explained_and_loses_nothing(tmp_path, monkeypatch):

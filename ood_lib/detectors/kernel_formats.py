@@ -39,7 +39,8 @@ def _second_version(state: Arrays, vectors: torch.Tensor) -> Scored:
         known = under("known", part)
         if "classes" in part:  # a cell counted its own classes
             known["targets"] = part["classes"][known["targets"]]
-        known["class_scales"] = known["class_scales"][np.unique(part["known/targets"])]
+        if len(known["class_scales"]):  # beside cells, the first regression only places the label
+            known["class_scales"] = known["class_scales"][np.unique(part["known/targets"])]
         return Novelty.restored(known | {n: part[f"constants/{n}"] for n in ("sharpness", "ridge")})
 
     core = regression(state)

@@ -23,7 +23,7 @@ from ood_lib.screening.decision import Promise, sensitivity
 from ood_lib.screening.embedding import KnownImages, embed_batch, embed_known
 from ood_lib.screening.evidence import Evidence
 from ood_lib.screening.files import check_output
-from ood_lib.screening.groups import Side, grouped
+from ood_lib.screening.groups import Side, copy_radius, grouped
 from ood_lib.screening.patches import PatchScorer
 from ood_lib.screening.result import Detection, delivered
 from ood_lib.screening.scoring import KernelScorer, Scores, calibration_of
@@ -68,6 +68,7 @@ class CalibratedDetector:
         images = replace(known.images, skipped={}, warnings=[])
         self._known = replace(known, images=images, vectors=known.tokens)
         self._calibration, self._rehearsals = calibration, rehearsals
+        self._radius = copy_radius(known)
 
     def score(
         self,
@@ -100,7 +101,7 @@ class CalibratedDetector:
         table, arrays = _read_for(scorer, new, "new", groups=groups, known=known.images, skip=[out])
         say(table.understood)
         batch = embed_batch(table, known, self._backbone, choose_device(self._device))
-        tested = grouped(batch.tested, known)
+        tested = grouped(batch.tested, self._radius)
         scores = Scores(scorer.score(_as_given(tested, arrays), known), self._calibration)
         tested = replace(tested, vectors=tested.tokens)
         scores, decision, findings = conclude(known, tested, batch.copies, scores, promise)
@@ -235,7 +236,7 @@ def calibrate(detector: Detector, known_images: Any) -> CalibratedDetector:
     )
     unlabelled = replace(table, labels=np.array([]), scale=scale)
     known = embed_known(unlabelled, 0, backbone, choose_device(detector.device))
-    known = grouped(known, known)
+    known = grouped(known, copy_radius(known))
     scores, classes = scorer.score(_as_given(known, arrays), known)
     if scorer.names_classes:
         images = replace(known.images, labels=detector.classes_[classes])

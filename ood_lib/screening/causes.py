@@ -49,7 +49,8 @@ def _changes(new: Sample, known: KnownImages) -> list[str]:
 
 def _fits_no_class(outputs: Outputs, rows: np.ndarray) -> bool:
     """False for what may be a variety of one class, and where there are no classes to tell by."""
-    return len(outputs.classes) > 1 and outputs.sureness(outputs.new[rows]) < KIND_SURENESS
+    sureness = np.median(outputs.sureness(outputs.new[rows]))
+    return bool(len(outputs.classes) > 1 and sureness < KIND_SURENESS)
 
 
 def nearest_known(new: Sample, known: KnownImages, count: int) -> np.ndarray:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ood_lib.calibration import Scored, levelled
-from ood_lib.screening.causes import Finding, explain
+from ood_lib.screening.causes import KIND_SURENESS, Finding, explain
 from ood_lib.screening.decision import Decision, Promise, decide
 from ood_lib.screening.embedding import KnownImages, Sample
 from ood_lib.screening.looks import Looks, classify, find_looks
@@ -40,9 +40,13 @@ def conclude(
         lowered = levelled(scores.new.scores, looks.numbers, level)
         through = Scores(Scored(lowered, scores.new.classes), scores.calibration)
     second = decide(*through, new.groups, copies, promise)
+    outputs = outputs.without(looks.numbers)
+    # A look moves each class a little differently. What the classifier still knows is no new kind.
+    is_recognised = (looks.numbers >= 0) & (outputs.sureness(outputs.new) >= KIND_SURENESS)
+    is_unknown = second.flagged & ~is_recognised
     is_news = np.append(~looks.is_familiar, False)[looks.numbers]
-    for_the_look = first.flagged & is_news & ~second.flagged
-    flagged = second.flagged | for_the_look
+    for_the_look = first.flagged & is_news & ~is_unknown
+    flagged = is_unknown | for_the_look
     decision = Decision(
         p_values=second.p_values if score_again else first.p_values,
         flagged=flagged,

@@ -63,7 +63,7 @@ def decide(
     new: Scored, calibration: Calibration, groups: np.ndarray, copies: np.ndarray, promise: Promise
 ) -> Decision:
     weights = group_weights(groups)
-    p_values = p_values_in_batch(new.scores, calibration, new.classes, weights)
+    p_values = p_values_in_batch(new.scores, calibration, new, weights)
     flagged = promise.flags(p_values, weights)
     singly = promise.flags(np.repeat(p_values, copies), np.ones(copies.sum()))
     set_apart = singly[np.cumsum(copies) - 1] & ~flagged & (copies > weights)
@@ -72,19 +72,24 @@ def decide(
 
 
 def p_values_in_batch(
-    scores: np.ndarray, calibration: Calibration, classes: np.ndarray, weights: np.ndarray
+    scores: np.ndarray, calibration: Calibration, batch: Scored, weights: np.ndarray
 ) -> np.ndarray:
-    """Conformal p-values, for a batch with these predicted classes and weights.
+    """Conformal p-values of these scores, in a batch whose images have these weights.
 
     A class that evidently fills more of the batch than of the calibration set adds its own tail,
     in proportion to its excess. Beyond the few scores of a thin class, that tail is Student's.
     """
     hidden, targets, hidden_weights = calibration
     overall = conformal_p_values(hidden, scores, hidden_weights)
-    expected = np.bincount(targets, hidden_weights) * weights.sum() / hidden_weights.sum()
-    excess = np.bincount(classes, weights, len(expected))[: len(expected)] - expected
+    highest = np.full(max(targets.max(), batch.classes.max(initial=0)) + 1, -np.inf)
+    np.maximum.at(highest, targets, hidden)
+    # An image above all hidden ones of its class may be of a new kind, and is not counted.
+    counted = weights * (batch.scores <= highest[batch.classes])
+    shares = np.bincount(targets, hidden_weights, len(highest)) / hidden_weights.sum()
+    expected = shares * weights.sum()
+    excess = np.bincount(batch.classes, counted, len(highest)) - expected
     p_values = overall.copy()
-    for target in np.flatnonzero((excess > 3 * (1 + np.sqrt(expected))) & (expected > 0)):
+    for target in np.flatnonzero(excess > 3 * (1 + np.sqrt(expected))):
         own = hidden[targets == target]
         seen = conformal_p_values(own, scores) - 1 / (len(own) + 1)
         beyond = stats.t.sf(scores, len(own), own.mean(), max(own.std(), hidden.std(), 1e-12))
@@ -115,6 +120,6 @@ def sensitivity(
     share = max(REHEARSED_SHARE, 1 / max(weights.sum(), 1))
     for scores in rehearsals:
         p_values = np.ones(round(len(scores) / share))
-        p_values[: len(scores)] = p_values_in_batch(scores, calibration, new.classes, weights)
+        p_values[: len(scores)] = p_values_in_batch(scores, calibration, new, weights)
         found.append(promise.flags(p_values, np.ones(len(p_values)))[: len(scores)].mean())
     return float(np.mean(found)) if found else None

@@ -12,6 +12,7 @@ import pandas as pd
 
 from ood_lib.calibration import Calibration, Scored
 from ood_lib.screening.causes import Finding
+from ood_lib.screening.changes import PROCESSING
 from ood_lib.screening.decision import Decision, Promise
 from ood_lib.screening.embedding import Batch, KnownImages, Sample
 
@@ -101,7 +102,9 @@ class Evidence:
     @property
     def stated(self) -> Promise | None:
         """The promise that holds for this run's flags, other than those of a look."""
-        if self.calibration is None or np.mean(self.causes == "unclear") > 0.75:
+        unclear = [finding for finding in self.findings if finding.cause == "unclear"]
+        is_processed = any(set(finding.changes) & set(PROCESSING) for finding in unclear)
+        if self.calibration is None or is_processed or np.mean(self.causes == "unclear") > 0.75:
             return None
         is_stream = len(np.unique(self.batch.tested.groups)) < FEWEST_IN_A_BATCH
         return replace(self.promise, kind="fpr") if is_stream else self.promise

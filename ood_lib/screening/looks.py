@@ -17,37 +17,42 @@ from ood_lib.screening.embedding import KnownImages, Sample
 from ood_lib.screening.kinds import halves
 
 FEWEST_IN_A_LOOK = 8
-LOOK_SPREAD, LOOK_SURENESS = 0.25, 0.4  # the least of each that a look keeps
+LOOK_SPREAD, LOOK_SURENESS = 0.1, 0.4  # the least of each that a look keeps
 
 
 class Outputs(NamedTuple):
     """Of a linear classifier: for some known images, each left out of its fit, and the new ones."""
 
     known: np.ndarray
-    targets: np.ndarray  # of those known images, as columns
     classes: np.ndarray  # the class of each column
     new: np.ndarray
 
-    def sureness(self, values: np.ndarray) -> float:
-        """The usual margin between the two best classes, as a share of the known images'."""
-        margins = (np.ptp(np.sort(each)[:, -2:], axis=1) for each in (values, self.known))
-        own, usual = map(np.median, margins)
-        return float(own / max(usual, 1e-9))
+    def sureness(self, values: np.ndarray) -> np.ndarray:
+        """The margin between the two best classes, as a share of the known images' usual one."""
+        own, known = (np.ptp(np.sort(each)[:, -2:], axis=1) for each in (values, self.known))
+        return own / max(np.median(known), 1e-9)
+
+    def without(self, looks: np.ndarray) -> Outputs:
+        """With the mean of each look taken off its images' outputs."""
+        means = class_means(self.new, looks + 1)
+        means[0] = 0
+        return self._replace(new=self.new - means[looks + 1])
 
     def spread(self, members: np.ndarray) -> float:
-        """The variance of these new images' outputs, from 0 for one known class to 1 for all.
+        """How far these images' classes lie apart, as a share of the known images' variance.
 
-        Two new kinds have much variance too, so it is taken within the two halves of the images,
-        unless the known classes are themselves little more than two.
+        Two new kinds lie far apart too. So the variance between two halves of the images is left
+        out, unless the known classes are themselves little more than two.
         """
-        within = _variance_within(self.known, self.targets)
-        total = self.known.var(axis=0).sum()
-        variance = self.new[members].var(axis=0).sum()
-        in_halves = _variance_within(self.known, halves(self.known))
-        if in_halves - within > (total - within) / 4:
-            total = in_halves
-            variance = _variance_within(self.new[members], halves(self.new[members]))
-        return float((variance - within) / max(total - within, 1e-9))
+
+        def between_classes(values: np.ndarray, is_halved: bool) -> float:
+            parts = halves(values) if is_halved else np.zeros(len(values))
+            classes = (values - values.mean(axis=0)).argmax(axis=1)
+            return _variance_within(values, parts) - _variance_within(values, classes)
+
+        is_halved = between_classes(self.known, True) > between_classes(self.known, False) / 4
+        usual = max(between_classes(self.known, is_halved), 1e-9)
+        return between_classes(self.new[members], is_halved) / usual
 
 
 def _variance_within(values: np.ndarray, labels: np.ndarray) -> float:
@@ -84,7 +89,7 @@ def classify(known: KnownImages, new: Sample) -> Outputs:
     regression = KernelRidge(points @ points.T, 0.5, np.arange(len(known)))
     weights = (points.T @ regression.solve(one_hot)).numpy() / spread
     outputs = (new.tokens - centre.astype(np.float32)) @ weights
-    return Outputs(regression.left_out_mean(one_hot).numpy(), targets, classes, outputs)
+    return Outputs(regression.left_out_mean(one_hot).numpy(), classes, outputs)
 
 
 def find_looks(known: KnownImages, new: Sample, outputs: Outputs, is_odd: np.ndarray) -> Looks:
@@ -115,8 +120,8 @@ def _is_a_look(members: np.ndarray, new: Sample, outputs: Outputs) -> bool:
     if len(np.unique(new.groups[members])) < FEWEST_IN_A_LOOK:
         return False
     without_shift = outputs.new[members] - outputs.new[members].mean(axis=0)
-    is_sure = outputs.sureness(without_shift) >= LOOK_SURENESS
-    by_chance = 3 / len(members)
+    is_sure = bool(np.median(outputs.sureness(without_shift)) >= LOOK_SURENESS)
+    by_chance = 7.5 / len(members)
     return is_sure and outputs.spread(members) >= LOOK_SPREAD + by_chance
 
 

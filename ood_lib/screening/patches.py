@@ -85,7 +85,7 @@ class PatchScorer:
 
     def heatmap(self, sample: Sample) -> np.ndarray:
         """Smoothed, which places a defect better than single patches do."""
-        return ndimage.uniform_filter(self._compare(sample)[0], (1, 3, 3))
+        return ndimage.gaussian_filter(self._compare(sample)[0], (0, 1, 1))
 
     def _worst(self, heat: np.ndarray) -> np.ndarray:
         ordered = np.sort(heat.reshape(len(heat), heat.shape[1] * heat.shape[2]))

@@ -20,7 +20,7 @@ from ood_lib.screening.decision import Promise, decide_alone, sensitivity
 from ood_lib.screening.embedding import Batch, KnownImages
 from ood_lib.screening.evidence import Evidence
 from ood_lib.screening.folds import choose_folds
-from ood_lib.screening.groups import grouped
+from ood_lib.screening.groups import copy_radius, grouped
 from ood_lib.screening.looks import Looks, classify
 from ood_lib.screening.patches import PatchScorer
 from ood_lib.screening.result import Detection
@@ -48,22 +48,25 @@ class Method:
 
 def screen(known: KnownImages, batch: Batch, method: Method) -> Result:
     """Group the images, and go on in the way that the method names."""
-    known = grouped(known, known)
-    batch = replace(batch, tested=grouped(batch.tested, known))
+    radius = copy_radius(known)
+    known, batch = grouped(known, radius), replace(batch, tested=grouped(batch.tested, radius))
     if len(np.unique(known.groups[~known.is_confirmed])) < 4:
         raise InputError(
             "There are under 4 distinct training images, with copies and groups counted once. "
             "Give at least 4; hundreds are needed for useful flags."
         )
     if method.scorer is not None:
-        return _by_split(known, batch, method, method.scorer)
-    if set(batch.known_twin[batch.known_twin >= 0]) == set(range(len(known))) and not len(
-        batch.tested
-    ):
+        scores, later = score_by_split(
+            method.scorer, known, batch.tested, method.promise.rate, method.seed
+        )
+        return _concluded(known, batch, method, method.scorer, scores, later)
+    if not len(batch.tested) and set(batch.known_twin.tolist()) >= set(range(len(known))):
         return _alone(known, batch, method)
-    return (
-        _by_patches(known, batch, method) if method.by_patches else _by_kernel(known, batch, method)
-    )
+    if method.by_patches:
+        scorer, calibration = _fit_patches(known, method)
+        scores = Scores(scorer.score(batch.tested, known), calibration)
+        return _concluded(known, batch, method, scorer, scores, calibration)
+    return _by_kernel(known, batch, method)
 
 
 def _by_kernel(given: KnownImages, batch: Batch, method: Method) -> Result:
@@ -72,8 +75,9 @@ def _by_kernel(given: KnownImages, batch: Batch, method: Method) -> Result:
     folds = choose_folds(known, new, seed)
 
     def score_again(looks: Looks) -> Scores:
-        for_the_rest = choose_folds(known, new, seed, looks.numbers)
-        return score(known, looks.taken_off(new), for_the_rest, seed, looks.numbers)
+        nonlocal folds
+        folds = choose_folds(known, new, seed, looks.numbers)
+        return score(known, looks.taken_off(new), folds, seed, looks.numbers)
 
     scores = score(known, new, folds, seed)
     scores, decision, findings = conclude(known, new, batch.copies, scores, promise, score_again)
@@ -109,21 +113,10 @@ def kernel_detector(given: KnownImages, method: Method) -> CalibratedDetector:
     )
 
 
-def _by_patches(known: KnownImages, batch: Batch, method: Method) -> Result:
-    scorer, calibration = _fit_patches(known, method)
-    scores = Scores(scorer.score(batch.tested, known), calibration)
-    return _concluded(known, batch, method, scorer, scores, calibration)
-
-
 def _fit_patches(known: KnownImages, method: Method) -> tuple[PatchScorer, Calibration]:
     assert method.backbone is not None
     folds = choose_folds(known, None, method.seed)
     return PatchScorer.fit(known, folds, method.backbone, method.device)
-
-
-def _by_split(known: KnownImages, batch: Batch, method: Method, scorer: DetectorScorer) -> Result:
-    scores, later = score_by_split(scorer, known, batch.tested, method.promise.rate, method.seed)
-    return _concluded(known, batch, method, scorer, scores, later)
 
 
 def _concluded(

@@ -79,7 +79,7 @@ def rehearse(
     Without ``batch_size`` they get their novelty alone. One class cannot be played.
     """
     random = np.random.default_rng(seed)
-    size = 20 if batch_size is None else min(math.ceil(REHEARSED_SHARE * batch_size), 100)
+    size = min(math.ceil(REHEARSED_SHARE * batch_size), 100) if batch_size else 20
     classes, counts = np.unique(known.targets, return_counts=True)
     together = max(1, min(math.ceil(size / np.median(counts)), len(classes) // 2))  # small ones
     played = np.array_split(random.permutation(classes), max(len(classes) // together, 1))

@@ -65,11 +65,15 @@ def _rate(evidence: Evidence) -> list[str]:
     if evidence.calibration is None:
         return ["No error rate is stated, because no image is known to be clean."]
     if stated is None:
-        return ["With nearly all of them flagged, no rate is stated: check camera and processing."]
+        return ["No error rate is stated, because the camera or the processing may be the cause."]
     if causes == {"look"}:
         return ["No error rate is stated for a new look."]
-    sentence = f"Apart from the new look: {stated}." if "look" in causes else f"{stated}."
-    sentences = [sentence[0].upper() + sentence[1:]]
+    if len(causes) == 1:
+        sentences = [f"{str(stated).capitalize()}."]
+    elif "kind" in causes:
+        sentences = [f"For the flags of a new kind: {stated}."]
+    else:
+        sentences = [f"Apart from the new look: {stated}."]
     if stated != evidence.promise:
         sentences.append("With so few images at a time, most of the flags can still be false.")
     return sentences

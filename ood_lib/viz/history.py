@@ -18,7 +18,7 @@ from ood_lib.screening.history import read_runs
 from ood_lib.storage import PathLike
 from ood_lib.viz.style import NEUTRAL, PALETTE, UNKNOWN, panels
 
-MOST_CLASSES, MOST_KINDS, MOST_TICKS = 8, 12, 12
+MOST_CLASSES, MOST_KINDS, MOST_TICKS = 8, 12, 20
 CLASS_COLOURS = [colour for colour in PALETTE if colour != UNKNOWN]
 
 
@@ -40,8 +40,26 @@ class History:
 
 
 def history(folders: Iterable[PathLike]) -> History:
-    """The flagged share, the known classes' mix and the new kinds, over ``detect``'s output
-    folders in the order given."""
+    """Draw several days' runs: the flagged share, the known classes' mix and the new kinds.
+
+    Parameters
+    ----------
+    folders : list of paths
+        Output folders of ``detect``, in the order of their days.
+
+    Returns
+    -------
+    History
+        With the tables ``runs``, ``classes`` and ``kinds``, and the ``figure``.
+
+    Examples
+    --------
+    >>> from ood_lib import detect
+    >>> known, new = np.random.default_rng(0).normal(size=(2, 200, 16))
+    >>> result = detect(known, new, out="monday")
+    >>> history(["monday"]).runs["scored"].tolist()
+    [200]
+    """
     runs, classes, kinds = read_runs(folders)
     with matplotlib.rc_context({"text.parse_math": False}):  # a dollar sign in a name stays one
         figure, (shares, mix, comebacks) = panels(3, 1, (9, 2.6))
@@ -51,24 +69,28 @@ def history(folders: Iterable[PathLike]) -> History:
         ticks = np.arange(0, len(runs), 1 + (len(runs) - 1) // MOST_TICKS)
         for axes in (shares, mix, comebacks):
             axes.set(xlim=(-0.6, len(runs) - 0.4), xticks=ticks, xticklabels=[])
-        labels = [f"{_short(runs.index[at], 10)}\n{runs['time'].iloc[at][:10]}" for at in ticks]
-        comebacks.set_xticklabels(labels, size=9 if len(ticks) < 8 else 7)
+        labels = [_short(runs.index[at]) for at in ticks]
+        comebacks.set_xticklabels(labels, size=9, rotation=30, ha="right", rotation_mode="anchor")
+        comebacks.set_xlabel("run")
     return History(runs, classes, kinds, figure)
 
 
-def _short(name: Any, width: int = 24) -> str:
-    return textwrap.fill(str(name), width, max_lines=2, placeholder="\N{HORIZONTAL ELLIPSIS}")
+def _short(name: Any) -> str:
+    return textwrap.fill(str(name), 30, max_lines=3, placeholder="\N{HORIZONTAL ELLIPSIS}")
 
 
 def _draw_shares(axes: Any, runs: pd.DataFrame) -> None:
     shares = runs["flagged_share"].to_numpy()
-    axes.plot(shares, "o-", color=UNKNOWN, clip_on=False)
+    axes.plot(shares, "o-", color=UNKNOWN, clip_on=False, label="flagged")
+    apart = (runs["set_apart"] / runs["scored"]).to_numpy()
+    if apart.any():
+        axes.plot(apart, "^:", color=NEUTRAL, clip_on=False, label="set apart")
     if len(doubts := np.flatnonzero(runs["outcome"] == "undecided")):
         style = {"color": NEUTRAL, "markerfacecolor": "white", "clip_on": False}
         axes.plot(doubts, shares[doubts], "s", label="undecided", **style)
-        axes.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
-    axes.set(title="Share of the batch that was flagged", ylim=(0, max(1.15 * shares.max(), 0.05)))
-    axes.yaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
+    axes.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
+    axes.set(title="Share of the batch", ylim=(0, 1.15 * max(*shares, *apart, 0.04)))
+    axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
 
 
 def _draw_mix(axes: Any, classes: pd.DataFrame) -> None:
@@ -111,5 +133,7 @@ def _draw_kinds(axes: Any, kinds: pd.DataFrame) -> None:
     if not shown:
         axes.text(0.5, 0.5, "none", transform=axes.transAxes, ha="center", color=NEUTRAL)
     axes.set_yticks(range(len(shown)), [_short(name) for name in shown], size=9)
-    cut = f" (the largest {len(shown)} of {kinds.shape[1]})" * (kinds.shape[1] > len(shown))
-    axes.set(title=f"Flagged images of each new kind{cut}", ylim=(len(shown) - 0.5, -0.8))
+    title = "Flagged images in each group that a run found"
+    if len(shown) < kinds.shape[1]:
+        title += f" (the largest {len(shown)} of {kinds.shape[1]})"
+    axes.set(title=title, ylim=(len(shown) - 0.5, -0.8))

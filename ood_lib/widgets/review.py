@@ -39,12 +39,28 @@ def _control(kind: Any, width: str = "auto", **settings: Any) -> Any:
 
 def _figure(source: str | None, caption: str, large: bool = False) -> str:
     image = f'<img src="{source}" alt="">' if source else ""
-    kind = ' class="ood-large"' * large
+    kind = ' class="ood-large"' if large else ""
     return f"<figure{kind}>{image}<figcaption>{html.escape(caption)}</figcaption></figure>"
 
 
 class Review(Widget):
-    """Every mark is written to ``path`` at once. Give that file to ``detect`` as ``confirmed``."""
+    """Page through the flagged images, and say what they are. Every mark is saved at once.
+
+    Parameters
+    ----------
+    result : Detection
+        Of images that are files.
+    path : path, default "review.csv"
+        Give this file to the next ``detect`` as ``confirmed``.
+
+    Examples
+    --------
+    >>> from ood_lib import detect, load_setting
+    >>> from ood_lib.study.demo import write_demo_folders
+    >>> folders = write_demo_folders(load_setting("digits:0-4", "digits:5-9", test_size=100))
+    >>> Review(detect(*folders, model="pixels")).path.name
+    'review.csv'
+    """
 
     def __init__(self, result: Detection, path: PathLike = "review.csv") -> None:
         super().__init__()
