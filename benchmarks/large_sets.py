@@ -26,8 +26,6 @@ SIZES = [
     (2000, 1000, 5),
     (20_000, 10_000, 5),
     (14_000, 1000, 7000),
-    (10_000, 100_000, 5),
-    (100_000, 1_000_000, 5),
 ]
 FASHION = ("fashion-mnist:0,2,3,7,8", "fashion-mnist:1,4,5,6,9")
 
@@ -68,7 +66,7 @@ def cost() -> None:
 def ranking() -> None:
     """Each seed has one batch, and its smaller sets of known images lie in its larger ones."""
     bank, rows = FeatureBank.load(*FASHION, "pixels@14", 30_000, 5000), kept("large_ranking")
-    for seed, share, known in product(range(2), (0.05, 0.5), (2500, 5000, 10_000, 30_000)):
+    for seed, share, known in product(range(2), [0.05], (2500, 10_000, 30_000)):
         case = {"seed": seed, "share": share, "known": known}
         if not any(case.items() <= row.items() for row in rows):
             draw = bank.draw(30_000, 2000, share, seed, pooled=True)

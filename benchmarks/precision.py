@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 import torch
 from common import BACKBONE, kept, save, show
-from real_sets import collection
+from real_sets import classes_of, collection
 
 from ood_lib import detect, frozen
 from ood_lib.data.sources import load_source
@@ -30,7 +30,8 @@ def images_of(name: str) -> tuple[list, np.ndarray, list[list]]:
     if name == "cifar10":
         images, labels = first_of_each_class(load_source(name).test, 1400)
         return list(images), labels, [[5, 6, 7, 8, 9]]
-    files, labels = (each[::2] for each in collection(name))
+    files = collection(name)[::2]
+    labels = classes_of(files)
     classes = np.unique(labels)
     return list(files), labels, [classes[classes != "free"]] if name == "tile" else classes[:, None]
 

@@ -14,7 +14,7 @@ import pandas as pd
 from budget_picture import budget_plot
 from common import CIFAR10, RESULTS
 from PIL import Image, ImageOps
-from real_sets import Row, draw
+from real_sets import classes_of, shuffled
 
 from ood_lib import detect
 from ood_lib.study.kept import training_budget
@@ -27,8 +27,8 @@ SHOWN, ROSES_UNKNOWN = 8, 2
 
 
 def flowers(licence: Path) -> None:
-    files = draw("flowers", Row(600, 200, 0.1), ROSES_UNKNOWN)
-    result = detect(files.train, files.batch, labels=files.labels)
+    files = shuffled("flowers", ROSES_UNKNOWN)
+    result = detect(files.train, files.batch, labels=classes_of(files.train))
     order, flags = np.argsort(-result.scores), int(result.flagged.sum())
     top, rest = (np.linspace(*ends, SHOWN).round() for ends in ((0, flags - 1), (flags, 199)))
     shown = order[np.r_[top, rest].astype(int)]

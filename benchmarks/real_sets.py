@@ -79,8 +79,20 @@ def vectors(files: list[Path]) -> np.ndarray:
     return np.stack([_vectors[file] for file in files])
 
 
+def screened(known: ImageTable, new: ImageTable, confirmed: int = 0, seed: int = 0):
+    """What `detect` gives, for tables that hold the default backbone's features already."""
+
+    def with_tokens(sample):
+        return replace(sample, tokens=class_token(sample.vectors, DEFAULT))
+
+    embedded = embed_known(known, confirmed, None, DEVICE)
+    batch = embed_batch(new, embedded, None, DEVICE)
+    batch = replace(batch, tested=with_tokens(batch.tested))
+    return screen(with_tokens(embedded), batch, Method(DEFAULT, Promise("fdr", 0.1), seed))
+
+
 def detected(day: Day, seed: int = 0):
-    """What `detect` gives for these files. It skips reading them again for every draw."""
+    """It spares reading the files again for every draw."""
 
     def table(files: list[Path]) -> ImageTable:
         names = [f"{file.parent.name}/{file.name}" for file in files]
@@ -89,13 +101,8 @@ def detected(day: Day, seed: int = 0):
         pictures = list(map(ImageFile, files))
         return ImageTable(names, pictures, vectors=vectors(files), labels=classes_of(files))
 
-    def with_tokens(sample):
-        return replace(sample, tokens=class_token(sample.vectors, DEFAULT))
-
-    known = embed_known(table([*day.train, *day.confirmed]), len(day.confirmed), None, DEVICE)
-    batch = embed_batch(table(day.batch), known, None, DEVICE)
-    batch = replace(batch, tested=with_tokens(batch.tested))
-    return screen(with_tokens(known), batch, Method(DEFAULT, Promise("fdr", 0.1), seed))
+    known = table([*day.train, *day.confirmed])
+    return screened(known, table(day.batch), len(day.confirmed), seed)
 
 
 def rival_features(day: Day) -> dict[str, list[np.ndarray]]:

@@ -1,33 +1,55 @@
-"""Defects on magnetic tiles: both looks of `detect`, and anomalib's PatchCore on the same splits.
+"""Small defects: `detect` on screws and magnetic tiles, and anomalib's PatchCore on the tiles.
 
-python benchmarks/small_defects.py [detect|patchcore]
+python benchmarks/small_defects.py [screw|detect|patchcore]
 
-The known images are `free` ones. All exposures of a tile lie on one side. The masks are read from
-OOD_LIB_DATA/tile-masks/CLASS/FILE.png. Each split is kept as it finishes.
+The screws keep their published split. The known tiles are `free` ones, and all exposures of a tile
+lie on one side. The masks are read from OOD_LIB_DATA/tile-masks/CLASS/FILE.png. Each split is kept
+as it finishes.
 """
 
 import functools
+import itertools
+import re
 import sys
+import time
 import warnings
 from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
 import torch
-from common import kept, save, show
+from common import kept, processor, save, show
 from PIL import Image
-from real_sets import collection, tiles
+from real_sets import classes_of, collection
+from scipy.sparse.csgraph import connected_components
 
 from ood_lib import detect
 from ood_lib.metrics import auroc
 from ood_lib.storage import data_dir
 from ood_lib.study.draws import flag_rates
 
-# Known images, and the batch's good and defective ones. PatchCore is affordable on the first only.
-SIZES = {"120 known": (120, 72, 60), "600 known": (600, 150, 50)}
-SPLITS, MASK_SIDE, PATCHCORE_SIDE = 10, 64, 256
-FILES, LABELS = collection("tile")
-TILES = tiles(FILES)
+# Known images, and the batch's good and defective ones.
+SIZES = {"120 known": (120, 72, 60)}
+SPLITS, MASK_SIDE, PATCHCORE_SIDE = 5, 64, 256
+
+
+def tiles(files: np.ndarray) -> np.ndarray:
+    """Which tile each file shows, judged by its name (expK_num_N: exposure K of shot N) and size.
+
+    In doubt two tiles count as one, which keeps a tile from lying on both sides of a split.
+    """
+    exposure, shot = np.array([re.findall(r"\d+", file.stem) for file in files], int).T
+    width, height = np.log([Image.open(file).size for file in files]).T
+    later = np.subtract.outer(shot, shot)
+    is_next = (later >= 0) & (later < np.where(np.greater.outer(exposure, exposure), 600, 100))
+    alike = (abs(np.subtract.outer(width, width)) < 0.5) & (
+        abs(np.subtract.outer(height, height)) < 0.2
+    )
+    return connected_components(is_next & alike, directed=False)[1]
+
+
+FILES = np.array(sorted(collection("tile")))
+LABELS, TILES = classes_of(FILES), tiles(FILES)
 
 
 def split(case: str, seed: int) -> tuple[np.ndarray, np.ndarray]:
@@ -57,16 +79,24 @@ def pixel_auroc(batch: np.ndarray, heatmaps: list[np.ndarray]) -> float:
 def ours(case: str, seed: int) -> Iterator[dict]:
     train, batch = split(case, seed)
     is_defective = LABELS[batch] != "free"
-    for look in ("whole", None):
-        groups = TILES[train], TILES[batch]
-        result = detect(list(FILES[train]), list(FILES[batch]), look=look, groups=groups, seed=seed)
-        row = {
-            "method": f"detect, {look or 'default'}",
-            "auroc": auroc(is_defective, result.scores),
-        }
-        if result.heatmap(0) is not None:
-            row["pixel_auroc"] = pixel_auroc(batch, list(map(result.heatmap, range(len(batch)))))
-        yield row | flag_rates(result.flagged, is_defective)
+    groups = TILES[train], TILES[batch]
+    result = detect(list(FILES[train]), list(FILES[batch]), groups=groups, seed=seed)
+    heatmaps = [result.heatmap(row) for row in range(len(batch))]
+    yield {
+        "method": "detect",
+        "auroc": auroc(is_defective, result.scores),
+        "pixel_auroc": pixel_auroc(batch, heatmaps),
+    } | flag_rates(result.flagged, is_defective)
+
+
+def screws() -> None:
+    """The time is the processor's. It counts only from an empty cache."""
+    folder, started = data_dir() / "screw", time.process_time()
+    result = detect(folder / "train", folder / "test")
+    is_defective = result.table["path"].str.startswith("bad").to_numpy()
+    row = {"auroc": auroc(is_defective, result.scores)} | flag_rates(result.flagged, is_defective)
+    cost = {"cpu_seconds": time.process_time() - started, "processor": processor()}
+    show(save("screw", [row | cost]))
 
 
 @functools.cache
@@ -102,19 +132,17 @@ def patchcore(case: str, seed: int) -> Iterator[dict]:
     }
 
 
-def main(*methods: str) -> None:
-    warnings.simplefilter("ignore")
-    for method in methods or ("detect", "patchcore"):
-        rows = kept(f"tile_{method}")
-        measure, cases = (ours, SIZES) if method == "detect" else (patchcore, ["120 known"])
-        for case in cases:
-            for seed in range(SPLITS):
-                if not any((row["case"], row["seed"]) == (case, seed) for row in rows):
-                    rows += [{"case": case, "seed": seed} | row for row in measure(case, seed)]
-                    save(f"tile_{method}", rows)
-        results = pd.DataFrame(rows).drop(columns="seed").groupby(["case", "method"])
-        show(results.mean().assign(auroc_standard_error=results["auroc"].sem()))
+def on_tiles(method: str) -> None:
+    rows, measure = kept(f"tile_{method}"), ours if method == "detect" else patchcore
+    for case, seed in itertools.product(SIZES, range(SPLITS)):
+        if not any((row["case"], row["seed"]) == (case, seed) for row in rows):
+            rows += [{"case": case, "seed": seed} | row for row in measure(case, seed)]
+            save(f"tile_{method}", rows)
+    results = pd.DataFrame(rows).query("seed < @SPLITS").groupby(["case", "method"])
+    show(results.mean().assign(auroc_standard_error=results["auroc"].sem()))
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    warnings.simplefilter("ignore")
+    for part in sys.argv[1:] or ("screw", "detect", "patchcore"):
+        screws() if part == "screw" else on_tiles(part)

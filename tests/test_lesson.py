@@ -103,13 +103,13 @@ def test_the_own_images_notebook_flags_and_writes_its_report(run_cells):
     own = run_cells("your-own-images")
     assert 40 < summary_of(own).loc["flagged", "files"] < 80  # 60 are unknown
     assert own["unknown_share"] == pytest.approx(0.2, abs=0.12)
-    assert (own["run"].folder / "report.html").exists()
+    assert (own["today"] / "report.html").exists()
 
 
 def test_another_camera_fools_the_usual_detectors_and_not_detect(run_smoke):
-    summary = run_smoke("two-cameras", seeds=[0])[0]
-    assert summary.loc["detect", "new_kind_against_new_look"] > 0.9
-    assert summary.loc["feature-knn", "new_kind_against_new_look"] < 0.8
+    summary = run_smoke("two-cameras", seeds=[0], epochs=3)[0].loc["new kind against new look"]
+    by_detector = summary.set_index("detector")["auroc"]
+    assert by_detector["detect"] > 0.9 > 0.8 > by_detector["feature-knn"]
 
 
 def test_the_calibration_notebook_keeps_the_promise(run_smoke):

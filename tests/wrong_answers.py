@@ -127,4 +127,11 @@ WRONG_ANSWERS = {
             ("batch=today", "batch=[]", "need today"),
         ],
     ],
+    "17_two_cameras": [
+        [("group.var(axis=0)", "group.var(axis=1)", "over images")],
+        [
+            ("class_means).mean(axis=0)", "class_means)", "One shift"),
+            ("(vectors - class_means).mean", "vectors.mean", "from the class means"),
+        ],
+    ],
 }

@@ -4,6 +4,6 @@ def near_misses(table, count):
 
 
 # %% Exercise 2
-# detect warns that the whole batch looks shifted.
+# detect calls it known classes in a new look.
 def other_camera(images):
     return images // 2 + 100

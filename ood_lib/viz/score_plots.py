@@ -74,15 +74,6 @@ def roc_curves(scores: Mapping[str, np.ndarray], is_ood: np.ndarray) -> Figure:
     return figure
 
 
-def p_value_histogram(p_values: np.ndarray, known_images: float, bins: int = 20) -> Figure:
-    figure, (axes,) = panels(1, 1, (7, 3.2))
-    axes.hist(p_values, bins, range=(0, 1), color=NEUTRAL, alpha=0.5)
-    axes.axhline(known_images / bins, color=KNOWN, label="the known images, spread evenly")
-    axes.set(xlabel="p-value", ylabel="new images", xlim=(0, 1))
-    axes.legend(frameon=False)
-    return figure
-
-
 def learning_curves(curves: pd.DataFrame) -> Figure:
     """Bands are one standard deviation over members and seeds."""
     figure, (accuracy, loss, detection) = panels(3, 3, (3.9, 4))
