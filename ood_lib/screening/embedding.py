@@ -128,7 +128,8 @@ def embed_batch(
     # In the order of their fingerprints, so that the order of the files changes nothing.
     _, first, index = np.unique(features.fingerprints[is_new], True, True)
     tested = _sample(table, features, np.flatnonzero(is_new)[first], backbone)
-    batch = Batch(table, tested, *np.full((2, len(table)), -1), features.problems)
+    none = np.full(len(table), -1)
+    batch = Batch(table, tested, index=none, known_twin=none.copy(), skipped=features.problems)
     batch.index[features.readable[is_new]] = index
     batch.known_twin[features.readable] = twin
     return batch

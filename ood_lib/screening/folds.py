@@ -91,16 +91,16 @@ def _is_named_among(new: Sample, known: KnownImages) -> bool:
     new = new.take(np.arange(len(new))[:300])
     classes, gaps = known.targets[nearest(new.tokens, known.tokens, 1)[1][:, 0]], set()
     for target in np.unique(classes):
-        keys = sorted(_file_key(known, row) for row in np.flatnonzero(known.targets == target))
-        for key in (_file_key(new, row) for row in np.flatnonzero(classes == target)):
+        keys = sorted(map(_file_key, np.array(known.images.names)[known.targets == target]))
+        for key in map(_file_key, np.array(new.images.names)[classes == target]):
             gap = bisect_left(keys, key)
             if 0 < gap < len(keys) and keys[gap] != key:
                 gaps.add((target, gap))
     return len(gaps) > min(len(new), len(known)) / 3
 
 
-def _file_key(sample: Sample, row: int) -> list[str | int]:
-    return _natural(re.split(r"[/\\]", sample.images.names[row])[-1])
+def _file_key(name: str) -> list[str | int]:
+    return _natural(re.split(r"[/\\]", name)[-1])
 
 
 def _keeps_to_itself(new: Sample, known: KnownImages) -> bool:

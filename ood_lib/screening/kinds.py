@@ -66,7 +66,8 @@ def find_kinds(flagged: Sample, known: KnownImages) -> list[np.ndarray]:
     largest = np.argsort(-np.bincount(known.targets), kind="stable")[:MOST_KINDS]
     classes = [known_points[order[known.targets[order] == target]] for target in largest]
     leaders = np.unique(flagged.groups, return_index=True)[1]
-    waiting, kinds = [leaders[:1000]], []
+    waiting = [leaders[:1000]]
+    kinds: list[np.ndarray] = []
     while waiting:
         rows = waiting.pop()
         side, gap = _split(points[rows])
