@@ -128,7 +128,7 @@ def ten_days(name: str, runs: int = 20) -> list[dict]:
     return table.assign(draws=runs).reset_index().to_dict("records")
 
 
-def rivals(draw: Callable[[int], Day], draws: int = 8) -> list[dict]:
+def rivals(draw: Callable[[int], Day], draws: int = 5) -> list[dict]:
     """They get the class token, as their docs would have it, and the features of `detect`."""
     from rivals import rival_flags, rival_scores
 
@@ -158,7 +158,7 @@ def cases(part: str) -> Iterator[tuple[dict, Callable]]:
                 yield {"day": day, "data": name}, partial(means, partial(draw, name), 100, rehearse)
     elif part == "looks":
         for day, draw in LOOK_DAYS.items():
-            for name, look in LOOKS:
+            for name, look in LOOKS[: 2 if day == "after a review" else None]:
                 case = {"day": day, "data": name, "look": look}
                 yield case, partial(means, partial(draw, name, look=look), 12)
     elif part == "days":

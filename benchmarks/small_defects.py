@@ -30,7 +30,7 @@ from ood_lib.study.draws import flag_rates
 
 # Known images, and the batch's good and defective ones.
 SIZES = {"120 known": (120, 72, 60)}
-SPLITS, MASK_SIDE, PATCHCORE_SIDE = 5, 64, 256
+SPLITS, MASK_SIDE, PATCHCORE_SIDE = 3, 64, 256
 
 
 def tiles(files: np.ndarray) -> np.ndarray:

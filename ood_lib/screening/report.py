@@ -15,7 +15,7 @@ from ood_lib.screening.evidence import Evidence
 from ood_lib.screening.thumbnails import data_uri, thumbnail, with_heat
 from ood_lib.screening.verdict import verdict
 
-MOST_SHOWN, MOST_UNFLAGGED = 240, 12  # so that the page stays small, however large the batch is
+MOST_SHOWN, MOST_OF_A_LOOK, MOST_UNFLAGGED = 240, 24, 12  # so that the page stays small
 
 
 def render(evidence: Evidence, warnings: list[str]) -> str:
@@ -24,14 +24,14 @@ def render(evidence: Evidence, warnings: list[str]) -> str:
     each = MOST_SHOWN
     if decision.flagged.sum() > MOST_SHOWN:
         each //= len(evidence.findings)
-    groups = [
-        {
-            "finding": finding,
-            "size": np.sum(evidence.kinds == number),
-            "cards": _cards(evidence, ranked[np.isin(ranked, finding.rows)][:each]),
-        }
-        for number, finding in enumerate(evidence.findings)
-    ]
+    groups = []
+    for cause in ("kind", "unclear", "look"):
+        most = min(each, MOST_OF_A_LOOK) if cause == "look" else each
+        for number, finding in enumerate(evidence.findings):
+            if finding.cause == cause:
+                cards = _cards(evidence, ranked[np.isin(ranked, finding.rows)][:most])
+                size = np.sum(evidence.kinds == number)
+                groups.append({"number": number, "finding": finding, "size": size, "cards": cards})
     others = ranked[~(decision.flagged | decision.set_apart)[ranked]]
     suspects = np.clip(decision.stands_out[others].sum(), MOST_UNFLAGGED, MOST_SHOWN)
     skipped = [

@@ -100,8 +100,8 @@ def _sensitivity(evidence: Evidence) -> list[str]:
         return []
     size = max(1, round(REHEARSED_SHARE * len(evidence.batch.tested)))
     sentences = [
-        f"In a rehearsal with {counted(size, 'image')} of a new kind, "
-        f"{evidence.sensitivity:.0%} of such images were found."
+        f"In a rehearsal, {evidence.sensitivity:.0%} of a new kind of only "
+        f"{counted(size, 'image')} was found."
     ]
     if evidence.outcome == "undecided" and evidence.doubt in ("suspects", "blind"):
         sentences.append("More known images, or a higher rate, would help.")
