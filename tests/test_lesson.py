@@ -109,7 +109,7 @@ def test_the_own_images_notebook_flags_and_writes_its_report(run_cells):
 def test_another_camera_fools_the_usual_detectors_and_not_detect(run_smoke):
     summary = run_smoke("two-cameras", seeds=[0], epochs=3)[0].loc["new kind against new look"]
     by_detector = summary.set_index("detector")["auroc"]
-    assert by_detector["detect"] > 0.9 > 0.8 > by_detector["feature-knn"]
+    assert by_detector["detect"] > 0.9 > 0.5 > by_detector["mahalanobis"]
 
 
 def test_the_calibration_notebook_keeps_the_promise(run_smoke):

@@ -15,7 +15,7 @@ WORDS = [
     ("paler in colour", "stronger in colour", 0.06),
     ("bluer", "redder", 0.05),
     ("blurrier", "sharper or noisier", 0.25),
-    ("less compressed", "more compressed", 0.2),
+    ("less compressed", "more compressed", 0.4),
     ("lower in resolution", "higher in resolution", 0.15),
 ]
 PROCESSING = ["more compressed", "lower in resolution"]  # changes that no subject brings about

@@ -1,7 +1,7 @@
 """Sort flagged images into kinds: groups that look alike.
 
-A group is halved as long as its halves lie farther apart than those of any known class do. Kinds
-go by the whole image, also when the look was at patches.
+A group is halved as long as its halves lie farther apart than a known class's usually do, and half
+as far as two known classes. Kinds go by the whole image, also when the look was at patches.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from scipy.spatial.distance import cdist
 from ood_lib.geometry import unit_length, widest_spread
 from ood_lib.screening.embedding import KnownImages, Sample
 
-MOST_KINDS, FEWEST_IN_A_KIND = 10, 3
+MOST_KINDS, FEWEST_IN_A_KIND, LEAST_SEPARATION = 10, 3, 0.6
 
 
 class Clusters(NamedTuple):
@@ -66,13 +66,13 @@ def find_kinds(flagged: Sample, known: KnownImages) -> list[np.ndarray]:
     largest = np.argsort(-np.bincount(known.targets), kind="stable")[:MOST_KINDS]
     classes = [known_points[order[known.targets[order] == target]] for target in largest]
     leaders = np.unique(flagged.groups, return_index=True)[1]
-    waiting = [leaders[:1000]]
+    least, waiting = max(LEAST_SEPARATION, usual_separation(known) / 2), [leaders[:1000]]
     kinds: list[np.ndarray] = []
     while waiting:
         rows = waiting.pop()
         side, gap = _split(points[rows])
-        within_classes = max(_split(images[: len(rows)])[1] for images in classes)
-        if gap > max(within_classes, 0.25) and len(kinds) + len(waiting) + 2 <= MOST_KINDS:
+        within_a_class = float(np.median([_split(images[: len(rows)])[1] for images in classes]))
+        if gap > max(within_a_class, least) and len(kinds) + len(waiting) + 2 <= MOST_KINDS:
             waiting += [rows[side], rows[~side]]
         else:
             kinds.append(points[rows].mean(axis=0))
