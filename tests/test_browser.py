@@ -202,7 +202,7 @@ def test_the_review_and_the_report_work_at_phone_width(page, tmp_path, save_imag
         save_image(image, folder / f"train/{name}{digits.train_labels[index]}/{index}.png")
     for index, image in enumerate(digits.test_images[:60]):
         save_image(image, folder / f"new/{name}{index}.png")
-    code = "widgets.review(detect('train', 'new', model='pixels', out='out'))"
+    code = "widgets.review(detect('train', 'new', model='pixels', fpr=0.1, out='out'))"
     cells = [
         nbformat.v4.new_markdown_cell("# Review"),
         nbformat.v4.new_code_cell(f"from ood_lib import detect, widgets\n{code}"),
