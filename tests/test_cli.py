@@ -60,7 +60,7 @@ def test_list(cli):
         (("run", "tour", "--jobs", "0"), "--jobs must be"),
         (("run", "tuor"), "Did you mean 'tour'"),
         (("run", "tour", "-p", "seed", "1"), "Did you mean 'seeds'"),
-        (("detect", "a", "b", "--out", "c", "--fdr", "1e-310"), "billion known images"),
+        (("detect", "a", "b", "--out", "c", "--fdr", "0"), "between 0 and 1"),
         (("history", "nowhere", "--out", "a.png"), "no nowhere/scores.csv"),
     ],
 )

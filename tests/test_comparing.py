@@ -189,7 +189,7 @@ def test_a_name_stays_text_in_each_format(tmp_path):
     board = compare_detectors(["knn"], [DIGITS | {"name": name}], [0], "fpr_at_95_tpr")
     board = replace(board, note=name)
     board.save(tmp_path)
-    page = BeautifulSoup(markdown_html(board.to_markdown()), "html.parser")
+    page = BeautifulSoup(markdown_html(board.to_markdown(), Path()), "html.parser")
     assert page.select("th")[1].text == f"{name} FPR@95"
     assert [cell.text for cell in page.select("td")[2::8]] == [name]
     assert name in page.p.text

@@ -162,11 +162,10 @@ def test_a_detector_gives_the_same_scores(channels, ranges, known_form, new_form
         np.testing.assert_allclose(found, scores(images[:20], images[20:]), rtol=2e-3)
 
 
-def test_8_bit_images_keep_the_keys_of_the_first_release(tmp_path, save_image):
+def test_8_bit_images_keep_the_fingerprints_of_the_first_release(tmp_path, save_image):
     path = save_image(COLOUR[0], tmp_path / "a.ppm")
     pictures = [*read_table(path, "train").pictures, *read_table(COLOUR[:1], "train").pictures]
     features = extract_features(pictures, find_backbone("pixels"), CPU)
-    assert [key[:12] for key in features.keys] == ["65067cf4aef4", "70e35fafdd67"]
     assert [each[:12] for each in features.fingerprints] == ["e188f089666a"] * 2
 
 

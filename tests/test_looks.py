@@ -48,6 +48,7 @@ def test_a_new_kind_ranks_above_known_classes_when_all_have_the_new_look(digits)
     train, (known, _), unknown = digits
     result = detect(train, foggy(np.r_[known[:150], unknown[:20]]), model="pixels")
     assert auroc(np.arange(170) >= 150, result.scores) > 0.95
+    assert (result.summary()["rate"], "at most" in result.verdict) == (None, False)
 
 
 def test_two_new_kinds_are_no_look(digits):

@@ -166,7 +166,8 @@ def test_a_first_screen_is_short_and_the_runner_knows_the_other_defaults(noteboo
     (call,) = (
         node for node in ast.walk(code) if getattr(getattr(node, "func", 0), "id", 0) == "Run"
     )
-    in_the_call = {keyword.arg: ast.literal_eval(keyword.value) for keyword in call.keywords}
+    given = {keyword.arg: ast.literal_eval(keyword.value) for keyword in call.keywords}
+    in_the_call = {k: v for k, v in given.items() if v is not None}
     in_the_file = {k: v for k, v in more.items() if v is not None and k not in OF_EVERY_RUN}
     assert in_the_call == in_the_file
 

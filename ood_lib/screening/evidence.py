@@ -102,9 +102,11 @@ class Evidence:
     @property
     def stated(self) -> Promise | None:
         """The promise that holds for this run's flags, other than those of a look."""
-        unclear = [finding for finding in self.findings if finding.cause == "unclear"]
-        is_processed = any(set(finding.changes) & set(PROCESSING) for finding in unclear)
-        if self.calibration is None or is_processed or np.mean(self.causes == "unclear") > 0.75:
+        others = [finding for finding in self.findings if finding.cause != "kind"]
+        unclear = [change for each in others if each.cause == "unclear" for change in each.changes]
+        # Then no image of the batch is left that the calibration set could speak for.
+        is_shifted = others and self.decision.flagged.mean() > 0.75
+        if self.calibration is None or is_shifted or set(unclear) & set(PROCESSING):
             return None
         is_stream = len(np.unique(self.batch.tested.groups)) < FEWEST_IN_A_BATCH
         return replace(self.promise, kind="fpr") if is_stream else self.promise
