@@ -56,6 +56,18 @@ def test_two_new_kinds_are_no_look(digits):
     assert "look" not in detect(train, np.r_[known[:120], unknown[:80]], model="pixels").causes
 
 
+def test_strangers_among_many_small_classes_are_found_and_are_no_look():
+    random, labels = np.random.default_rng(0), np.arange(1000) // 2
+    centres = random.normal(size=(550, 64))
+    known, batch = (
+        centres[rows] + 0.3 * random.normal(size=(len(rows), 64))
+        for rows in (labels, np.arange(250, 550))
+    )
+    result = detect(known, batch, labels=labels)
+    assert result.flagged[-50:].all()
+    assert "look" not in result.causes
+
+
 def test_after_a_review_of_ten_images_the_look_is_known(digits):
     train, (known, labels), unknown = digits
     batch = np.r_[known[:100], foggy(known[100:160]), unknown[:30]]

@@ -121,8 +121,10 @@ def _is_a_look(members: np.ndarray, new: Sample, outputs: Outputs) -> bool:
         return False
     without_shift = outputs.new[members] - outputs.new[members].mean(axis=0)
     is_sure = bool(np.median(outputs.sureness(without_shift)) >= LOOK_SURENESS)
-    by_chance = 7.5 / len(members)
-    return is_sure and outputs.spread(members) >= LOOK_SPREAD + by_chance
+    # Any few images seem to spread, the more so the more classes they fall into.
+    classes = len(np.unique(without_shift.argmax(axis=1)))
+    by_chance = max(7.5, classes - 2) / len(members)
+    return is_sure and min(outputs.spread(members), 1) >= LOOK_SPREAD + by_chance
 
 
 def _moved_alike(
