@@ -47,7 +47,7 @@ LOOK_DAYS = {
 }
 
 
-def _at_random(known, new, seed):
+def _at_random(known, new, seed, looks=None):
     places = np.random.default_rng(seed).permutation(len(known))
     return folds.Folds(folds._dealt(known, places, folds.RANDOM_FOLDS), "random")
 

@@ -25,7 +25,6 @@ from ood_lib.study.draws import FeatureBank, flag_rates
 SIZES = [
     (2000, 1000, 5),
     (20_000, 10_000, 5),
-    (14_000, 1000, 7000),
 ]
 FASHION = ("fashion-mnist:0,2,3,7,8", "fashion-mnist:1,4,5,6,9")
 
