@@ -1,4 +1,4 @@
-"""`detect` on CIFAR's images beside other libraries, which get DINOv2's class token.
+"""`detect` on CIFAR beside other libraries. All get DINOv2's class token.
 
 python benchmarks/ranking.py
 
@@ -9,13 +9,10 @@ from collections.abc import Iterator
 from itertools import product
 
 import pandas as pd
-from common import CIFAR10, CIFAR100, at_best_setting, kept, save, show
-from real_sets import DEFAULT, screened
+from common import BACKBONE, CIFAR10, CIFAR100, at_best_setting, kept, save, show
 from rivals import rival_scores
 
-from ood_lib import RETO
-from ood_lib.features.texture import class_token
-from ood_lib.images.table import ImageTable
+from ood_lib import RETO, detect
 from ood_lib.metrics import auroc
 from ood_lib.study.draws import Draw, FeatureBank, flag_rates
 
@@ -24,25 +21,22 @@ BATCHES = {"half": (1000, 0.5), "5%": (2000, 0.05), "1%": (1900, 0.01), "50 imag
 
 
 def ours(draw: Draw, seed: int) -> Iterator[dict]:
-    known = ImageTable(list(map(str, range(KNOWN))), vectors=draw.train, labels=draw.labels)
-    new = ImageTable(list(map(str, range(len(draw.batch)))), vectors=draw.batch)
-    result = screened(known, new, seed=seed)
+    result = detect(draw.train, draw.batch, labels=draw.labels, seed=seed)
     row = {"method": "detect", "setting": "", "auroc": auroc(draw.is_ood, result.scores)}
     yield row | flag_rates(result.flagged, draw.is_ood)
 
 
 def others(draw: Draw, seed: int) -> Iterator[dict]:
-    train, batch = (class_token(side, DEFAULT).copy() for side in (draw.train, draw.batch))
-    reto = RETO("mlp", epochs=10, seed=seed).fit(train, draw.labels, batch)
-    found = [("RETO", "", reto.ood_score(batch))]
-    for method, setting, scores in (*found, *rival_scores(Draw(train, draw.labels, batch, None))):
+    reto = RETO("mlp", epochs=10, seed=seed).fit(draw.train, draw.labels, draw.batch)
+    found = [("RETO", "", reto.ood_score(draw.batch))]
+    for method, setting, scores in (*found, *rival_scores(draw)):
         yield {"method": method, "setting": setting, "auroc": auroc(draw.is_ood, scores)}
 
 
 if __name__ == "__main__":
     rows = kept("ranking_splits")
     for split in (CIFAR10, CIFAR100):
-        bank = FeatureBank.load(*split, DEFAULT, KNOWN, SIDE)
+        bank = FeatureBank.load(*split, BACKBONE, KNOWN, SIDE)
         for (batch, (size, share)), seed in product(BATCHES.items(), SEEDS):
             draw = bank.draw(KNOWN, size, share, seed)
             origin = {"id_data": split[0], "train_size": KNOWN, "batch": batch, "seed": seed}

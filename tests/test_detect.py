@@ -230,6 +230,18 @@ def test_the_default_backbone_finds_another_subject_in_real_photos(tmp_path, sav
     assert (result.table["predicted_class"] == subjects)[~is_rocket].all()
 
 
+@pytest.mark.parametrize(("side", "has_texture"), [(32, False), (64, True)])
+def test_texture_is_read_only_from_images_that_have_one(side, has_texture):
+    images = np.random.default_rng(0).integers(256, size=(8, side, side, 3), dtype=np.uint8)
+    try:
+        known = detect(images[:6], images[6:], labels=[0, 1] * 3)._evidence.known
+    except InputError as error:
+        if "Cannot fetch" in str(error):
+            pytest.skip("DINOv2 cannot be fetched")
+        raise
+    assert known.vectors.shape[1] == (7 * 384 if has_texture else 384)
+
+
 def test_sixty_black_frames_count_once_and_are_still_news(setting):
     batch = np.r_[setting.test_images[~setting.is_ood], np.zeros((60, 8, 8, 1), np.uint8)]
     result = detect((setting.train_images, setting.train_labels), batch, model="pixels")

@@ -6,13 +6,14 @@ import os
 import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from ood_lib.images.decode import Pictures, open_picture
+from ood_lib.images.decode import Pictures, open_picture, stored_size
 from ood_lib.images.files import ImageFile, UnreadableImageError
 from ood_lib.images.scale import Scale
 from ood_lib.storage import user_path
@@ -54,6 +55,13 @@ class ImageTable:
 
     def __len__(self) -> int:
         return len(self.names)
+
+    def usual_side(self) -> float:
+        """In pixels, for a square of the same area, among the first pictures that can be read."""
+        pictures = [] if self.pictures is None else self.pictures
+        readable = (each for row, each in enumerate(pictures) if self.open(row, 1))
+        areas = [np.prod(stored_size(each)) for each in islice(readable, 9)]
+        return float(np.median(areas or 0)) ** 0.5
 
     def take(self, rows: Sequence[int] | np.ndarray) -> ImageTable:
         """The table of these rows, in this order."""

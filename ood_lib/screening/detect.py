@@ -29,6 +29,8 @@ from ood_lib.screening.pipeline import Method, Result, screen
 from ood_lib.screening.result import delivered
 from ood_lib.storage import PathLike
 
+SMALLEST_WITH_TEXTURE = 48  # pixels
+
 
 def detect(
     train: Any,
@@ -173,7 +175,10 @@ def _method(detector: Detector, is_default: bool, known: ImageTable, method: Met
     elif model is not None:
         raise InputError("Feature vectors need no backbone. Leave it out, or give images.")
     if type(detector) is KernelRETO:
-        return replace(method, backbone=backbone and backbone.with_texture())
+        # An enlarged thumbnail's texture is that of the enlarging.
+        if backbone and known.usual_side() >= SMALLEST_WITH_TEXTURE:
+            backbone = backbone.with_texture()
+        return replace(method, backbone=backbone)
     scorer = DetectorScorer.on_features(detector, backbone, device)
     return replace(method, backbone=backbone, scorer=scorer)
 

@@ -106,7 +106,8 @@ def find_looks(known: KnownImages, new: Sample, outputs: Outputs, is_odd: np.nda
         side = halves(moves[seeds])
         starts = seeds, seeds[side], seeds[~side]
         grown = [_moved_alike(moves, rows, usual, numbers < 0) for rows in starts]
-        candidates = [rows for rows in grown if _is_a_look(rows, new, outputs)]
+        mostly_odd = [rows for rows in grown if 3 * is_odd[rows].sum() > 2 * len(rows)]
+        candidates = [rows for rows in mostly_odd if _is_a_look(rows, new, outputs)]
         if not candidates:
             break
         members = max(candidates, key=outputs.spread)

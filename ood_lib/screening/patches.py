@@ -15,7 +15,6 @@ from ood_lib.device import choose_device
 from ood_lib.features.backbones import BACKBONES, DEFAULT_BACKBONE, Backbone
 from ood_lib.features.patches import extract_patches
 from ood_lib.geometry import unit_length
-from ood_lib.images.decode import stored_size
 from ood_lib.progress import progress_bar
 from ood_lib.screening.embedding import KnownImages, Sample
 from ood_lib.screening.folds import Folds
@@ -29,12 +28,10 @@ MOST_KEPT = 600
 
 def suits_patches(known: KnownImages, backbone: Backbone | None) -> bool:
     """One class of images that are much alike, and large enough to have small defects."""
-    pictures = known.images.pictures
-    if pictures is None or not backbone or backbone.name != DEFAULT_BACKBONE:
+    if known.images.pictures is None or not backbone or backbone.name != DEFAULT_BACKBONE:
         return False
     mean_cosine = np.square(unit_length(known.tokens).mean(axis=0)).sum()
-    side = np.median([np.prod(stored_size(picture)) ** 0.5 for picture in pictures[:20]])
-    return bool(len(known.classes) == 1 and mean_cosine > 0.6 and side >= 96)
+    return bool(len(known.classes) == 1 and mean_cosine > 0.6 and known.images.usual_side() >= 96)
 
 
 @dataclass(frozen=True)
