@@ -36,7 +36,7 @@ DAYS = {
     "bursts": (partial(sets.repeated, change="burst"), TWO),
     "confirmed": (partial(sets.reviewed, count=20), TWO),
     "two kinds": (partial(sets.shuffled, share=0.2, kinds=2), TWO),
-    "1,000 known, 5% of 400": (partial(sets.shuffled, known=1000, batch=400, share=0.05), TWO),
+    "1,000 known, 5% of 400": (partial(sets.shuffled, known=1000, batch=400, share=0.05), TWO[:1]),
 }
 LOOKS = [("office/amazon", "office/webcam"), ("office/webcam", "office/amazon")]
 LOOKS += [(name, look) for name in ALL[1:3] + ALL[4:] for look in ("blur", "dim", "jpeg")]

@@ -65,7 +65,7 @@ def cost() -> None:
 def ranking() -> None:
     """Each seed has one batch, and its smaller sets of known images lie in its larger ones."""
     bank, rows = FeatureBank.load(*FASHION, "pixels@14", 30_000, 5000), kept("large_ranking")
-    for seed, share, known in product(range(2), [0.05], (2500, 10_000, 30_000)):
+    for seed, share, known in product([0], [0.05], (2500, 10_000, 30_000)):
         case = {"seed": seed, "share": share, "known": known}
         if not any(case.items() <= row.items() for row in rows):
             draw = bank.draw(30_000, 2000, share, seed, pooled=True)
