@@ -116,7 +116,7 @@ def test_a_long_burst_in_the_batch_hides_nothing_and_clips_flag_nothing():
 
 @pytest.mark.parametrize(("spread", "outcome"), [(1, "clear"), (8, "undecided")])
 def test_clear_needs_a_rehearsal_that_finds_a_new_kind(spread, outcome):
-    random, labels = np.random.default_rng(1), np.arange(700) % 4
+    random, labels = np.random.default_rng(0), np.arange(700) % 4
     vectors = blobs(random, labels, [spread] * 4)
     result = detect(vectors[:600], vectors[600:], labels=labels[:600])
     assert result.outcome == outcome
