@@ -4,7 +4,6 @@ docs/data.md names their sources.
 """
 
 import functools
-import re
 import zlib
 from collections.abc import Iterable
 from dataclasses import replace
@@ -25,6 +24,7 @@ from ood_lib.images.table import ImageTable
 from ood_lib.screening import changes
 from ood_lib.screening.decision import Promise
 from ood_lib.screening.embedding import embed_batch, embed_known
+from ood_lib.screening.folds import _natural
 from ood_lib.screening.pipeline import Method, screen
 from ood_lib.storage import cache_dir, data_dir
 
@@ -68,11 +68,7 @@ def classes_of(files: Iterable[Path]) -> np.ndarray:
 @functools.cache
 def collection(name: str) -> np.ndarray:
     """In the order of the numbers in the names. A file that is there twice counts once."""
-
-    def natural(file: Path) -> list:
-        return [int(part) if part.isdigit() else part for part in re.split(r"(\d+)", str(file))]
-
-    found = sorted((data_dir() / name).glob("*/*.jpg"), key=natural)
+    found = sorted((data_dir() / name).glob("*/*.jpg"), key=lambda file: _natural(str(file)))
     if not found:
         raise SystemExit(f"There is no {data_dir() / name}. docs/data.md says where to get it.")
     distinct = set({file.read_bytes(): file for file in reversed(found)}.values())

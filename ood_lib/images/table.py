@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
@@ -56,11 +56,14 @@ class ImageTable:
     def __len__(self) -> int:
         return len(self.names)
 
+    def sizes(self) -> Iterator[tuple[int, int]]:
+        """The width and height of each picture that can be read, as they are asked for."""
+        pictures = [] if self.pictures is None else self.pictures
+        return (stored_size(each) for row, each in enumerate(pictures) if self.open(row, 1))
+
     def usual_side(self) -> float:
         """In pixels, for a square of the same area, among the first pictures that can be read."""
-        pictures = [] if self.pictures is None else self.pictures
-        readable = (each for row, each in enumerate(pictures) if self.open(row, 1))
-        areas = [np.prod(stored_size(each)) for each in islice(readable, 9)]
+        areas = [np.prod(size) for size in islice(self.sizes(), 9)]
         return float(np.median(areas or 0)) ** 0.5
 
     def take(self, rows: Sequence[int] | np.ndarray) -> ImageTable:

@@ -20,7 +20,7 @@ from ood_lib.detectors.saving import from_bundle, to_bundle
 from ood_lib.errors import InputError
 from ood_lib.features.backbones import Backbone, find_backbone
 from ood_lib.geometry import nearest
-from ood_lib.images.decode import pixels, stored_size
+from ood_lib.images.decode import pixels
 from ood_lib.images.reading import read_table
 from ood_lib.images.table import ImageTable
 from ood_lib.models.networks import NETWORKS
@@ -61,8 +61,7 @@ class DetectorScorer:
         """Our networks get 32 pixels, and a user's the size of the first readable image."""
         if isinstance(detector.model, str) and detector.model in NETWORKS:
             return cls(detector, (32, 32, 3))
-        readable = (each for row, each in enumerate(known.pictures) if known.open(row, 1))  # type: ignore[arg-type]
-        width, height = next(map(stored_size, readable), (1, 1))
+        width, height = next(known.sizes(), (1, 1))
         return cls(detector, (height, width, 1 if known.scale.is_grey else 3))
 
     @classmethod

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -68,7 +69,10 @@ class CalibratedDetector:
         images = replace(known.images, skipped={}, warnings=[])
         self._known = replace(known, images=images, vectors=known.tokens)
         self._calibration, self._rehearsals = calibration, rehearsals
-        self._radius = copy_radius(known)
+
+    @cached_property
+    def _radius(self) -> float:
+        return copy_radius(self._known)
 
     def score(
         self,

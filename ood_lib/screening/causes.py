@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ood_lib.geometry import nearest, unit_length
-from ood_lib.screening.changes import PROCESSING, describe_changes
+from ood_lib.screening.changes import describe_changes, show_processing
 from ood_lib.screening.embedding import KnownImages, Sample
 from ood_lib.screening.kinds import find_kinds
 from ood_lib.screening.looks import Outputs
@@ -32,7 +32,7 @@ def explain(
     for rows in find_kinds(new.take(others), known):
         changes = _changes(new.take(others[rows]), known)
         # Heavy compression can wipe out the classes, and so pass for a new kind.
-        if _fits_no_class(outputs, others[rows]) and not set(changes) & set(PROCESSING):
+        if _fits_no_class(outputs, others[rows]) and not show_processing(changes):
             findings.append(Finding("kind", others[rows], []))
         else:
             findings.append(Finding("unclear", others[rows], changes))

@@ -18,7 +18,11 @@ WORDS = [
     ("less compressed", "more compressed", 0.4),
     ("lower in resolution", "higher in resolution", 0.15),
 ]
-PROCESSING = ["more compressed", "lower in resolution"]  # changes that no subject brings about
+
+
+def show_processing(changes: list[str]) -> bool:
+    """Is one of them a change that no subject brings about?"""
+    return "more compressed" in changes or "lower in resolution" in changes
 
 
 def describe_changes(new: ImageTable, twins: ImageTable) -> list[str]:

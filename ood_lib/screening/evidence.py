@@ -12,7 +12,7 @@ import pandas as pd
 
 from ood_lib.calibration import Calibration, Scored
 from ood_lib.screening.causes import Finding
-from ood_lib.screening.changes import PROCESSING
+from ood_lib.screening.changes import show_processing
 from ood_lib.screening.decision import Decision, Promise
 from ood_lib.screening.embedding import Batch, KnownImages, Sample
 
@@ -106,7 +106,7 @@ class Evidence:
         unclear = [change for each in others if each.cause == "unclear" for change in each.changes]
         # Then no image of the batch is left that the calibration set could speak for.
         is_shifted = others and self.decision.flagged.mean() > 0.75
-        if self.calibration is None or is_shifted or set(unclear) & set(PROCESSING):
+        if self.calibration is None or is_shifted or show_processing(unclear):
             return None
         is_stream = len(np.unique(self.batch.tested.groups)) < FEWEST_IN_A_BATCH
         return replace(self.promise, kind="fpr") if is_stream else self.promise
