@@ -30,9 +30,10 @@ def test_sizes_equal_torchvisions():
     with torch.device("meta"):
         densenet = torchvision.models.densenet121(num_classes=10)
         assert size_of(NETWORKS["densenet121"]((3, 32, 32), 10)) == size_of(densenet)
-        resnet = torchvision.models.resnet34(num_classes=10)
-        resnet.conv1 = nn.Conv2d(3, 64, 3, bias=False)
-        assert size_of(NETWORKS["resnet34"]((3, 32, 32), 10)) == size_of(resnet)
+        for ours, theirs in (("resnet18-cifar", "resnet18"), ("resnet34", "resnet34")):
+            resnet = torchvision.models.get_model(theirs, num_classes=10)
+            resnet.conv1 = nn.Conv2d(3, 64, 3, bias=False)
+            assert size_of(NETWORKS[ours]((3, 32, 32), 10)) == size_of(resnet)
 
 
 @pytest.mark.parametrize("name", [name for name in NETWORKS if "imagenet" not in name])

@@ -61,6 +61,7 @@ NETWORKS: dict[str, Callable[[Shape, int], Network]] = {
     "cnn": small_cnn,
     "quicknet": QuickNet,
     "resnet20": partial(resnet, blocks_by_width={16: 3, 32: 3, 64: 3}),
+    "resnet18-cifar": partial(resnet, blocks_by_width={64: 2, 128: 2, 256: 2, 512: 2}),
     "resnet34": partial(resnet, blocks_by_width={64: 3, 128: 4, 256: 6, 512: 3}),
     "vgg16": vgg16,
     "wrn-28-10": partial(wide_resnet, depth=28, widening=10, dropout=0.0),

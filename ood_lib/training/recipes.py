@@ -124,6 +124,8 @@ RECIPES = {
     "wrn-16-4": replace(_COSINE, nesterov=True),
     "densenet121": _MEDICAL,
     "densenet121-imagenet": _MEDICAL,
+    # What its authors' code trains as "ResNet20". Keras's l2 of 5e-4 is a decay of twice that.
+    "resnet18-cifar": replace(_STEPS, weight_decay=1e-3, padding="zeros"),
     # The base recipe of Mariani et al.
     "resnet34": replace(_COSINE, epochs=200),
 }
