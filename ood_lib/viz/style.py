@@ -21,10 +21,10 @@ _FAMILIES = {
     "#000000": ("kernel-reto", "detect"),
     PALETTE[0]: ("ensemble",),
     PALETTE[9]: ("ensemble-max-probability", "mcd", "discriminator"),
-    PALETTE[4]: ("msp", "odin", "maxlogit", "energy", "react"),
+    PALETTE[4]: ("msp", "odin", "maxlogit", "energy", "gen", "react", "ash", "scale", "dice"),
     PALETTE[7]: ("knn",),
     PALETTE[2]: ("mahalanobis", "mahalanobis-oracle", "mahalanobis-transductive"),
-    PALETTE[6]: ("relative-mahalanobis", "feature-knn", "vim", "gram"),
+    PALETTE[6]: ("relative-mahalanobis", "feature-knn", "vim", "gram", "she", "nnguide"),
     PALETTE[5]: ("outlier-exposure", "outlier-exposure-oracle", "dpn"),
     PALETTE[8]: ("autoencoder", "vae", "gan"),
 }
