@@ -1,0 +1,51 @@
+"""What it takes to reach the RETO paper on CIFAR-10 0-4 against 5-9, and where its rivals stand.
+
+python benchmarks/cifar10_split.py [PART ...]      all parts by default
+
+Each row is kept as it finishes. Trainings are cached, so the parts share one classifier and the
+members that they have in common, and a stopped training resumes.
+"""
+
+import sys
+
+import pandas as pd
+from common import CIFAR10, kept, save, show
+
+from ood_lib.models.inference import running_each_image_once
+from ood_lib.study.experiment import Experiment
+from ood_lib.study.measuring import measure
+
+NAME, SEED = "cifar10_split", 0
+# The paper fine-tunes for 10 epochs, but finds that 3 are enough on average.
+BASE = Experiment(*CIFAR10, "resnet20", epochs=100, fine_tune_epochs=3, outliers="cifar100")
+READERS = ["msp", "maxlogit", "energy", "gen", "react", "ash", "scale", "dice", "she", "nnguide"]
+READERS += ["vim", "feature-knn", "mahalanobis", "relative-mahalanobis", "odin"]
+READERS += ["mahalanobis-transductive", "mahalanobis-oracle", "gram"]
+# A fifth of the batch. 2,500 labelled images keep our proportion to it, and 5,000 the paper's.
+SMALL = {"detectors": ["reto"], "model": "quicknet", "epochs": 12, "test_size": 2000}
+PARTS = {
+    "small": SMALL | {"train_size": 2500, "members": 2},
+    "small-doubled": SMALL | {"train_size": 5000, "members": 2},
+    "small-doubled-five": SMALL | {"train_size": 5000, "members": 5},
+    "readers": {"detectors": READERS},
+    "fine-tuned": {"detectors": ["reto-pretrained"], "members": 2},
+    "fine-tuned-five": {"detectors": ["reto-pretrained", "mcd", "outlier-exposure"], "members": 5},
+    "batch-of-1000": {"detectors": ["reto-pretrained"], "members": 2, "test_size": 1000},
+    "from-scratch": {"detectors": ["ensemble", "reto"], "members": 5},
+}
+
+
+@running_each_image_once()
+def measure_part(part: str) -> None:
+    experiment = BASE.changed(PARTS[part], part=part)
+    setting = experiment.setting(SEED)
+    for name in experiment.detectors:
+        if not any((row["part"], row["detector"]) == (part, name) for row in kept(NAME)):
+            (row,) = measure(experiment.changed({"detectors": [name]}), SEED, setting).rows
+            save(NAME, [*kept(NAME), row])
+
+
+if __name__ == "__main__":
+    for part in sys.argv[1:] or PARTS:
+        measure_part(part)
+    show(pd.DataFrame(kept(NAME))[["part", "detector", "auroc", "id_accuracy"]])
