@@ -17,7 +17,7 @@ from PIL import Image, ImageOps
 from real_sets import classes_of, shuffled
 
 from ood_lib import detect
-from ood_lib.study.kept import training_budget
+from ood_lib.study.kept import kept_benchmark
 from ood_lib.study.published import published_auroc
 from ood_lib.viz.style import KNOWN, NEUTRAL, UNKNOWN, panels
 from ood_lib.viz.table_plots import ranking
@@ -60,4 +60,5 @@ if __name__ == "__main__":
     summary = pd.read_csv(RESULTS.parent / "laptop/07_benchmark/summary.csv")
     ranking(summary).savefig(DOCS / "benchmark.png", dpi=90)
     published = published_auroc(*CIFAR10, "resnet20")["reto"]
-    budget_plot(training_budget(), published).savefig(DOCS / "training-budget.png", dpi=90)
+    budget = kept_benchmark("training_budget").set_index("epochs").sort_index()
+    budget_plot(budget, published).savefig(DOCS / "training-budget.png", dpi=90)

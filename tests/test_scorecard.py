@@ -42,7 +42,8 @@ def test_verdicts_follow_the_results(tmp_path, effects, verdict):
     base = runs([0.7, 0.8, 0.9]).assign(variation="base")
     table = pd.concat([base, base.assign(variation="erase", auroc=base["auroc"] + effects)])
     (folder := tmp_path / "laptop-seeds/14_training_variations").mkdir(parents=True)
-    table.assign(detector="msp", model="m", ood_data="cifar100").to_csv(folder / "results.csv")
+    table = table.assign(detector="msp", model="m", ood_data="cifar100", train_size=9)
+    table.to_csv(folder / "results.csv")
     card = scorecard(tmp_path).set_index("claim")
     assert card.loc[ERASING, "verdict"] == verdict
     assert card.loc[ERASING, "published"] == "0.024"

@@ -10,16 +10,16 @@
 #   figure        the row of published.csv, and figure_minus as minus
 # It expects ours to be `near` the figure or a `level`, or `above` or `below` a level (0).
 runs:
-  cifar-five:
-    table: benchmarks/cifar10_classifier.csv
-    rows: epochs == epochs.max() and part not in ["half-batch", "whole-batch"]
-    scale: "{model}, {epochs} epochs, half of the images, {seeds} seed"
-    needs: cifar10_classifier.py
-  cifar-long:
-    table: benchmarks/cifar10_classifier.csv
-    rows: epochs == epochs.max() and part != "half-batch"
-    scale: "{model}, {epochs} epochs, 2 members for 3 more, half of the images, {seeds} seed"
-    needs: cifar10_classifier.py
+  cifar-full:
+    table: benchmarks/cifar10_split.csv
+    rows: part in ["readers", "fine-tuned-five", "from-scratch"]
+    scale: "{model}, 100 epochs, half of the images, {seeds} seed"
+    needs: cifar10_split.py
+  cifar-small-batch:
+    table: benchmarks/cifar10_split.csv
+    rows: part == "batch-of-1000"
+    scale: "{model}, 100 epochs, 2 members, half of the images, {seeds} seed"
+    needs: cifar10_split.py
   cifar-scratch:
     table: benchmarks/training_budget.csv
     rows: epochs == 100
@@ -64,7 +64,7 @@ runs:
     needs: notebook task-hardness
   corruptions-long:
     table: laptop-long/10_corruptions/results.csv
-    scale: "generated corruptions, {model}, half of the images, {seeds} seed(s)"
+    scale: "generated corruptions of five classes, {model}, 100 epochs, a batch of {test_size:,}, {seeds} seed"
     needs: notebook corruptions, laptop-long.yaml
   corruptions:
     table: laptop/10_corruptions/results.csv
@@ -80,12 +80,12 @@ runs:
     needs: notebook resize-effects
   variations-seeds:
     table: laptop-seeds/14_training_variations/results.csv
-    scale: &variations "{model}, 12 epochs, half of the images, {seeds} seed(s)"
+    scale: "{model}, 12 epochs, {train_size:,} images, {seeds} paired seeds"
     needs: notebook training-variations, laptop-seeds.yaml
   variations:
     table: laptop/14_training_variations/results.csv
     rows: model == "quicknet"
-    scale: *variations
+    scale: "{model}, 12 epochs, half of the images, {seeds} seed(s)"
     needs: notebook training-variations
   overlap:
     table: laptop/15_class_overlap/results.csv
@@ -103,19 +103,19 @@ runs:
 claims:
 - source: Tifrea, Table 1
   claim: 'CIFAR-10 split: RETO from scratch'
-  runs: [cifar-five, cifar-scratch]
+  runs: [cifar-full, cifar-scratch]
   ours: detector == 'reto'
   figure: table == 1 and id_data == 'cifar10:0-4' and ood_data == 'cifar10:5-9' and detector == 'reto'
   expect: near
 - source: Tifrea, Table 1
   claim: 'CIFAR-10 split: fine-tuned RETO'
-  runs: [cifar-five, cifar-long, cifar-short]
+  runs: [cifar-full, cifar-short]
   ours: detector == 'reto-pretrained'
   figure: table == 1 and id_data == 'cifar10:0-4' and ood_data == 'cifar10:5-9' and detector == 'reto-pretrained'
   expect: near
 - source: Tifrea, Table 1
   claim: 'CIFAR-10 split: the vanilla ensemble'
-  runs: [cifar-five, cifar-short]
+  runs: [cifar-full, cifar-short]
   ours: detector == 'ensemble'
   figure: table == 1 and id_data == 'cifar10:0-4' and ood_data == 'cifar10:5-9' and detector == 'ensemble'
   expect: near
@@ -127,7 +127,7 @@ claims:
   expect: near
 - source: Tifrea, Table 1
   claim: 'CIFAR-10 split: fine-tuned RETO leads the best rival'
-  runs: [cifar-five, cifar-long, cifar-short]
+  runs: [cifar-full, cifar-short]
   ours: detector == 'reto-pretrained'
   minus: not detector.str.startswith('reto')
   figure: table == 1 and id_data == 'cifar10:0-4' and ood_data == 'cifar10:5-9' and detector == 'reto-pretrained'
@@ -192,7 +192,7 @@ claims:
   expect: near
 - source: Tifrea, Table 6
   claim: 'A batch of 1,000: fine-tuned RETO on the CIFAR-10 split'
-  runs: [table6]
+  runs: [table6, cifar-small-batch]
   rows: id_data == 'cifar10:0-4'
   ours: detector == 'reto-pretrained'
   figure: table == 6 and id_data == 'cifar10:0-4' and ood_data == 'cifar10:5-9' and detector == 'reto-pretrained'
@@ -481,14 +481,14 @@ claims:
   expect: above
 - source: Mariani, Table 2
   claim: 'Maximum softmax: CIFAR-10 against CIFAR-100'
-  runs: [variations-seeds, variations]
+  runs: [variations]
   rows: detector == 'msp' and ood_data == 'cifar100'
   ours: variation == 'base'
   figure: table == 2 and id_data == 'cifar10' and ood_data == 'cifar100' and detector == 'msp' and variant == 'base'
   expect: near
 - source: Mariani, Table 2
   claim: 'Mahalanobis: CIFAR-10 against CIFAR-100'
-  runs: [variations-seeds, variations]
+  runs: [variations]
   rows: detector == 'mahalanobis' and ood_data == 'cifar100'
   ours: variation == 'base'
   figure: table == 2 and id_data == 'cifar10' and ood_data == 'cifar100' and detector == 'mahalanobis' and variant == 'base'

@@ -62,7 +62,6 @@ def caption(parameters: Mapping[str, Any], data_note: str) -> str:
     return "; ".join(parts) + (f". Note: {data_note.rstrip('.')}." if data_note else ".")
 
 
-def training_budget() -> pd.DataFrame:
-    """The paper's headline row by the number of epochs, from benchmarks/training_budget.py."""
-    table = pd.read_csv(bundled("results") / "benchmarks/training_budget.csv")
-    return table.set_index("epochs").sort_index()
+def kept_benchmark(name: str) -> pd.DataFrame:
+    """The table that ``benchmarks/NAME.py`` has made."""
+    return pd.read_csv(bundled("results") / "benchmarks" / f"{name}.csv")

@@ -69,7 +69,7 @@ class Run:
 
     def __init__(self, name: str, namespace: Mapping[str, Any], **defaults: Any) -> None:
         self.name, self._namespace, self._defaults = name, namespace, OF_EVERY_RUN | defaults
-        self._note, self._kept_folder = "", bundled("results") / "laptop" / name
+        self._note = ""
         self._warned: set[str] = set()
         earlier = next((each for each in namespace.values() if isinstance(each, Run)), None)
         # The second time, the variables also hold all that the later cells have made.
@@ -125,15 +125,15 @@ class Run:
         }
         replace_files(self.folder, files | {"run.json": to_json(record, indent=2) + "\n"})
 
-    def kept(self, table: str = "results") -> pd.DataFrame:
-        """The "results" or "summary" of this notebook's ``laptop`` run, which come with ood_lib."""
-        return getattr(read_run(self._kept_folder), table)
+    def kept(self, table: str = "results", profile: str = "laptop") -> pd.DataFrame:
+        """The "results" or "summary" of a run of this notebook that comes with ood_lib."""
+        return getattr(read_run(bundled("results") / profile / self.name), table)
 
     def beside_kept(self, summary: pd.DataFrame, *columns: str) -> HTML:
         """This run's summary and any kept one, each under its parameters; or some ``columns``."""
         runs = {"This run": (self._recorded(), self._note, summary.reset_index())}
-        if self._kept_folder.is_dir():
-            record, _, kept = read_run(self._kept_folder)
+        if (folder := bundled("results") / "laptop" / self.name).is_dir():
+            record, _, kept = read_run(folder)
             runs["Kept from an earlier run"] = (record["parameters"], record["data_note"], kept)
         panels = ""
         for title, (parameters, note, table) in runs.items():

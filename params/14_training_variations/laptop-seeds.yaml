@@ -1,5 +1,5 @@
 # The base and the four variations that the paper makes claims about, with five paired seeds and
-# large batches: 25 networks, about two core-hours. A stopped run resumes from the cache.
+# large batches. With 8,000 training images, the 25 networks take about 90 minutes on one core.
 params_version: 1
 profile: laptop-seeds
 settings:
@@ -8,7 +8,7 @@ detectors: [msp, mahalanobis]
 seeds: [0, 1, 2, 3, 4]
 data_seed: 0
 model: quicknet
-train_size: null
+train_size: 8000
 epochs: 12
 batch_size: null
 validation_share: 0.05
