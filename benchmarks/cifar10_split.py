@@ -23,14 +23,17 @@ READERS += ["vim", "feature-knn", "mahalanobis", "relative-mahalanobis", "odin"]
 READERS += ["mahalanobis-transductive", "mahalanobis-oracle", "gram"]
 # A fifth of the batch. 2,500 labelled images keep our proportion to it, and 5,000 the paper's.
 SMALL = {"detectors": ["reto"], "model": "quicknet", "epochs": 12, "test_size": 2000}
+TWO = {"detectors": ["reto-pretrained"], "members": 2}
 PARTS = {
     "small": SMALL | {"train_size": 2500, "members": 2},
     "small-doubled": SMALL | {"train_size": 5000, "members": 2},
     "small-doubled-five": SMALL | {"train_size": 5000, "members": 5},
     "readers": {"detectors": READERS},
-    "fine-tuned": {"detectors": ["reto-pretrained"], "members": 2},
+    "fine-tuned": TWO,
+    "fine-tuned-longer": TWO | {"fine_tune_epochs": 10},
+    "fine-tuned-faster": TWO | {"fine_tune_rate": 0.01},
     "fine-tuned-five": {"detectors": ["reto-pretrained", "mcd", "outlier-exposure"], "members": 5},
-    "batch-of-1000": {"detectors": ["reto-pretrained"], "members": 2, "test_size": 1000},
+    "batch-of-1000": TWO | {"test_size": 1000},
     "from-scratch": {"detectors": ["ensemble", "reto"], "members": 5},
 }
 

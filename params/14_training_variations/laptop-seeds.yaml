@@ -1,5 +1,5 @@
 # The base and the four variations that the paper makes claims about, with five paired seeds and
-# large batches. With 8,000 training images, the 25 networks take about 90 minutes on one core.
+# large batches. With 8,000 training images, the 25 networks take about 80 minutes on one core.
 params_version: 1
 profile: laptop-seeds
 settings:
