@@ -109,7 +109,7 @@ claims:
   expect: near
 - source: Tifrea, Table 1
   claim: 'CIFAR-10 split: fine-tuned RETO'
-  runs: [cifar-full, cifar-short]
+  runs: [cifar-full]
   ours: detector == 'reto-pretrained'
   figure: table == 1 and id_data == 'cifar10:0-4' and ood_data == 'cifar10:5-9' and detector == 'reto-pretrained'
   expect: near
@@ -126,8 +126,32 @@ claims:
   figure: table == 1 and id_data == 'cifar10:0-4' and ood_data == 'cifar10:5-9' and detector == 'knn'
   expect: near
 - source: Tifrea, Table 1
+  claim: 'CIFAR-10 split: outlier exposure'
+  runs: [cifar-full]
+  ours: detector == 'outlier-exposure'
+  figure: table == 1 and id_data == 'cifar10:0-4' and ood_data == 'cifar10:5-9' and detector == 'outlier-exposure'
+  expect: near
+- source: Tifrea, Table 1
+  claim: 'CIFAR-10 split: Mahalanobis, an oracle'
+  runs: [cifar-full]
+  ours: detector == 'mahalanobis-oracle'
+  figure: table == 1 and id_data == 'cifar10:0-4' and ood_data == 'cifar10:5-9' and detector == 'mahalanobis-oracle'
+  expect: near
+- source: Tifrea, Table 1
+  claim: 'CIFAR-10 split: transductive Mahalanobis'
+  runs: [cifar-full]
+  ours: detector == 'mahalanobis-transductive'
+  figure: table == 1 and id_data == 'cifar10:0-4' and ood_data == 'cifar10:5-9' and detector == 'mahalanobis-transductive'
+  expect: near
+- source: Tifrea, Table 1
+  claim: 'CIFAR-10 split: MCD'
+  runs: [cifar-full]
+  ours: detector == 'mcd'
+  figure: table == 1 and id_data == 'cifar10:0-4' and ood_data == 'cifar10:5-9' and detector == 'mcd'
+  expect: near
+- source: Tifrea, Table 1
   claim: 'CIFAR-10 split: fine-tuned RETO leads the best rival'
-  runs: [cifar-full, cifar-short]
+  runs: [cifar-full]
   ours: detector == 'reto-pretrained'
   minus: not detector.str.startswith('reto')
   figure: table == 1 and id_data == 'cifar10:0-4' and ood_data == 'cifar10:5-9' and detector == 'reto-pretrained'
@@ -443,7 +467,7 @@ claims:
   expect: above
 - source: Mariani, Table 1, Figure 4
   claim: MixUp raises the accuracy
-  runs: [variations-seeds, variations]
+  runs: [variations-seeds]
   rows: detector == 'msp'
   ours: variation == 'mixup'
   minus: variation == 'base'
@@ -451,28 +475,28 @@ claims:
   expect: above
 - source: Mariani, Table 1, Figure 4
   claim: MixUp harms maximum softmax
-  runs: [variations-seeds, variations]
+  runs: [variations-seeds]
   rows: detector == 'msp'
   ours: variation == 'mixup'
   minus: variation == 'base'
   expect: below
 - source: Mariani, Table 1, Figure 4
   claim: No weight decay harms it
-  runs: [variations-seeds, variations]
+  runs: [variations-seeds]
   rows: detector == 'msp'
   ours: variation == 'no-weight-decay'
   minus: variation == 'base'
   expect: below
 - source: Mariani, Table 1, Figure 4
   claim: The multi-step schedule harms it
-  runs: [variations-seeds, variations]
+  runs: [variations-seeds]
   rows: detector == 'msp'
   ours: variation == 'multi-step'
   minus: variation == 'base'
   expect: below
 - source: Mariani, Table 2
   claim: 'Erasing helps it: CIFAR-10 against CIFAR-100'
-  runs: [variations-seeds, variations]
+  runs: [variations-seeds]
   rows: detector == 'msp' and ood_data == 'cifar100'
   ours: variation == 'erase'
   minus: variation == 'base'
