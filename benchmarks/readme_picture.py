@@ -18,7 +18,8 @@ from real_sets import classes_of, shuffled
 
 from ood_lib import detect
 from ood_lib.study.kept import kept_benchmark
-from ood_lib.study.published import published_auroc
+from ood_lib.study.published import beside, published_auroc
+from ood_lib.study.summaries import ORIGIN, best_first, over_seeds
 from ood_lib.viz.style import KNOWN, NEUTRAL, UNKNOWN, panels
 from ood_lib.viz.table_plots import ranking
 
@@ -59,6 +60,9 @@ if __name__ == "__main__":
         flowers(Path(sys.argv[1]))
     summary = pd.read_csv(RESULTS.parent / "laptop/07_benchmark/summary.csv")
     ranking(summary).savefig(DOCS / "benchmark.png", dpi=90)
+    rivals = kept_benchmark("cifar10_split").query("part in ['readers', 'fine-tuned-five']")
+    rivals = over_seeds(rivals.assign(setting=" against ".join(CIFAR10)), ORIGIN)
+    ranking(best_first(beside(rivals, [1]))).savefig(DOCS / "rivals.png", dpi=90)
     published = published_auroc(*CIFAR10, "resnet20")["reto"]
     budget = kept_benchmark("training_budget").set_index("epochs").sort_index()
     budget_plot(budget, published).savefig(DOCS / "training-budget.png", dpi=90)

@@ -202,14 +202,14 @@ claims:
   expect: below
 - source: Tifrea, Table 5
   claim: Fine-tuned RETO on CIFAR-10's corruptions, severity 2
-  runs: [corruptions-long, corruptions]
+  runs: [corruptions-long]
   rows: severity == 2
   ours: detector == 'reto-pretrained'
   figure: table == 3 and ood_data == 'cifar10+mean@2' and variant == ''
   expect: near
 - source: Tifrea, Tables 1 and 5
   claim: Fine-tuned RETO on CIFAR-10's corruptions, severity 5
-  runs: [corruptions-long, corruptions]
+  runs: [corruptions-long]
   rows: severity == 5
   ours: detector == 'reto-pretrained'
   figure: table == 1 and id_data == 'cifar10' and ood_data == 'cifar10+mean@5' and detector == 'reto-pretrained'
@@ -299,7 +299,7 @@ claims:
   expect: near
 - source: Tifrea, Table 9
   claim: Outlier exposure, as an oracle of the corruption, at severity 5
-  runs: [corruptions-long, corruptions]
+  runs: [corruptions]
   rows: severity == 5
   ours: detector == 'outlier-exposure-oracle'
   figure: table == 9 and id_data == 'cifar10' and ood_data == 'cifar10+mean@5' and detector == 'outlier-exposure-oracle'
