@@ -32,6 +32,7 @@ PARTS = {
     "fine-tuned": TWO,
     "fine-tuned-longer": TWO | {"fine_tune_epochs": 10},
     "fine-tuned-faster": TWO | {"fine_tune_rate": 0.01},
+    "fine-tuned-faster-five": TWO | {"fine_tune_rate": 0.01, "members": 5},
     "fine-tuned-five": {"detectors": ["reto-pretrained", "mcd", "outlier-exposure"], "members": 5},
     "batch-of-5000": TWO | {"test_size": 5000},  # the paper's proportion to the labelled images
     "batch-of-1000": TWO | {"test_size": 1000},
