@@ -9,7 +9,8 @@ import pandas as pd
 import torch
 
 from ood_lib.storage import write_atomically
-from ood_lib.study.record import RESULTS_VERSION, environment
+from ood_lib.study.environment import environment
+from ood_lib.study.kept import RESULTS_VERSION
 
 RESULTS = Path(__file__).parents[1] / "results" / "benchmarks"
 BACKBONE = "dinov2-small@168"

@@ -18,10 +18,11 @@ from ood_lib.data.splits import hold_out
 from ood_lib.geometry import Gaussians, unit_length
 from ood_lib.metrics import auroc
 from ood_lib.runner.params import read_params
+from ood_lib.study.experiment import Experiment
 from ood_lib.study.measuring import experiments_of, fit_on
 
 PARAMS = Path(__file__).parents[1] / "params/07_benchmark/laptop.yaml"
-EXPERIMENT = experiments_of(read_params(PARAMS))[1]
+EXPERIMENT = experiments_of(Experiment(), read_params(PARAMS)["settings"])[1]
 SETTING = EXPERIMENT.setting(0)
 LABELS = SETTING.train_labels
 

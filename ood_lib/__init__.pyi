@@ -1,4 +1,5 @@
 from . import metrics as metrics
+from .data.settings import Setting as Setting
 from .data.settings import load_setting as load_setting
 from .detectors.base import Detector as Detector
 from .detectors.classifiers import ClassifierDetector as ClassifierDetector
@@ -16,7 +17,8 @@ from .features.backbones import frozen as frozen
 from .screening.calibrated import CalibratedDetector as CalibratedDetector
 from .screening.calibrated import calibrate as calibrate
 from .screening.detect import detect as detect
+from .viz.comparing import compare_detectors as compare_detectors
+from .viz.comparing import compare_results as compare_results
 from .viz.history import history as history
-from .viz.leaderboard import compare_detectors as compare_detectors
 
 __version__: str

@@ -6,10 +6,11 @@ import functools
 import importlib
 import re
 import sys
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from ood_lib.errors import InputError
+from ood_lib.errors import InputError, check_choice
 
 _asked_for: set[str] = set()
 
@@ -46,8 +47,31 @@ def imported(reference: str) -> Any:
     return found
 
 
-def was_asked_for(reference: str) -> bool:
-    return reference in _asked_for
+def trusted(reference: str, argument: str) -> str:
+    """A name from a saved file, provided that the user has asked for that code in this process."""
+    if reference not in _asked_for:
+        raise InputError(
+            f"This detector's {argument} is {reference}, and loading never runs what a file names. "
+            f"If you trust that code, pass it as in load(path, {argument}=...), or on the command "
+            f"line add --code {reference}."
+        )
+    return reference
+
+
+def check_function(name: str, value: Any, known: Iterable[str]) -> None:
+    """One of ours by its name, or a user's, itself or as ``module:function``."""
+    if not callable(imported(value) if is_reference(value) else value):
+        check_choice(name, value, known)
+
+
+def function_of(value: Any, ours: Mapping[str, Callable[..., Any]]) -> Callable[..., Any]:
+    check_function("function", value, ours)
+    return value if callable(value) else ours.get(value) or imported(value)
+
+
+def name_of(function: Callable[..., Any]) -> str:
+    named = function if hasattr(function, "__qualname__") else type(function)
+    return f"{named.__module__}:{named.__qualname__}"
 
 
 def package_of(code: Any) -> str:

@@ -9,6 +9,7 @@ import json
 import os
 import re
 import shutil
+import tempfile
 import time
 import uuid
 import warnings
@@ -21,6 +22,7 @@ import numpy as np
 import platformdirs
 import safetensors
 import safetensors.numpy
+from filelock import FileLock
 
 from ood_lib.errors import InputError
 
@@ -117,32 +119,49 @@ def write_atomically(path: PathLike, content: str | bytes) -> None:
     replace_files(target.parent, {target.name: content})
 
 
+def turn_to_write(folder: Path) -> FileLock:
+    """Makes this machine's processes take turns at a folder, and leaves no file in it."""
+    name = digest(Path.home(), os.path.realpath(folder))
+    return FileLock(Path(tempfile.gettempdir(), f"ood-lib-{name}.lock"), is_singleton=True)
+
+
 def replace_files(folder: PathLike, contents: Mapping[str, str | bytes]) -> None:
-    """Write files that belong together. After a failure, all the old ones are still there."""
+    """Write files that belong together. After a failure, all the old ones are still there.
+
+    Not even a killed writer leaves old and new files side by side. The first of ``contents`` is
+    the first to go and the last to come, so a reader that finds it has a whole group.
+    """
     folder = make_folder(folder)
     _remove_abandoned_once(folder)
     fresh = {folder / name: folder / f".{uuid.uuid4().hex}.partial" for name in contents}
-    old = {target: folder / f".{uuid.uuid4().hex}.partial" for target in fresh}
     target = folder
     try:
         for target, content in zip(fresh, contents.values(), strict=True):
             _write_through(fresh[target], content)
             with suppress(OSError):  # there is no old file, or the disk knows no modes
                 shutil.copymode(target, fresh[target])
-        with ExitStack() as undo:
-            for target in fresh:
-                if len(fresh) > 1 and target.is_file():
-                    target.replace(old[target])
-                    undo.callback(old[target].replace, target)
-                fresh[target].replace(target)
-                if len(fresh) > 1:
-                    undo.callback(target.unlink)
-            undo.pop_all()
+        if len(fresh) == 1:
+            fresh[target].replace(target)
+        else:
+            with turn_to_write(folder):
+                _swap(fresh)
     except OSError as error:
-        raise _cannot_write(target, error) from error
+        raise _cannot_write(Path(error.filename2 or target), error) from error
     finally:
         for partial in fresh.values():
             partial.unlink(missing_ok=True)
+
+
+def _swap(fresh: Mapping[Path, Path]) -> None:
+    old = {t: t.with_name(f".{uuid.uuid4().hex}.partial") for t in fresh if t.is_file()}
+    with ExitStack() as undo:
+        for target in old:
+            target.replace(old[target])
+            undo.callback(old[target].replace, target)
+        for target in reversed(list(fresh)):
+            fresh[target].replace(target)
+            undo.callback(target.unlink)
+        undo.pop_all()
     for partial in old.values():
         partial.unlink(missing_ok=True)
 

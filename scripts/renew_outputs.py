@@ -26,7 +26,7 @@ MARK = "outputs_of_code"  # in a notebook's metadata: the digest of the code beh
 def code_digest(notebook: nbformat.NotebookNode) -> str:
     """Prose may change without a new run."""
     code = [cell.source for cell in notebook.cells if cell.cell_type == "code"]
-    return digest(code, notebook.metadata.get("more_parameters"))
+    return digest(code)
 
 
 def is_current(notebook: nbformat.NotebookNode) -> bool:
@@ -67,7 +67,7 @@ def without_local_paths(text: str, scratch: str) -> str:
 def renew(path: Path) -> str:
     """Returns the error, if there is one. The notebook is then left as it was."""
     notebook = nbformat.read(path, 4)
-    task = Task(nbformat.writes(notebook), parameters={}, own_code={}, pdf=False)
+    task = Task(nbformat.writes(notebook), parameters={}, own_code={}, pdf=False, asked=())
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         execution = execute(task, {"OOD_LIB_PROGRESS": "0"}, abandoned=lambda: False)
     if execution.error:

@@ -15,7 +15,7 @@ from wrong_answers import WRONG_ANSWERS
 
 from ood_lib import load_setting
 from ood_lib.cli import main
-from ood_lib.runner.plan import plan
+from ood_lib.runner.plan import declared_parameters, plan
 
 settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
@@ -90,11 +90,12 @@ def run_cells(tmp_path):
                 drawn.append(_draw(shown))
                 if "parameters" in tags:
                     variables |= job.parameters
+                    given = {name: variables[name] for name in declared_parameters(job.notebook)}
                 if "check" in tags:
                     _try_answers(cell.source, variables, solutions.pop(0), mistakes.pop(0))
         assert not solutions, "A solution has no exercise."
-        assert not variables["run"]._changed(), "A cell overwrites a parameter."
-        assert "KNOWN" not in variables["run"].parameters, "A colour is recorded as a parameter."
+        changed = [name for name in given if variables[name] != given[name]]
+        assert not changed, "A cell overwrites a parameter."
         assert any(drawn), "The notebook shows nothing."
         return variables
 

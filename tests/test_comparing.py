@@ -1,6 +1,7 @@
 """compare_detectors: its statistics, and its tables."""
 
 import csv
+import json
 import re
 import shutil
 import subprocess
@@ -9,17 +10,32 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from bs4 import BeautifulSoup
 from scipy import stats
+from sklearn.base import clone
 from torch import nn
 
-from ood_lib import KNN, InputError, Mahalanobis, compare_detectors, load_setting, metrics
+from ood_lib import (
+    KNN,
+    MSP,
+    RETO,
+    InputError,
+    Mahalanobis,
+    compare_detectors,
+    compare_results,
+    load_setting,
+    make_detector,
+    metrics,
+)
 from ood_lib.models import inference
 from ood_lib.runner.notebook_page import markdown_html
+from ood_lib.runner.plan import bundled
 from ood_lib.study import intervals as module
 from ood_lib.study.intervals import intervals
+from ood_lib.study.kept import read_run
 
 IS_OOD = np.arange(300) >= 180
 DIGITS = {"id_data": "digits:0-4", "ood_data": "digits:5-9"}
@@ -215,3 +231,122 @@ def test_a_name_stays_text_in_each_format(tmp_path):
 def test_bad_input(options, message):
     with pytest.raises(InputError, match=message):
         compare_detectors(**{"detectors": ["knn"], "settings": [DIGITS]} | options)
+
+
+class Same(RETO):
+    pass
+
+
+class Closed(RETO):
+    """Its constructor offers none of RETO's settings, and fixes one."""
+
+    def __init__(self):
+        super().__init__(batch_size=64)
+
+
+def settings_of(board):
+    texts = board.results.drop_duplicates("detector").set_index("detector")["detector_settings"]
+    return texts.map(json.loads)
+
+
+def test_an_object_takes_the_shared_settings_that_it_does_not_set_itself():
+    detectors = {"reto": "reto", "same": clone(Same()), "closed": Closed()}
+    detectors |= {"own": RETO(stop_on="loss", members=3), "tuned": RETO(init="pretrained")}
+    shared = {"members": 2, "epochs": 3, "fine_tune_epochs": 1, "stop_on": "last", "batch_size": 99}
+    board = compare_detectors(detectors, [DIGITS], [0], **shared)
+    auroc = board.results.set_index("detector")["auroc"]
+    assert auroc["same"] == auroc["reto"]
+    names = ("members", "epochs", "stop_on", "batch_size", "pretrain_epochs")
+    assert {label: [*map(had.get, names)] for label, had in settings_of(board).items()} == {
+        "reto": [2, 3, "last", 99, None],
+        "same": [2, 3, "last", 99, None],
+        "closed": [2, 3, "last", 64, None],
+        "own": [3, 3, "loss", 99, None],
+        "tuned": [2, 1, "last", 99, 3],
+    }
+
+
+def test_a_row_holds_the_values_that_the_recipe_chose():
+    had = settings_of(compare_detectors(["reto"], [DIGITS], [0], max_steps=1))["reto"]
+    assert (had["members"], had["learning_rate"], had["batch_size"]) == (5, 0.001, 128)
+    assert had["epochs"] > 10  # raised for so few images
+
+
+def test_a_renamed_detector_keeps_its_settings_and_an_oracle_its_label():
+    detectors = {"OE": "outlier-exposure", "object": make_detector("outlier-exposure")}
+    detectors |= {"outlier-exposure": "outlier-exposure", "M": "mahalanobis-oracle"}
+    own = {"outlier-exposure": {"outliers": "digits:8,9"}, "OE": {"weight": 0.5}}
+    setting = DIGITS | {"ood_data": "digits:5-7"}
+    board = compare_detectors(detectors, [setting], [0], epochs=2, per_detector=own, max_steps=9)
+    assert board.results["auroc"][:3].nunique() == 1
+    assert board.results["outliers"].tolist() == ["digits:8,9"] * 3 + ["digits:5-7"]
+    assert "tested kind of OOD image: M." in board.to_latex()
+
+
+def test_each_trained_network_counts_once(digits):
+    known = digits.train_images, digits.train_labels
+    networks = [MSP(epochs=3, seed=seed).fit(*known).networks_[0] for seed in range(3)]
+    board = compare_detectors(["msp"], digits, trained=networks)
+    alone = [make_detector("msp", trained=network).fit(*known) for network in networks]
+    expected = [metrics.auroc(digits.is_ood, d.ood_score(digits.test_images)) for d in alone]
+    np.testing.assert_allclose(board.results["auroc"], expected, atol=1e-4)
+    assert "3 seeds" in board.to_latex()
+
+    for options in ({"trained": networks[0], "seeds": [0, 1, 2]}, {"trained": [networks[0]] * 3}):
+        with pytest.warns(UserWarning, match="One given network"):
+            board = compare_detectors(["msp", "energy"], [digits], **options)
+        assert "3 seeds" not in board.to_markdown()
+    with pytest.warns(UserWarning, match="One given network"):
+        board = compare_detectors({"given": alone[0], "ours": "msp"}, [digits], [0, 1, 2], epochs=3)
+    assert board.table.set_index("detector")["seeds"].to_dict() == {"given": 1, "ours": 3}
+    with pytest.raises(InputError, match="a network for each seed"):
+        compare_detectors(["msp"], [digits], [0, 1], trained=networks)
+
+
+def test_a_prepared_setting_is_measured_as_it_is(digits):
+    few = replace(
+        digits, train_images=digits.train_images[:50], train_labels=digits.train_labels[:50]
+    )
+    board = compare_detectors(["knn"], [digits, {"prepared": few, "name": "few"}], [0])
+    scores = KNN().fit(few.train_images).ood_score(few.test_images)
+    assert board.means.loc["knn", ("few", "auroc")] == metrics.auroc(few.is_ood, scores)
+    with pytest.raises(InputError, match="give each a name"):
+        compare_detectors(["knn"], [digits, few])
+    with pytest.raises(InputError, match="Leave out train_size"):
+        compare_detectors(["knn"], [few], train_size=20)
+
+
+def rows_of(random, shifts, luck):
+    """One batch for all seeds, and detectors with independent errors."""
+    return pd.DataFrame(
+        {"detector": str(name), "seed": seed, "test_size": 300, "ood_ratio": 0.4}
+        | {"auroc": metrics.auroc(IS_OOD, noise + (shift + luck * random.normal()) * IS_OOD)}
+        for name, (shift, noise) in enumerate(
+            zip(shifts, random.normal(size=(9, 300)), strict=False)
+        )
+        for seed in range(3)
+    )
+
+
+@pytest.mark.parametrize("luck", [0, 0.3])
+def test_from_rows_alone_equal_detectors_are_seldom_told_apart(luck):
+    random, trials = np.random.default_rng(4), 100
+    tables = [module.intervals_from_rows(rows_of(random, [1, 1], luck)) for _ in range(trials)]
+    rejected = sum(table["p_value"].min() < 0.05 for table in tables)
+    truth, firsts = (
+        stats.norm.cdf(1 / np.sqrt(2 + luck**2)),
+        pd.concat(tables).query("detector == '0'"),
+    )
+    missed = (~((firsts["low"] <= truth) & (truth <= firsts["high"]))).sum()
+    assert max(rejected, missed) <= stats.binom.ppf(0.995, trials, 0.05)
+    assert compare_results(rows_of(random, [2.5, 0.3], luck / 3)).table["p_value"][1] < 0.05
+
+
+def test_conditions_do_not_pass_for_seeds_and_kept_results_make_a_table():
+    rows = pd.concat(rows_of(np.random.default_rng(k), [1], 0).assign(k=k) for k in (1, 2))
+    with pytest.raises(InputError, match="They differ in: k"):
+        compare_results(rows)
+    assert compare_results(rows, by="k").table["seeds"].tolist() == [3, 3]
+    kept = read_run(folder := bundled("results") / "laptop/01_tour").summary.set_index("detector")
+    means = compare_results(folder).means.iloc[:, 0]
+    np.testing.assert_allclose(means[kept.index], kept["auroc"], atol=6e-4)

@@ -40,7 +40,7 @@ def test_a_setting_changes_parameters_for_itself_alone():
         {"id_data": "a", "ood_data": "c", "detectors": ["knn"], "name": "last"},
     ]
     first, *corrupted, last = experiments_of(
-        {"settings": settings, "detectors": "msp", "epochs": 9, "recipe": {"nesterov": True}}
+        Experiment(detectors="msp", epochs=9, recipe={"nesterov": True}), settings
     )
     assert len({case.ood_data for case in corrupted}) == 15
     assert (first.epochs, first.recipe) == (3, {"nesterov": True, "mixup": 1})
@@ -58,7 +58,7 @@ def told_apart(formula, ood_data="b", names=(None, None), **factors):
             lambda row, case=case: formula(row) + case.train_size / 1000,
             **{"id_data": ["a"], "ood_data": [case.ood_data], "seed": [0, 1]} | factors,
         ).assign(aupr=0.5, **case.labels)
-        for case in experiments_of({"settings": settings, "detectors": ["msp"]})
+        for case in experiments_of(Experiment(detectors="msp"), settings)
     ]
     return pd.concat(tables, ignore_index=True)
 
@@ -78,7 +78,7 @@ def test_no_summary_averages_two_settings_that_differ_in_one_parameter(names):
 def test_settings_are_told_apart_by_what_differs_except_their_seeds():
     def labels(*changes):
         settings = [DIGITS | change for change in changes]
-        return [case.labels for case in experiments_of({"settings": settings, "detectors": "knn"})]
+        return [case.labels for case in experiments_of(Experiment(detectors="knn"), settings)]
 
     first, second = labels({"seeds": [0]}, {"seeds": [1], "detectors": ["msp"]})
     assert first == second == {"setting": "digits:0-4 against digits:5-9"}
@@ -89,7 +89,7 @@ def test_settings_are_told_apart_by_what_differs_except_their_seeds():
 
 def test_one_name_does_not_join_settings_on_other_data():
     settings = [{"name": "n", "id_data": "a", "ood_data": ["b", "c"]}]
-    cases = experiments_of({"settings": settings, "detectors": "knn"})
+    cases = experiments_of(Experiment(detectors="knn"), settings)
     assert [case.labels for case in cases] == [{"setting": "n, b"}, {"setting": "n, c"}]
 
 
@@ -137,9 +137,9 @@ def test_a_wrong_last_setting_is_refused_before_the_first_trains(
     empty_cache, monkeypatch, entry, message
 ):
     monkeypatch.setattr(loop, "_train_epoch", lambda *_: pytest.fail("training began"))
-    parameters = {"settings": [DIGITS, entry], "detectors": ["msp"]}
+    shared = Experiment(detectors="msp")
     with pytest.raises(InputError, match=message):
-        [measure(*each) for each in each_seed(experiments_of(parameters))]
+        [measure(*each) for each in each_seed(experiments_of(shared, [DIGITS, entry]))]
 
 
 def test_detector_objects_keep_their_settings_and_are_left_unfitted(digits):

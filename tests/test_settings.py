@@ -1,4 +1,5 @@
 import os
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -110,3 +111,26 @@ def test_the_memory_is_bounded(monkeypatch):
     for key in "abacab":
         caching.in_memory(key, lambda key=key: built.append(key) or np.zeros(100, np.uint8))
     assert "".join(built) == "abcb"
+
+
+def test_a_class_without_training_images_is_not_known_and_a_known_image_is_not_unknown(tmp_path):
+    images = np.random.default_rng(0).integers(0, 256, (40, 4, 4), np.uint8)
+    known = {"x_train": images[:20], "y_train": ["a", "b"] * 10}
+    np.savez(tmp_path / "known.npz", **known, x_test=images[20:29], y_test=["a", "b", "dented"] * 3)
+    np.savez(tmp_path / "other.npz", images=images[[0, 1, 20, *range(30, 40)]])
+    setting = load_setting(f"{tmp_path}/known.npz", f"{tmp_path}/other.npz")
+    assert (len(setting.train_images), (~setting.is_ood).sum(), setting.is_ood.sum()) == (20, 6, 10)
+    assert "dented" in setting.note
+    assert "3 unknown image(s)" in setting.note
+    assert load_setting(f"{tmp_path}/known.npz", f"{tmp_path}/known.npz:dented").is_ood.sum() == 3
+    with pytest.raises(InputError, match="class dented"):
+        load_setting(f"{tmp_path}/known.npz:a,dented", f"{tmp_path}/other.npz")
+
+
+def test_a_changed_setting_checks_itself(digits):
+    with pytest.raises(InputError, match="class 4 of digits:0-4"):
+        replace(digits, train_labels=digits.train_labels % 4)
+    with pytest.raises(InputError, match="also among the unknown"):
+        replace(digits, test_images=digits.train_images[np.arange(len(digits.is_ood)) % 9])
+    with pytest.raises(InputError, match="one label"):
+        replace(digits, train_images=digits.train_images[:9])

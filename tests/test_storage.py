@@ -101,3 +101,20 @@ def test_files_are_replaced_together_or_not_at_all(tmp_path, monkeypatch, owner,
     with pytest.raises(InputError, match="Free some space"):
         replace_files("~/out", {"a": "new", "b": "new"})
     assert [path.read_text() for path in (tmp_path / "out").iterdir()] == ["old", "old"]
+
+
+def test_no_moment_shows_old_and_new_files_together_or_the_first_without_the_rest(
+    tmp_path, monkeypatch
+):
+    def look(*arguments):
+        real(*arguments)
+        moments.append({path.name: path.read_text() for path in tmp_path.glob("[!.]*")})
+
+    replace_files(tmp_path, dict.fromkeys("abc", "old"))
+    real, moments = Path.replace, []
+    monkeypatch.setattr(Path, "replace", look)
+    replace_files(tmp_path, dict.fromkeys("abc", "new"))
+    assert len(moments) == 6
+    for files in moments:
+        assert len(set(files.values())) <= 1
+        assert "a" not in files or len(files) == 3

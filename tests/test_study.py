@@ -1,4 +1,3 @@
-import ast
 import json
 from pathlib import Path
 
@@ -13,11 +12,10 @@ from ood_lib.data.catalogue import KNOWN_SETS
 from ood_lib.data.names import parse_name
 from ood_lib.detectors.registry import DETECTORS
 from ood_lib.runner.params import read_params
-from ood_lib.runner.plan import bundled_notebooks, plan
-from ood_lib.study.experiment import Experiment, as_list
+from ood_lib.runner.plan import bundled_notebooks, declared_parameters, plan
+from ood_lib.study.experiment import PARAMETERS, Experiment, as_list
 from ood_lib.study.measuring import check_ahead, experiments_of, with_variations
 from ood_lib.study.published import published_auroc
-from ood_lib.study.record import OF_EVERY_RUN
 from ood_lib.viz import table_plots
 
 PROFILES = ("smoke", "laptop", "paper")
@@ -151,39 +149,13 @@ def test_each_notebook_has_valid_profiles(notebook):
 def test_a_smoke_recipe_does_not_leak_into_a_real_profile(notebook, profile):
     given = read_params(PARAMS / notebook.stem / f"{profile}.yaml")
     recipe = ["train_size", "batch_size", "learning_rate", "fine_tune_rate", "max_steps", "recipe"]
-    defaults = defaults_of(notebook)
+    defaults = declared_parameters(notebook)
     assert [name for name in recipe if defaults.get(name) is not None and name not in given] == []
-
-
-@pytest.mark.parametrize(
-    "notebook", sorted(PARAMS.parent.glob("notebooks/*.ipynb")), ids=lambda p: p.stem
-)
-def test_a_first_screen_is_short_and_the_runner_knows_the_other_defaults(notebook):
-    content = nbformat.read(notebook, as_version=4)
-    more = content.metadata.get("more_parameters", {})
-    assert len(defaults_of(notebook).keys() - more.keys()) <= 8 or not more
-    code = ast.parse("\n".join(cell.source for cell in content.cells if cell.cell_type == "code"))
-    (call,) = (
-        node for node in ast.walk(code) if getattr(getattr(node, "func", 0), "id", 0) == "Run"
-    )
-    given = {keyword.arg: ast.literal_eval(keyword.value) for keyword in call.keywords}
-    in_the_call = {k: v for k, v in given.items() if v is not None}
-    in_the_file = {k: v for k, v in more.items() if v is not None and k not in OF_EVERY_RUN}
-    assert in_the_call == in_the_file
-
-
-def defaults_of(notebook):
-    content = nbformat.read(notebook, as_version=4)
-    parameters = dict(content.metadata.get("more_parameters", {}))
-    for cell in content.cells:
-        if "parameters" in cell.metadata.get("tags", []):
-            exec(cell.source, {}, parameters)
-    return parameters
 
 
 def experiments_in(notebook, given):
     """What a params file asks for, with the notebook's own values for the rest."""
-    parameters = defaults_of(notebook) | given
+    parameters = declared_parameters(notebook) | given
     if not parameters.get("detectors"):
         return []
     parameters["detectors"] = [name for name in parameters["detectors"] if name != "detect"]
@@ -193,7 +165,8 @@ def experiments_in(notebook, given):
     if "corruptions" in parameters:
         sources = np.atleast_1d(parameters["id_data"])
         settings = [{"id_data": source, "ood_data": f"{source}+all@5"} for source in sources]
-    experiments = experiments_of(parameters, settings)
+    shared = {name: parameters[name] for name in PARAMETERS if name in parameters}
+    experiments = experiments_of(Experiment(**shared, **parameters.get("training", {})), settings)
     for experiment in experiments if given["profile"].startswith("paper") else ():
         for name in map(parse_name, (experiment.id_data, experiment.ood_data)):
             assert name.source in KNOWN_SETS or name.source.endswith(".csv")

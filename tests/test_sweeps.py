@@ -3,6 +3,7 @@ import errno
 import json
 import os
 import random
+import re
 import shutil
 import signal
 import socket
@@ -27,7 +28,8 @@ from ood_lib.features.cache import FeatureCache
 from ood_lib.metrics import auroc
 from ood_lib.runner import dispatch, records
 from ood_lib.runner.execute import Execution, execute
-from ood_lib.runner.params import folder_name, parse_value, read_params
+from ood_lib.runner.grid import folder_name
+from ood_lib.runner.params import parse_value, read_params
 from ood_lib.runner.plan import bundled, plan
 from ood_lib.storage import write_atomically
 from ood_lib.study.measuring import fit_on
@@ -408,6 +410,79 @@ def test_a_stopped_sweep_leaves_no_process_and_keeps_what_finished(tiny, stop):
         assert "2 still to run" in tiny.index().text
 
 
+def earlier_tables(folder):
+    return sorted(path.read_text() for path in folder.glob("earlier/*/results.csv"))
+
+
+def test_other_parameters_keep_the_earlier_result_and_a_repeat_replaces_it(cli, tiny):
+    assert cli(*tiny.arguments("x: 2"))[0] == 0
+    first = (tiny.folder / "results.csv").read_text()
+    status, _, errors = cli(*tiny.arguments("x: 4"))
+    assert (status, tiny.rows()[1][0], earlier_tables(tiny.folder)) == (0, "-8.0", [first])
+    (copy,) = tiny.folder.glob("earlier/*")
+    assert str(copy) in errors
+    assert records.is_intact(copy)
+    assert cli(*tiny.arguments("x: 4"))[0] == 0
+    assert earlier_tables(tiny.folder) == [first]
+
+
+@pytest.mark.parametrize("params", ["x: 2", "grid: {x: [2]}"])
+def test_a_run_that_fails_after_it_has_written_costs_no_finished_result(cli, tiny, params):
+    code = TINY.format(home=str(tiny.home)) + "assert label == 'plain'"
+    write_notebook(tiny.notebook, TINY_PARAMETERS, code)
+    assert cli(*tiny.arguments(params))[0] == 0
+    before = {path: path.read_bytes() for path in tiny.folder.rglob("*.*") if path.is_file()}
+    assert cli(*tiny.arguments(params), "-p", "label", "typo")[0] == 1
+    assert {path: path.read_bytes() for path in before} == before
+    assert not list(tiny.folder.rglob("earlier"))
+    assert ("Skipping" in cli(*tiny.arguments(params))[2]) == ("grid" in params)
+
+
+def test_a_folder_takes_one_run_at_a_time_and_a_killed_one_loses_nothing(cli, tiny):
+    assert cli(*tiny.arguments("x: 1"))[0] == 0
+    first = (tiny.folder / "results.csv").read_text()
+    (tiny.home / "hold-2").touch()
+    with running("ood_lib", *tiny.arguments("x: 2")):
+        kernel = tiny.processes_of(2)
+        status, _, errors = cli(*tiny.arguments("x: 3"))
+        assert (status, "Another ood-lib run" in errors) == (2, True)
+    assert ended(kernel)
+    assert (earlier_tables(tiny.folder), (tiny.folder / "results.csv").exists()) == ([first], False)
+
+
+@pytest.mark.parametrize("place", [".", "elsewhere"])
+def test_a_users_notebook_is_never_replaced_by_an_executed_one(cli, tiny, place):
+    mine = tiny.home / place / "tiny.ipynb"
+    write_atomically(mine, content := tiny.notebook.read_bytes())
+    status, _, errors = cli(*tiny.arguments(f"out_dir: {place}")[:-2])
+    assert (status, "which is your own" in errors) == (2, True)
+    assert (mine.read_bytes(), tiny.started()) == (content, [])
+
+
+def test_the_page_on_label_noise_leads_to_a_table_and_a_figure(cli, tiny, capsys):
+    page = (bundled("docs") / "label-noise.md").read_text("utf-8")
+    lines, cell, grid, command, report = re.findall(r"```\w+\n(.*?)```", page, re.S)
+    notebook = nbformat.read(bundled("notebooks") / "template.ipynb", 4)
+    notebook.cells[1].source = re.sub("neighbours: .*\n", lines, notebook.cells[1].source)
+    (experiment,) = (each for each in notebook.cells if "run = Run(" in each.source)
+    experiment.source = cell
+    nbformat.write(notebook, "label_noise.ipynb")
+    Path("noise.yaml").write_text(grid)
+    status, _, errors = cli(*command.split()[1:])
+    assert status == 0, errors
+
+    exec(report, variables := {})
+    board, rows = variables["board"], pd.read_csv("runs/noise/label_noise/results.csv")
+    expected = rows.pivot_table("auroc", "detector", "label_noise")
+    np.testing.assert_allclose(board.means.loc[expected.index], expected)
+    assert (expected[0.6] < expected[0.0]).all()
+    assert {json.loads(each)["epochs"] for each in rows["detector_settings"]} == {30}
+    latex = Path("tables/comparison.tex").read_text()
+    assert rf"\textbf{{{expected[0.3].max():.3f}}}" in latex
+    assert "label\\_noise = 0.3" in latex
+    assert [list(line.get_xdata()) for line in board.figure().axes[0].lines] == [[0, 0.3, 0.6]] * 3
+
+
 # With KILL_AT set, the sweep and its kernel are killed in the midst of saving that epoch.
 RETO_ON_DIGITS = """
 import itertools, os, pathlib, sys
@@ -576,7 +651,9 @@ def test_a_cluster_that_cannot_run_the_sweep_says_why(
         patch.setattr(records, "PACKAGE", tiny.home / "bare")
         assert "has other code" in error_at(scheduler.scheduler_address)
 
-    monkeypatch.setattr(records, "prepare", lambda _: (worker.kill(), worker.wait()))
+    monkeypatch.setattr(
+        dispatch, "_say", lambda line: (print(line, file=sys.stderr), worker.kill())
+    )
     assert "no workers left" in error_at(scheduler.scheduler_address)
 
     monkeypatch.setitem(sys.modules, "distributed", None)

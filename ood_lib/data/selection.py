@@ -86,6 +86,12 @@ def select(
         classes = _named_classes(items, classes, source.class_names)
     elif known is None:  # a label such as "unknown" is no known class, unless the name asks for it
         classes = sorted(set(classes) - unlabelled(classes, source.class_names)) or classes
+        untaught = sorted(set(classes) - set(source.train[1].tolist()))
+        if untaught and len(source.train[1]):
+            classes = [label for label in classes if label not in untaught]
+            names = ", ".join(str(source.class_names.get(label, label)) for label in untaught)
+            left_out = f"left out for lack of training images: {names}"
+            source = replace(source, note="; ".join(filter(None, (source.note, left_out))))
     is_split = known is None or source.has_own_split or identity == known.identity
     height, width, channels = source.shape
     shape = known.shape if known else (image_size or height, image_size or width, channels)

@@ -21,7 +21,22 @@ READ_WHOLE_UP_TO = 20_000
 
 @dataclass(frozen=True)
 class Setting:
-    """``is_ood`` and ``test_labels`` are for measuring only: no detector sees them."""
+    """Labelled known images, and a batch that mixes known and unknown ones.
+
+    ``load_setting`` makes one, and ``dataclasses.replace`` changes it. It refuses a known test
+    image of a class without training images, and an unknown one that is a training image too.
+
+    Parameters
+    ----------
+    id_data, ood_data : str
+        What to call the known and the unknown images.
+    train_images, train_labels, test_images : array
+        What a detector gets.
+    test_labels, is_ood : array
+        For measuring only: no detector sees them.
+    note : str, optional
+        Says so when the data are partial, generated or a stand-in.
+    """
 
     id_data: str
     ood_data: str
@@ -30,10 +45,31 @@ class Setting:
     test_images: np.ndarray
     test_labels: np.ndarray
     is_ood: np.ndarray
-    note: str  # says so when data are partial, generated or a stand-in
+    note: str = ""
     resize: str | None = None
     image_size: int | None = None
     clean_twins: tuple[np.ndarray, ...] = ()  # what the corrupted test images were made from
+
+    def __post_init__(self) -> None:
+        for name in ("train_images", "train_labels", "test_images", "test_labels"):
+            object.__setattr__(self, name, np.asarray(getattr(self, name)))
+        object.__setattr__(self, "is_ood", np.asarray(self.is_ood, bool))
+        is_paired = len(self.train_images) == len(self.train_labels)
+        if not (is_paired and len(self.test_images) == len(self.test_labels) == len(self.is_ood)):
+            raise InputError("A setting needs one label, and in the batch one is_ood, an image.")
+        tested = set(self.test_labels[~self.is_ood].tolist())
+        if untaught := tested - set(self.train_labels.tolist()):
+            raise InputError(
+                f"The batch counts the class {min(map(str, untaught))} of {self.id_data} as known, "
+                "but no training image has it. Raise train_size, or leave that class out."
+            )
+        # Python's own hash, as every change to a setting pays for this check.
+        unknown = {hash(image.tobytes()) for image in self.test_images[self.is_ood]}
+        if count := sum(hash(image.tobytes()) in unknown for image in self.train_images):
+            raise InputError(
+                f"{count:,} training image(s) are also among the unknown ones of {self.ood_data}. "
+                "Take them out of the batch."
+            )
 
     def __repr__(self) -> str:
         unknown = int(self.is_ood.sum())
@@ -99,28 +135,61 @@ def _draw_test(side: Selection, seed: int, positions: np.ndarray | None = None) 
     return _Drawn(side.corrupted(images, seed), clean.labels[positions], clean, twins)
 
 
-def _draw_train(known: Selection, tests: list[_Drawn], size: int | None, seed: int) -> Part:
+def _training_pool(known: Selection, size: int | None, seed: int) -> Pool:
     pool = known.pool("train")
     if size is not None and len(pool) > READ_WHOLE_UP_TO and not pool.is_ready:
         with_spares = size + max(size // 4, 100)  # some will be repeats
-        pool = pool.subset(np.sort(stratified_order(pool.labels, seed)[:with_spares]))
+        return pool.subset(np.sort(stratified_order(pool.labels, seed)[:with_spares]))
+    return pool
 
-    def without_repeats() -> np.ndarray:
-        """Of each other, or of a test image, so that no two sets overlap."""
-        tested = {content for test in tests for content in fingerprints(test.clean.take())}
-        first_row: dict[bytes, int] = {}
-        for row, content in enumerate(fingerprints(pool.take())):
-            first_row.setdefault(content, row)
-        return np.array([row for content, row in first_row.items() if content not in tested], int)
 
-    key = pool.key, *(test.clean.key for test in tests), pool.shape, pool.resize
-    rows = in_memory(key, without_repeats)
+def _prints(pool: Pool) -> list[bytes]:
+    def build() -> np.ndarray:
+        return np.array(fingerprints(pool.take()), "V32")
+
+    return in_memory(("prints", pool.key, pool.shape, pool.resize), build).tolist()
+
+
+def _truly_unknown(unknown: _Drawn, known: list[Pool], name: str) -> _Drawn:
+    """An image that the known side holds too is known, wherever else it lies."""
+    known_prints = set().union(*map(_prints, known))
+    is_new = np.array([content not in known_prints for content in fingerprints(unknown.images)])
+    if not is_new.any():
+        raise InputError(f"Every image of {name} is among the known ones too. Name other images.")
+    return unknown._replace(images=unknown.images[is_new], labels=unknown.labels[is_new])
+
+
+def _draw_train(
+    known: Selection, pool: Pool, tests: list[_Drawn], size: int | None, seed: int
+) -> Part:
+    """Without repeats of each other, of a known test image, or of a corrupted one's original."""
+    originals = (test.clean for test in tests if test is tests[0] or test.twins)
+    tested = set().union(*map(_prints, originals))
+    first_row: dict[bytes, int] = {}
+    for row, content in enumerate(_prints(pool)):
+        first_row.setdefault(content, row)
+    rows = np.array([row for content, row in first_row.items() if content not in tested], int)
     if size is not None:
         if size > len(rows):
             found = f"{known.name.text} has {len(rows):,} training images"
             raise InputError(f"train_size is {size:,}, but {found}. Lower it.")
         rows = rows[np.sort(stratified_order(pool.labels[rows], seed)[:size])]
     return known.corrupted(pool.take(rows), seed + 1), pool.labels[rows]
+
+
+def _draw(
+    sides: tuple[Selection, Selection], tests: list[_Drawn], train_size: int | None, seed: int
+) -> tuple[Part, _Drawn, _Drawn, str]:
+    """The training images, the known and the unknown test images, and the setting's note."""
+    pool, (known, unknown) = _training_pool(sides[0], train_size, seed), tests
+    notes = [_note(*sides)]
+    # A corruption may leave an image as it was. It is then still the case that was asked for.
+    if not any(side.name.corruption for side in sides):
+        unknown = _truly_unknown(unknown, [pool, known.clean], sides[1].name.text)
+        if dropped := len(tests[1].images) - len(unknown.images):
+            notes.append(f"{dropped:,} unknown image(s) were left out, as the known side has them")
+    train = _draw_train(sides[0], pool, tests, train_size, seed)
+    return train, known, unknown, "; ".join(filter(None, notes))
 
 
 def _test_counts(known: int, unknown: int, size: int | None, ratio: float | None) -> list[int]:
@@ -147,8 +216,8 @@ def _test_counts(known: int, unknown: int, size: int | None, ratio: float | None
 def load_sides(id_data: str, ood_data: str) -> tuple[Part, Part, Part, str]:
     """The training images, the known and the unknown test images, and the setting's note."""
     sides = _open_sides(id_data, ood_data)
-    known, unknown = tests = [_draw_test(side, seed=0) for side in sides]
-    return _draw_train(sides[0], tests, None, seed=0), known[:2], unknown[:2], _note(*sides)
+    train, known, unknown, note = _draw(sides, [_draw_test(side, 0) for side in sides], None, 0)
+    return train, known[:2], unknown[:2], note
 
 
 def with_all_known(setting: Setting, seed: int) -> Setting:
@@ -222,15 +291,16 @@ def load_setting(
         _draw_test(side, seed, random.permutation(_test_size(side))[:count])
         for side, count in zip(sides, counts, strict=True)
     ]
-    order = random.permutation(sum(counts))
+    train, known, unknown, note = _draw(sides, tests, train_size, seed)
+    order = random.permutation(len(known.images) + len(unknown.images))
     return Setting(
         id_data,
         ood_data,
-        *_draw_train(sides[0], tests, train_size, seed),
-        test_images=np.concatenate([test.images for test in tests])[order],
-        test_labels=np.concatenate([test.labels.astype(object) for test in tests])[order],
-        is_ood=order >= counts[0],
-        note=_note(*sides),
+        *train,
+        test_images=np.concatenate([known.images, unknown.images])[order],
+        test_labels=np.concatenate([known.labels, unknown.labels], dtype=object)[order],
+        is_ood=order >= len(known.images),
+        note=note,
         resize=resize,
         image_size=image_size,
         clean_twins=tuple(twins for test in tests for twins in test.twins),

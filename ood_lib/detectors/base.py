@@ -13,12 +13,12 @@ from typing import Any, ClassVar, Self, dataclass_transform
 
 import numpy as np
 import torch
-from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from torch import nn
 
 from ood_lib.data.photos import photo_crops
 from ood_lib.detectors import saving
+from ood_lib.detectors.arguments import Arguments
 from ood_lib.detectors.inputs import InputFormat, read_training
 from ood_lib.device import choose_device
 from ood_lib.errors import InputError, check_seed, unknown_name
@@ -26,10 +26,11 @@ from ood_lib.features.backbones import BACKBONES, Backbone, find_backbone, is_ba
 from ood_lib.geometry import swamping_features
 from ood_lib.images.arrays import as_labels, encode_labels
 from ood_lib.models.networks import NETWORKS, is_network, network_builder
-from ood_lib.plugins import is_ours
+from ood_lib.plugins import is_ours, name_of
 from ood_lib.storage import Arrays, PathLike, read_bundle, write_bundle
 
 DEFAULT_OUTLIERS = 2000
+NOT_NEEDED_TO_SCORE = ("device", "outliers", "validation")
 
 
 def check_model(model: Any) -> None:
@@ -58,7 +59,7 @@ class DetectorNotFittedError(InputError, NotFittedError):
 
 
 @dataclass_transform(eq_default=False)
-class Detector(BaseEstimator, ABC):
+class Detector(Arguments, ABC):
     """Images go in, and each gets a score: higher means more likely out of distribution.
 
     A subclass writes ``_fit`` and ``_score``. They get checked float32 tensors on the CPU, as
@@ -114,7 +115,7 @@ class Detector(BaseEstimator, ABC):
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         cls.name = vars(cls).get("name", cls.__name__)
-        saving.DEFINED[saving.reference_of(cls)] = cls
+        saving.DEFINED[name_of(cls)] = cls
         if is_ours(cls) and cls.__doc__ and (parent := cls.__bases__[0]) is not Detector:
             cls.__doc__ = _with_inherited_parameters(cls.__doc__, parent.__doc__ or "")
         if any(isinstance(v, Field) and "check" in v.metadata for v in vars(cls).values()):
@@ -163,6 +164,7 @@ class Detector(BaseEstimator, ABC):
         self.input_shape_ = tuple(inputs.shape[1:])
         if inputs.ndim == 2 and self._minds_units():
             self._warn_of_units(inputs)
+        self._read_own_images(input_format)
         self._fit(inputs, targets, batch)
         self.format_ = input_format
         return self
@@ -221,7 +223,9 @@ class Detector(BaseEstimator, ABC):
         write_bundle(path, "detector", saving.FORMAT_VERSION, *saving.to_bundle(self))
 
     @classmethod
-    def load(cls, path: PathLike, model: Any = None, device: str | None = None) -> Self:
+    def load(
+        cls, path: PathLike, model: Any = None, device: str | None = None, *, statistic: Any = None
+    ) -> Self:
         """Read a saved detector. Nothing that the file names is imported or run.
 
         Parameters
@@ -232,6 +236,8 @@ class Detector(BaseEstimator, ABC):
             If the detector was made with your own module, one of the same architecture.
         device : str, optional
             Where to score. By default, the best device present.
+        statistic : function, optional
+            If it is a RETO with a score of your own, that function.
 
         Returns
         -------
@@ -250,7 +256,7 @@ class Detector(BaseEstimator, ABC):
         header, state = read_bundle(path, "detector", saving.FORMAT_VERSION)
         if not issubclass(saving.saved_class(header, cls), cls):
             raise InputError(f"{path} holds a {header['detector']} detector. Use ood_lib.load.")
-        return saving.from_bundle(header, state, model, device, cls)
+        return saving.from_bundle(header, state, model, device, statistic, cls)
 
     @abstractmethod
     def _fit(self, inputs: torch.Tensor, targets: np.ndarray, batch: torch.Tensor) -> None:
@@ -259,6 +265,13 @@ class Detector(BaseEstimator, ABC):
     @abstractmethod
     def _score(self, inputs: torch.Tensor) -> np.ndarray | torch.Tensor:
         """One number for each input."""
+
+    def _read_own_images(self, input_format: InputFormat) -> None:
+        """For a detector that has further images among its settings."""
+
+    def _settings_to_save(self) -> dict[str, Any]:
+        settings = self.get_params(deep=False)
+        return {k: v for k, v in settings.items() if k not in NOT_NEEDED_TO_SCORE}
 
     def _state(self) -> Arrays:
         """Write this and ``_restore`` to choose for yourself what is saved."""
@@ -274,19 +287,6 @@ class Detector(BaseEstimator, ABC):
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "format_")
-
-    @classmethod
-    def _get_param_names(cls) -> list[str]:
-        """As scikit-learn's, but a constructor's ``**settings`` stand for those of its parent."""
-        names: dict[str, None] = {}
-        for parent in cls.__mro__:
-            if "__init__" in vars(parent) and issubclass(parent, Detector):
-                _, *given = inspect.signature(parent.__init__).parameters.values()
-                named = (p for p in given if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL))
-                names |= dict.fromkeys(p.name for p in named)
-                if not any(p.kind is p.VAR_KEYWORD for p in given):
-                    break
-        return sorted(names)
 
     def _backbone(self) -> Backbone | None:
         return find_backbone(self.model).pinned(self._device()) if is_backbone(self.model) else None

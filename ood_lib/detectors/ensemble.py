@@ -10,7 +10,7 @@ from scipy.special import entr
 
 from ood_lib.detectors.base import setting
 from ood_lib.detectors.classifiers import ClassifierDetector
-from ood_lib.errors import InputError, check_choice, check_count
+from ood_lib.errors import InputError, check_choice, check_count, check_flag
 from ood_lib.training.task import member_seed
 
 
@@ -51,7 +51,7 @@ class Ensemble(ClassifierDetector):
 
     members: int = 5
     statistic: str = setting("entropy", check_choice, known=["entropy", "max-probability"])
-    reset_weights: bool = setting(False)
+    reset_weights: bool = setting(False, check_flag)
     head: str = setting("mlp")
 
     def _check_settings(self) -> None:

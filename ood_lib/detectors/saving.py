@@ -13,27 +13,21 @@ from torch import nn
 from ood_lib.detectors.inputs import InputFormat
 from ood_lib.errors import InputError
 from ood_lib.features.backbones import backbone_from_record, is_backbone
-from ood_lib.plugins import is_ours, is_reference, was_asked_for
+from ood_lib.plugins import imported, is_ours, is_reference, name_of, trusted
 from ood_lib.storage import Arrays, prefixed, under
 
 if TYPE_CHECKING:
     from ood_lib.detectors.base import Detector
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 CONTAINERS = {"list": list, "tuple": tuple}
 # Every subclass that this process has defined, by "module:Class". A file can open as these alone.
 DEFINED: dict[str, type[Detector]] = {}
 
 
-def reference_of(kind: type) -> str:
-    return f"{kind.__module__}:{kind.__qualname__}"
-
-
 def to_bundle(detector: Detector) -> tuple[dict[str, Any], Arrays]:
     input_format, state = detector._fitted_format(), detector._state()
-    settings = detector.get_params(deep=False)
-    for name in ("device", "outliers"):  # scoring needs neither
-        settings.pop(name, None)
+    settings = detector._settings_to_save()
     if "model" in settings and not isinstance(detector.model, str):
         settings["model"] = None
     header = {
@@ -53,7 +47,7 @@ def to_bundle(detector: Detector) -> tuple[dict[str, Any], Arrays]:
     attributes = exact | _not_restored(detector, state)
     arrays: Arrays = {}
     header |= {
-        "class": reference_of(type(detector)),
+        "class": name_of(type(detector)),
         "settings": settings | dict.fromkeys(exact),
         "attributes": {name: packed(name, value, arrays) for name, value in attributes.items()},
     }
@@ -75,7 +69,12 @@ def _not_restored(detector: Detector, state: Arrays) -> dict[str, Any]:
 
 
 def from_bundle(
-    header: dict[str, Any], state: Arrays, model: Any, device: str | None, asked: Any = None
+    header: dict[str, Any],
+    state: Arrays,
+    model: Any,
+    device: str | None,
+    statistic: Any,
+    asked: Any = None,
 ) -> Any:
     """``asked`` is the class whose ``load`` was called."""
     arrays = under("attributes", state)
@@ -83,6 +82,8 @@ def from_bundle(
     settings = {name: stored.pop(name, value) for name, value in header["settings"].items()}
     detector: Any = saved_class(header, asked)(**settings)
     vars(detector).update(stored, device=device)
+    if statistic is not None:
+        detector.statistic = imported(statistic) if is_reference(statistic) else statistic
     backbone = None
     if record := header.get("backbone") or header["input_format"].get("backbone"):
         backbone = backbone_from_record(record, model)
@@ -123,13 +124,7 @@ def _trusted_builder(saved: str | None) -> str:
             "This detector was made with your own nn.Module, and the file holds no code. "
             "Pass a module of the same architecture: load(path, model=module)."
         )
-    if not was_asked_for(saved):
-        raise InputError(
-            f"This detector's network is built by {saved}, and loading never runs what a file "
-            f"names. If you trust that code, call load(path, model={saved!r}), or on the command "
-            f"line add --code {saved}."
-        )
-    return saved
+    return trusted(saved, "model")
 
 
 def packed(name: str, value: Any, arrays: Arrays) -> Any:

@@ -25,6 +25,8 @@ from ood_lib.training.task import Task, member_seed
 
 CURVES = ["train_accuracy", "train_loss", "validation_accuracy", "validation_loss"]
 HISTORY_COLUMNS = ["member", "epoch", *CURVES, "chosen"]
+OF_THE_RECIPE = ("epochs", "learning_rate", "batch_size", "augment")
+OF_A_TRAINING = (*OF_THE_RECIPE, "recipe", "max_steps")
 
 
 class NetworkDetector(Detector):
@@ -108,19 +110,23 @@ class NetworkDetector(Detector):
     def _labelled_task(
         self, inputs: torch.Tensor, targets: np.ndarray, epochs: int | None, rate: float | None
     ) -> Task:
+        (kept, kept_targets), (held, held_targets) = self._split(inputs, targets)
+        return Task(
+            inputs=kept,
+            targets=torch.from_numpy(kept_targets),
+            labelled=len(kept),
+            validation_inputs=held,
+            validation_targets=torch.from_numpy(held_targets),
+            seed=member_seed(self.seed, 0),
+            recipe=self._recipe(len(kept), epochs, rate),
+        )
+
+    def _split(self, inputs: torch.Tensor, targets: np.ndarray) -> tuple[Any, Any]:
         """One seed gives all detectors one split and one first member, so they share a cache."""
         kept, held = hold_out(targets, self.validation_share, self.seed)
         if not len(held):
             raise InputError("No image is left for validation. Give at least two images a class.")
-        return Task(
-            inputs=inputs[kept],
-            targets=torch.from_numpy(targets[kept]),
-            labelled=len(kept),
-            validation_inputs=inputs[held],
-            validation_targets=torch.from_numpy(targets[held]),
-            seed=member_seed(self.seed, 0),
-            recipe=self._recipe(len(kept), epochs, rate),
-        )
+        return (inputs[kept], targets[kept]), (inputs[held], targets[held])
 
     def _new_network(self, seed: int, reset: bool) -> nn.Module:
         assert self.model is not None
@@ -140,9 +146,16 @@ class NetworkDetector(Detector):
 
     def _train(self, tasks: Sequence[Task], description: str) -> list[Record]:
         records = train_members(self.networks_, tasks, description)
+        self._last_recipe = tasks[0].recipe
         tables = [record.history().assign(member=member) for member, record in enumerate(records)]
         self.history_ = pd.concat(tables, ignore_index=True)[HISTORY_COLUMNS]
         return records
+
+    def _settings_used(self) -> dict[str, Any]:
+        settings = super()._settings_used()
+        if (recipe := getattr(self, "_last_recipe", None)) is None:  # nothing was trained
+            return {name: value for name, value in settings.items() if name not in OF_A_TRAINING}
+        return settings | {name: getattr(recipe, name) for name in OF_THE_RECIPE}
 
     def _state(self) -> Arrays:
         state = super()._state() | {"members": np.array(len(self.networks_))}

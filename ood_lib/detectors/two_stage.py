@@ -61,12 +61,21 @@ class TwoStageDetector(ClassifierDetector):
         fine_tunes = self.init == "pretrained"
         if fine_tunes:
             self._train_classifiers(task)
+            self._first_recipe = task.recipe
             task = self._thinned(task)
         else:
             self.networks_ = self._new_networks([task])
             self._warn_if_trained(task)
         recipe = self._recipe(task.labelled + more, self.epochs, self.learning_rate, fine_tunes)
         return replace(task, recipe=recipe, seed=member_seed(self.seed, 0, 1))
+
+    def _settings_used(self) -> dict[str, Any]:
+        settings = super()._settings_used()
+        if self.init == "random":
+            return settings | dict.fromkeys(["pretrain_epochs", "pretrain_rate", "fine_tune_size"])
+        epochs = 0 if self.checkpoint else self._first_recipe.epochs
+        rate = self._first_recipe.learning_rate if epochs else None
+        return settings | {"pretrain_epochs": epochs, "pretrain_rate": rate}
 
     def _thinned(self, task: Task) -> Task:
         """With ``fine_tune_size`` of its images, and fewer to validate on."""

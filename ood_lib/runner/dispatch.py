@@ -11,7 +11,7 @@ from itertools import groupby
 import nbformat
 
 from ood_lib.errors import InputError
-from ood_lib.runner import records
+from ood_lib.runner import folders, records
 from ood_lib.runner.execute import Execution
 from ood_lib.runner.index_page import write_index
 from ood_lib.runner.notebook_page import write_page
@@ -22,13 +22,14 @@ from ood_lib.storage import explain, write_atomically
 
 def run_jobs(jobs: Sequence[Job], at_once: int, scheduler: str | None, force: bool) -> int:
     """Return the exit status: 2 if a run met bad input, 1 if one failed otherwise, or 0."""
-    library = records.library_digest()
+    for job in jobs:
+        folders.check_notebook_is_safe(job)
+    points = (job for job in jobs if job.point)
+    sweeps = {home: list(group) for home, group in groupby(points, lambda job: job.home)}
+    library, status = records.library_digest(), 0
     to_do = [job for job in jobs if force or not records.is_finished(job, library)]
     if len(to_do) < len(jobs):
         _say(f"Skipping {len(jobs) - len(to_do)} finished run(s); --force runs them again.")
-    points = (job for job in jobs if job.point)
-    sweeps = {home: list(group) for home, group in groupby(points, lambda job: job.home)}
-    status = 0
     with ExitStack() as stack:
         client = None
         if scheduler is not None and to_do:
@@ -36,13 +37,15 @@ def run_jobs(jobs: Sequence[Job], at_once: int, scheduler: str | None, force: bo
 
             client = stack.enter_context(closing(connect(scheduler)))
             _say(f"Sending {len(to_do)} run(s) to {scheduler} ...")
-        for job in to_do:
-            records.prepare(job)
-        # These are also called after Ctrl-C, so that the tables hold what has finished.
+        for home in dict.fromkeys(job.home for job in jobs):
+            stack.enter_context(folders.alone_in(home))
+        # The stack is also unwound after Ctrl-C, so that the tables hold what has finished.
         stack.callback(_bind_books, jobs)
+        for job in to_do:
+            stack.enter_context(folders.room_for_run(job))
         for sweep in sweeps.values():
+            stack.enter_context(folders.room_for_sweep(sweep))
             records.write_sweep(sweep)
-            records.write_tables(sweep)
             stack.callback(_conclude, sweep)
         for job, execution in stack.enter_context(closing(execute_all(to_do, at_once, client))):
             try:
@@ -75,8 +78,6 @@ def _store(job: Job, execution: Execution) -> None:
 
 def _take_pdfs(notebook: nbformat.NotebookNode, job: Job) -> None:
     """Move the figures that --pdf asked for into files of their own."""
-    for old in job.folder.glob("figure-[0-9][0-9].pdf"):
-        old.unlink()
     shown = (out.get("data", {}) for cell in notebook.cells for out in cell.get("outputs", ()))
     figures = (data.pop("application/pdf") for data in shown if "application/pdf" in data)
     for number, figure in enumerate(figures, start=1):

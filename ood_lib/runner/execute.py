@@ -20,6 +20,7 @@ from jupyter_client import AsyncKernelManager
 from jupyter_client.kernelspec import KernelSpecManager
 from nbclient.exceptions import DeadKernelError
 
+from ood_lib.runner.injected import ASKED
 from ood_lib.runner.own_code import own_files
 from ood_lib.runner.plan import Task
 from ood_lib.storage import write_atomically
@@ -59,7 +60,7 @@ def execute(
     with tempfile.TemporaryDirectory(prefix="ood-lib-", ignore_cleanup_errors=True) as scratch:
         variables = {"OOD_LIB_PROGRESS": "terminal", **KEEP_MEMORY, **os.environ, **environment}
         variables["MPLBACKEND"] = "module://matplotlib_inline.backend_inline"
-        variables["JPY_SESSION_NAME"] = "ood-lib run"  # as JupyterLab sets it
+        variables[ASKED] = " ".join(task.asked)
         variables |= _provide(task.own_code, Path(scratch, "code"))
         out, parameters = Path(scratch, "out"), dict(task.parameters)
         if remote and "out_dir" in parameters:

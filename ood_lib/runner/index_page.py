@@ -13,8 +13,8 @@ from urllib.parse import quote, unquote
 import jinja2
 
 from ood_lib.errors import InputError
+from ood_lib.runner.grid import as_text
 from ood_lib.runner.notebook_page import whole_page
-from ood_lib.runner.params import as_text
 from ood_lib.runner.plan import INDEX, course_parts
 from ood_lib.runner.records import RECEIPT, SWEEP, TABLES, read_record, summary_in
 from ood_lib.runner.reference import reference_html

@@ -1,13 +1,10 @@
-"""Read and check parameters, and expand a grid of them, without running anything."""
+"""Read parameters, and check them against those that a notebook declares."""
 
 from __future__ import annotations
 
 import ast
-import itertools
 import json
-import math
-import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +12,14 @@ import yaml
 from bs4 import UnicodeDammit
 
 from ood_lib.errors import InputError, check_choice
-from ood_lib.storage import digest
 
 PARAMS_VERSION = 1
-GRID = "grid"
-MAX_POINTS = 1000
-Point = dict[str, Any]
+# The entries of a notebook's dict ``training``. Each may also be given by its own name.
+TRAINING = (
+    *("learning_rate", "batch_size", "validation_share", "recipe", "checkpoint", "stop_on"),
+    *("patience", "max_steps", "fine_tune_epochs", "fine_tune_rate", "fine_tune_size"),
+    *("outliers", "per_detector"),
+)
 
 
 def assigned_values(source: str) -> dict[str, Any]:
@@ -44,17 +43,34 @@ def _literal(node: ast.expr | None) -> Any:
         return node and ast.unparse(node)
 
 
-def check_names(given: Iterable[str], declared: Collection[str]) -> None:
-    for name in given:
-        check_choice("parameter", name, declared)
+def settable(declared: Mapping[str, Any]) -> dict[str, Any]:
+    """The defaults of the declared parameters, and of the entries of ``training``."""
+    entries = TRAINING if isinstance(declared.get("training"), dict) else ()
+    return dict.fromkeys(entries) | dict(declared)
 
 
-def check_version(parameters: Mapping[str, Any]) -> None:
-    if str(version := parameters.get("params_version", PARAMS_VERSION)) != str(PARAMS_VERSION):
+def checked(given: Mapping[str, Any], declared: Mapping[str, Any]) -> dict[str, Any]:
+    """``given`` under the declared names alone, with any entries of ``training`` moved into it."""
+    known = settable(declared)
+    for name, value in given.items():
+        check_choice("parameter", name, known)
+        if isinstance(known[name], bool) and value not in (True, False):
+            raise InputError(f"{name} must be True or False, spelt just so, and not {value!r}.")
+    if str(version := given.get("params_version", PARAMS_VERSION)) != str(PARAMS_VERSION):
         raise InputError(
             f"params_version is {version!r}, and this release reads version {PARAMS_VERSION}. "
             "Upgrade ood_lib, or correct the number."
         )
+    values = {name: value for name, value in given.items() if name in declared}
+    if not (free := known.keys() - declared.keys()):
+        return values
+    training = given.get("training", declared["training"]) or {}
+    if not isinstance(training, dict):
+        raise InputError(f"training must hold 'name: value' entries, not {training!r}.")
+    if twice := training.keys() & declared.keys():
+        raise InputError(f"{min(twice)} is a parameter of its own. Move it out of training.")
+    entries = {name: value for name, value in given.items() if name in free}
+    return values | ({"training": training | entries} if entries else {})
 
 
 class _Loader(yaml.SafeLoader):
@@ -104,58 +120,3 @@ def read_params(path: Path) -> dict[str, Any]:
     if not isinstance(params, dict):
         raise InputError(f"{path} must hold one 'name: value' line for each parameter.")
     return params
-
-
-def expand(grid: Any, unswept: Mapping[str, Any], overrides: Mapping[str, Any]) -> list[Point]:
-    """The distinct points, the last axis changing fastest. Each has a value for every axis.
-
-    ``unswept`` has every parameter of the notebook, with its value outside the grid.
-    """
-    blocks = grid if isinstance(grid, list) else [grid]
-    if not blocks or not all(isinstance(block, dict) and block for block in blocks):
-        raise InputError(
-            "grid must map parameter names to lists of values, as in 'grid: {members: [2, 5]}', "
-            "or be a list of such mappings."
-        )
-    for block in blocks:
-        check_names(block, unswept)
-        for name, values in block.items():
-            _check_axis(name, values)
-    blocks = [{k: [overrides[k]] if k in overrides else v for k, v in b.items()} for b in blocks]
-    if sum(math.prod(map(len, block.values())) for block in blocks) > MAX_POINTS:
-        raise InputError(
-            f"The grid has more than {MAX_POINTS:,} points. Shorten its lists, or split it over "
-            "several params files."
-        )
-    outside = {name: unswept[name] for block in blocks for name in block}
-    points = (
-        outside | dict(zip(block, values, strict=True))
-        for block in blocks
-        for values in itertools.product(*block.values())
-    )
-    return list({json.dumps(point): point for point in points}.values())
-
-
-def _check_axis(name: str, values: object) -> None:
-    if name in ("out_dir", "params_version"):
-        raise InputError(f"{name} cannot be part of a grid. Set it once, outside the grid.")
-    if not isinstance(values, list) or not values:
-        raise InputError(
-            f"In the grid, {name} needs a list of at least one value, not {values!r}. "
-            f"Write '{name}: [first, second]'."
-        )
-
-
-def as_text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-
-
-def folder_name(point: Point) -> str:
-    """Readable and valid on every system. The hash parts points whose names would be equal."""
-    pairs = sorted(point.items())
-    words = "_".join(f"{name}={_plain(as_text(value))[:24]}" for name, value in pairs)
-    return f"{_plain(words, keep='_=')[:70]}-{digest(json.dumps(pairs))[:10]}"
-
-
-def _plain(text: str, keep: str = "") -> str:
-    return "-".join(re.findall(rf"[A-Za-z0-9.{keep}-]+", text))

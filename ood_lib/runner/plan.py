@@ -9,18 +9,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ood_lib.errors import InputError, unknown_name
+from ood_lib.errors import InputError, check_choice, unknown_name
+from ood_lib.runner.grid import GRID, Point, expand, folder_name
 from ood_lib.runner.own_code import own_files
-from ood_lib.runner.params import (
-    GRID,
-    Point,
-    assigned_values,
-    check_names,
-    check_version,
-    expand,
-    folder_name,
-    read_params,
-)
+from ood_lib.runner.params import assigned_values, checked, read_params, settable
 from ood_lib.storage import user_path
 
 INDEX = "00_index"
@@ -61,16 +53,13 @@ def texts_of(source: str, kind: str) -> list[str]:
 
 
 def declared_parameters(notebook: Path) -> dict[str, Any]:
-    """The defaults of its parameters cell, and of those that a lesson does not show there."""
+    """The defaults in its cell with the tag "parameters"."""
     try:
-        content = json.loads(notebook.read_bytes())
-        defaults = dict(content.get("metadata", {}).get("more_parameters", {}))
-        for cell in content["cells"]:
-            if "parameters" in cell["metadata"].get("tags", ()):
-                defaults |= assigned_values("".join(cell["source"]))
+        cells = json.loads(notebook.read_bytes())["cells"]
+        tagged = [cell for cell in cells if "parameters" in cell["metadata"].get("tags", ())]
+        return assigned_values("\n".join("".join(cell["source"]) for cell in tagged))
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise InputError(f"{notebook} is not a notebook. Save it again from JupyterLab.") from error
-    return defaults
 
 
 def question_of(source: str) -> str:
@@ -105,6 +94,7 @@ class Task:
     parameters: dict[str, Any]
     own_code: dict[str, bytes] = field(repr=False)  # the user's modules, by relative path
     pdf: bool  # whether each figure is wanted as PDF too
+    asked: tuple[str, ...]  # the parameters that must have an effect
 
 
 @dataclass(frozen=True)
@@ -145,16 +135,15 @@ def plan(
     """A job for each notebook, or for each point of its grid. Checks every name first."""
     notebooks = [find_notebook(name) for name in names] or bundled_notebooks()
     declared = {notebook: declared_parameters(notebook) for notebook in notebooks}
-    check_names(overrides, set().union(*declared.values()))
+    for name in overrides:
+        check_choice("parameter", name, set().union(*map(settable, declared.values())))
     jobs: list[Job] = []
     for notebook, defaults in declared.items():
         file = user_path(params_file or _profile_file(notebook, profile))
-        own = {name: value for name, value in overrides.items() if name in defaults}
+        own = {name: value for name, value in overrides.items() if name in settable(defaults)}
         given = {"profile": file.stem} if "profile" in defaults else {}
         given |= read_params(file) | own
         grid = None if GRID in defaults else given.pop(GRID, None)
-        check_names(given, defaults)
-        check_version(given)
         label = str(given.get("profile", file.stem))
         root = user_path(out or Path("runs", label))
         home = root / notebook.stem
@@ -167,10 +156,15 @@ def plan(
                 f"The runs of a grid would overwrite each other's files, as {notebook} has no "
                 "out_dir parameter. Add one, and write all files there."
             )
-        source = notebook.read_text("utf-8-sig")
-        for point in [{}] if grid is None else expand(grid, defaults | given, own):
+        source, unswept = notebook.read_text("utf-8-sig"), settable(defaults) | given
+        for point in [{}] if grid is None else expand(grid, unswept, own):
             folder = home / folder_name(point) if point else home
-            parameters = given | point | ({"out_dir": str(folder)} if "out_dir" in defaults else {})
+            parameters = checked(given | point, defaults)
+            parameters |= {"out_dir": str(folder)} if "out_dir" in defaults else {}
             code = own_files(*texts_of(source, "code"), json.dumps(parameters, ensure_ascii=False))
-            jobs.append(Job(source, parameters, code, pdf, notebook, label, folder, root, point))
+            # What is given to several notebooks or kinds of run at once need not suit each.
+            is_mixed = len(declared) > 1 or not point.keys().isdisjoint({"detectors", "settings"})
+            asked = () if is_mixed else tuple(own | point)
+            task = source, parameters, code, pdf, asked
+            jobs.append(Job(*task, notebook, label, folder, root, point))
     return jobs

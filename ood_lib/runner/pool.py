@@ -45,7 +45,7 @@ def execute_all(
         pool, watch = client.get_executor(pure=False), cluster.Watch(client)
         library = library_digest()
         # As an argument, a task would be searched for Dask's own objects, and rebuilt.
-        tasks = (Task(job.source, job.parameters, job.own_code, job.pdf) for job in jobs)
+        tasks = (Task(job.source, job.parameters, job.own_code, job.pdf, job.asked) for job in jobs)
         calls = [partial(_execute_on_worker, task, library) for task in tasks]
     try:
         waiting = {pool.submit(call): job for call, job in zip(calls, jobs, strict=True)}

@@ -119,9 +119,9 @@ class DetectorScorer:
 
     @classmethod
     def from_bundle(
-        cls, header: dict[str, Any], state: Arrays, model: Any, device: str | None
+        cls, header: dict[str, Any], state: Arrays, model: Any, device: str | None, statistic: Any
     ) -> DetectorScorer:
-        detector = from_bundle(header["detector"], state, model, device)
+        detector = from_bundle(header["detector"], state, model, device, statistic)
         shape = detector.format_.shape
         return cls(detector, shape if len(shape) > 1 else None, header.get("by_user", False))
 

@@ -30,7 +30,7 @@ from ood_lib.screening.result import Detection, delivered
 from ood_lib.screening.scoring import KernelScorer, Scores, calibration_of
 from ood_lib.storage import Arrays, PathLike, prefixed, read_bundle, under, write_bundle
 
-FORMAT, FORMAT_VERSION = "calibrated detector", 3
+FORMAT, FORMAT_VERSION = "calibrated detector", 4
 Scorer = KernelScorer | PatchScorer | DetectorScorer
 
 
@@ -143,7 +143,7 @@ class CalibratedDetector:
 
     @classmethod
     def load(
-        cls, path: PathLike, device: str | None = None, *, model: Any = None
+        cls, path: PathLike, device: str | None = None, *, model: Any = None, statistic: Any = None
     ) -> CalibratedDetector:
         """Read a saved detector of this or any earlier release.
 
@@ -155,6 +155,8 @@ class CalibratedDetector:
             Where to score. By default, the best device present.
         model : nn.Module, optional
             If the detector was made with your own module, one like it.
+        statistic : function, optional
+            If it is a RETO with a score of your own, that function.
 
         Returns
         -------
@@ -172,7 +174,7 @@ class CalibratedDetector:
         elif backbone and "patches" in header:
             scorer = PatchScorer.from_bundle(header, state, backbone, device)
         else:
-            scorer = DetectorScorer.from_bundle(header, state, model, device)
+            scorer = DetectorScorer.from_bundle(header, state, model, device, statistic)
         known = _known_from_bundle(header["known"], under("known", arrays))
         reserve = under("reserve", arrays)
         weights = reserve.get("weights", np.ones(len(reserve["scores"])))  # none in version 1

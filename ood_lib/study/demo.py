@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -37,14 +36,12 @@ def found_from_a_notebook(path: Any) -> Path:
     return next((place / given for place in places if (place / given).exists()), given)
 
 
-def folders_to_screen(parameters: Mapping[str, Any]) -> tuple[Path, Path, str]:
-    """The user's two folders, or stand-ins if both are unset; and a note that says which."""
-    train, new = parameters["train_dir"], parameters["new_dir"]
+def folders_to_screen(train: Any, new: Any, **stand_in: Any) -> tuple[Path, Path, str]:
+    """The user's two folders, or without them those of the setting ``stand_in``; and a note."""
     if train is not None and new is not None:
         train, new = found_from_a_notebook(train), found_from_a_notebook(new)
         return train, new, f"Your folders: {train} and {new}."
     if train is not None or new is not None:
         raise InputError("Only one of train_dir and new_dir is set. Set both, or neither.")
-    options = {name: parameters[name] for name in ("train_size", "test_size", "ood_ratio", "seed")}
-    setting = load_setting(parameters["id_data"], parameters["ood_data"], **options)
+    setting = load_setting(**stand_in)
     return *write_demo_folders(setting), f"Stand-in folders, made from {setting}."

@@ -3,25 +3,21 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 from torch import nn
 
+from ood_lib.data.corruptions import CORRUPTIONS
 from ood_lib.data.outliers import load_outliers
 from ood_lib.data.selection import select
 from ood_lib.data.settings import Setting, load_setting
 from ood_lib.detectors.autoencoder import Autoencoder
 from ood_lib.detectors.base import Detector, check_model
 from ood_lib.detectors.classifiers import ClassifierDetector
-from ood_lib.detectors.registry import (
-    DETECTORS,
-    detector_class,
-    make_detector,
-    settings_for_trained,
-    settings_of,
-)
+from ood_lib.detectors.registry import DETECTORS, detector_class, settings_for_trained
+from ood_lib.detectors.trained import OF_A_TRAINING
 from ood_lib.errors import InputError, as_number, check_choice, check_seed
 from ood_lib.features.backbones import input_side
 from ood_lib.models.networks import is_network
@@ -33,7 +29,15 @@ VARIANTS: dict[str, tuple[str, dict[str, str]]] = {
     "outlier-exposure-oracle": ("outlier-exposure", {}),  # may see the test's kind of outlier
 }
 DATA_FIELDS = ("train_size", "test_size", "ood_ratio", "resize", "image_size")
+# What a detector that first trains a classifier, and then fine-tunes it, calls these parameters.
+IN_TWO_STAGES = {
+    "epochs": "pretrain_epochs",
+    "learning_rate": "pretrain_rate",
+    "fine_tune_epochs": "epochs",
+    "fine_tune_rate": "learning_rate",
+}
 ORACLE_OUTLIERS = 1000
+EVERY_CORRUPTION = "+all@"
 
 
 def as_list(value: Any) -> list[Any]:
@@ -46,6 +50,12 @@ def as_list(value: Any) -> list[Any]:
         items = (item.strip(" '\"") for item in value.strip("[]").split(","))
         return [int(item) if item.isdecimal() else item for item in items if item]
     return list(value) if isinstance(value, Sequence) else [value]
+
+
+def each_name(names: Any) -> Iterator[str]:
+    for name in map(str, names if isinstance(names, list) else [names]):
+        kinds = CORRUPTIONS if EVERY_CORRUPTION in name else [""]
+        yield from (name.replace(EVERY_CORRUPTION, f"+{kind}@") for kind in kinds)
 
 
 def check_method(method: str) -> None:
@@ -78,10 +88,11 @@ class Experiment:
     train_size, test_size, ood_ratio, resize, image_size : optional
         As in ``load_setting``.
     detectors : list or dict
-        Names, or unfitted detectors, which keep all their own settings but the seed. A dict
-        gives each a name of your choice.
-    trained : nn.Module, optional
-        A classifier that every detector which works from one classifier uses as it is.
+        Names, or unfitted detectors. Those take the seed, and each argument here that they do not
+        set themselves. A dict gives each a name of your choice.
+    trained : nn.Module or list, optional
+        A classifier that every detector which works from one classifier uses as it is; or one for
+        each of ``seeds``.
     members, stop_on, patience : optional
         As in ``RETO``.
     epochs, learning_rate, recipe, checkpoint : optional
@@ -93,7 +104,10 @@ class Experiment:
     outliers : str, optional
         The data for detectors that train on known outliers. By default, crops of photographs.
     per_detector : dict, optional
-        From a detector's name to any of the above, or to settings of its own, for it alone.
+        From a detector's name to any of the above, or to settings of its own, for it alone. A
+        detector that you have renamed answers to both names.
+    prepared : Setting, optional
+        Images of your own making, in place of those that the data names and the seeds would draw.
     labels : dict
         Further columns for each row of results.
 
@@ -104,8 +118,8 @@ class Experiment:
     3
     """
 
-    id_data: str
-    ood_data: str
+    id_data: str | None = None
+    ood_data: str | None = None
     model: str | None = None
     seeds: Sequence[int] = (0,)
     members: int | None = None
@@ -131,7 +145,8 @@ class Experiment:
     per_detector: Mapping[str, Mapping[str, Any]] | None = None
     data_seed: int | None = None
     detectors: Any = ()
-    trained: nn.Module | None = None
+    trained: Any = None
+    prepared: Setting | None = field(default=None, compare=False)
     labels: Mapping[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -145,19 +160,23 @@ class Experiment:
         for name in ("learning_rate", "fine_tune_rate", "ood_ratio"):
             setattr(self, name, as_number(getattr(self, name)))
         self.detectors = _by_name(self.detectors)
-        for method in as_mapping("per_detector", self.per_detector):
-            check_method(method)
-
-    @classmethod
-    def from_parameters(cls, parameters: Mapping[str, Any]) -> Experiment:
-        """Of ``parameters``, those that are an experiment's. Its settings may name the data."""
-        given = {name: parameters[name] for name in PARAMETERS if name in parameters}
-        return cls(given.pop("id_data", ""), given.pop("ood_data", ""), **given)
+        for name in as_mapping("per_detector", self.per_detector).keys() - self.detectors.keys():
+            if name not in map(self._method, self.detectors):
+                check_method(name)
+        if isinstance(self.trained, list | tuple) and len(self.trained) != len(self.seeds):
+            raise InputError(
+                f"trained has {len(self.trained)} networks, for {len(self.seeds)} seeds. Give a "
+                "network for each seed."
+            )
+        if self.prepared is not None:
+            self.id_data, self.ood_data = self.prepared.id_data, self.prepared.ood_data
+            if given := [name for name in DATA_FIELDS if getattr(self, name) is not None]:
+                raise InputError(f"A prepared setting has its images. Leave out {given[0]}.")
 
     def changed(self, changes: Mapping[str, Any], **labels: Any) -> Experiment:
         """A copy with other parameters and further labels. ``recipe`` is merged, not replaced."""
         for name in changes:
-            check_choice("parameter", name, [*PARAMETERS, "trained"])
+            check_choice("parameter", name, [*PARAMETERS, "trained", "prepared"])
         if changes.get("recipe"):
             recipe = as_mapping("recipe", self.recipe) | as_mapping("recipe", changes["recipe"])
             changes = {**changes, "recipe": recipe}
@@ -165,6 +184,10 @@ class Experiment:
 
     def setting(self, seed: int | None = None) -> Setting:
         """The images of one seed; by default, of the first."""
+        if self.prepared is not None:
+            return self.prepared
+        if not self.id_data or not self.ood_data:
+            raise InputError("A setting lacks id_data or ood_data. Give both in each.")
         options = {name: getattr(self, name) for name in DATA_FIELDS}
         with warnings.catch_warnings():  # the setting's note says it
             warnings.filterwarnings("ignore", ".* is a partial copy")
@@ -175,9 +198,10 @@ class Experiment:
 
     def _model_side(self) -> int | None:
         """The size at which to read photos, if ``image_size`` does not say."""
-        is_foreign = self.trained is not None and not isinstance(self.trained, Network)
+        trained = self._trained_for(self.seeds[0])
+        is_foreign = trained is not None and not isinstance(trained, Network)
         lacks_size = is_foreign and self.image_size is None
-        if lacks_size and select(self.id_data, None, None).source.is_shrunk:
+        if lacks_size and select(str(self.id_data), None, None).source.is_shrunk:
             raise InputError(
                 f"The images of {self.id_data} would be shrunk, and a module does not say which "
                 "size it was trained at. Give that side, as in image_size=224."
@@ -188,60 +212,106 @@ class Experiment:
     def drawing_seed(self, seed: int | None = None) -> int:
         return next(each for each in (self.data_seed, seed, *self.seeds) if each is not None)
 
-    def detector(self, method: str, seed: int, **extra: Any) -> Detector:
+    def detector(self, label: str, seed: int, **extra: Any) -> Detector:
         """The detector of this name, unfitted and with its settings checked."""
-        given = self.detectors.get(method, method)
-        if isinstance(given, Detector):
-            detector = type(given)(**given.get_params(deep=False) | extra)
-            detector.seed = seed
-            if given.model == ClassifierDetector.model:  # it was given none of its own
-                for name, value in settings_for_trained(type(given), self.trained).items():
-                    setattr(detector, name, value)
-        else:
-            detector = self._from_name(given, seed, extra)
+        kind, own, taken = self._resolved(label, seed, extra)
+        experiment = self._for(label)[0]
+        shared = {setting: getattr(experiment, name) for name, setting in taken.items()}
+        if shared.get("model") is not None:
+            shared["model"] = _nearest_model(kind, shared["model"])
+        settings = {name: value for name, value in shared.items() if value is not None} | own
+        offered = kind._get_param_names()
+        detector = kind(**{name: settings.pop(name) for name in offered if name in settings})
+        # A subclass's constructor may hide inherited settings. Those that it leaves open count too.
+        fixed = detector._own_settings().keys() - own.keys()
+        for name in settings.keys() - fixed:
+            setattr(detector, name, settings[name])
+        detector.seed = own.get("seed", seed)
         detector._check_settings()
         return detector
 
-    def _from_name(self, method: str, seed: int, extra: Mapping[str, Any]) -> Detector:
-        check_method(method)
-        experiment, own = self._for(method)
-        name, variant = VARIANTS.get(method, (method, {}))
-        kind, own = detector_class(name), {**variant, **own, **extra}
-        fixed = settings_for_trained(kind, self.trained)
-        shared = experiment._shared_settings(kind, (own | fixed).get("init")) | {"seed": seed}
-        known = settings_of(name)
-        chosen: dict[str, Any] = {k: v for k, v in shared.items() if k in known and v is not None}
-        detector = make_detector(name, **chosen | own | fixed)
-        detector.seed = own.get("seed", seed)  # also where the constructor takes none
-        return detector
+    def used(self) -> dict[str, Any]:
+        """The parameters that reach the data or a detector, with their values."""
+        names = {"id_data", "ood_data", "seeds", "data_seed", "device", *DATA_FIELDS}
+        for label in self.detectors:
+            detector, own = self.detector(label, self.seeds[0]), self._entry_for(label)
+            taken = self._resolved(label, self.seeds[0], {})[2]
+            if isinstance(detector, ClassifierDetector) and not detector._trains():
+                taken = {name: taken[name] for name in taken if taken[name] not in OF_A_TRAINING}
+            if getattr(detector, "init", None) != "pretrained":
+                taken.pop("fine_tune_size", None)
+            names |= taken.keys() - (own.keys() - {"recipe"})
+            if detector.needs_outliers and not detector.is_oracle and "outliers" not in own:
+                names |= {"outliers", "fine_tune_size"}  # which limits their number
+            names |= {"per_detector"} if own else set()
+        values = {name: getattr(self, name) for name in PARAMETERS if name in names}
+        return values | {"detectors": list(self.detectors)}
 
-    def _for(self, method: str) -> tuple[Experiment, dict[str, Any]]:
+    def holds(self, name: str, value: Any) -> bool:
+        """Whether that value is in force here, in whichever way it was typed."""
+        if name == "ood_data":  # of which a list gives several experiments
+            return str(self.ood_data) in each_name(value)
+        return self.changed({name: value}) == self
+
+    def _method(self, label: str) -> str:
+        given = self.detectors.get(label, label)
+        return given.name if isinstance(given, Detector) else given
+
+    def _trained_for(self, seed: int) -> Any:
+        if not isinstance(self.trained, list | tuple):
+            return self.trained
+        check_choice("seed", str(seed), map(str, self.seeds))
+        return self.trained[self.seeds.index(seed)]
+
+    def _entry_for(self, label: str) -> dict[str, Any]:
+        entries, names = self.per_detector or {}, (self._method(label), label)
+        first, second = (as_mapping(f"per_detector: {n}", entries.get(n)) for n in names)
+        return first | second
+
+    def _for(self, label: str) -> tuple[Experiment, dict[str, Any]]:
         """The experiment as ``per_detector`` changes it, and the detector's own settings."""
-        own = as_mapping(f"per_detector: {method}", (self.per_detector or {}).get(method))
+        own = self._entry_for(label)
         if unfair := set(own) & {"id_data", "ood_data", "seeds", "data_seed", *DATA_FIELDS}:
-            raise InputError(f"All detectors get the same data. Take {min(unfair)} from {method}.")
+            raise InputError(f"All detectors get the same data. Take {min(unfair)} from {label}.")
         shared = {name: own.pop(name) for name in PARAMETERS if name in own}
         return self.changed(shared), {name: as_number(value) for name, value in own.items()}
 
-    def _shared_settings(self, kind: type[Detector], init: str | None) -> dict[str, Any]:
-        settings = {parameter: getattr(self, parameter) for parameter in PARAMETERS}
-        settings["outliers"] = None  # a name here, and images there
-        if self.model is not None:
-            check_model(self.model)  # also for a detector that ignores it
-            settings["model"] = _nearest_model(kind, self.model)
-        if (init or getattr(kind, "init", None)) == "pretrained":
-            settings["pretrain_epochs"], settings["epochs"] = self.epochs, self.fine_tune_epochs
-            settings["pretrain_rate"] = self.learning_rate
-            settings["learning_rate"] = self.fine_tune_rate
-        return settings
+    def _resolved(
+        self, label: str, seed: int, extra: Mapping[str, Any]
+    ) -> tuple[type[Detector], dict[str, Any], dict[str, str]]:
+        """The class, its own settings, and for each parameter that it takes, the setting's name."""
+        given, (experiment, own) = self.detectors.get(label, label), self._for(label)
+        if isinstance(given, Detector):
+            kind = type(given)
+            own |= {name: value for name, value in given._own_settings().items() if name != "seed"}
+        else:
+            check_method(given)
+            name, variant = VARIANTS.get(given, (given, {}))
+            kind, own = detector_class(name), variant | own
+        defaults, own = kind._defaults(), own | dict(extra)
+        for name in own.keys() - {"seed"}:
+            check_choice(f"{kind.name} setting", name, defaults)
+        if "model" not in own:
+            own |= settings_for_trained(kind, self._trained_for(seed))
+        if experiment.model is not None:
+            check_model(experiment.model)  # also for a detector that ignores it
+        settings = {name: name for name in PARAMETERS if name != "outliers"}  # a name, not images
+        if own.get("init", defaults.get("init")) == "pretrained":
+            settings |= IN_TWO_STAGES
+        return kind, own, {n: s for n, s in settings.items() if s in defaults and s not in own}
 
-    def outlier_name(self, method: str, detector: Detector) -> str | None:
-        if not detector.needs_outliers:
+    def outlier_name(self, label: str, detector: Detector) -> str | None:
+        if not detector.needs_outliers or detector.outliers is not None:
             return None
-        return self.ood_data if detector.is_oracle else self._for(method)[0].outliers
+        return self.ood_data if detector.is_oracle else self._for(label)[0].outliers
 
-    def give_outliers(self, method: str, detector: Detector, setting: Setting) -> None:
-        if (name := self.outlier_name(method, detector)) is None or detector.outliers is not None:
+    def is_oracle(self, label: str, detector: Detector) -> bool:
+        """Whether it may see the test's kind of unknown image."""
+        is_named_so = any(name.endswith("-oracle") for name in (label, self._method(label)))
+        return detector.needs_outliers and (detector.is_oracle or is_named_so)
+
+    def give_outliers(self, label: str, detector: Detector, setting: Setting) -> None:
+        if (name := self.outlier_name(label, detector)) is None:
             return
         count = self.fine_tune_size or len(setting.train_images)
         detector.outliers = load_outliers(
@@ -250,7 +320,7 @@ class Experiment:
             count=min(count, ORACLE_OUTLIERS) if detector.is_oracle else count,
             seed=detector.seed,
             resize=self.resize,
-            oracle=method.endswith("-oracle"),
+            oracle=self.is_oracle(label, detector),
         )
 
     def describe(self, method: str, detector: Detector, setting: Setting) -> dict[str, Any]:
@@ -258,8 +328,8 @@ class Experiment:
         model = detector.model
         return {
             **self.labels,
-            "id_data": self.id_data,
-            "ood_data": self.ood_data,
+            "id_data": setting.id_data,
+            "ood_data": setting.ood_data,
             "train_size": len(setting.train_images),
             "test_size": len(setting.test_images),
             "ood_ratio": round(float(setting.is_ood.mean()), 4),
@@ -269,7 +339,8 @@ class Experiment:
         }
 
 
-PARAMETERS = [each.name for each in fields(Experiment) if each.name not in ("trained", "labels")]
+OBJECTS = ("trained", "prepared", "labels")
+PARAMETERS = [each.name for each in fields(Experiment) if each.name not in OBJECTS]
 
 
 def _nearest_model(kind: type[Detector], model: str) -> str | None:
@@ -283,12 +354,13 @@ def _nearest_model(kind: type[Detector], model: str) -> str | None:
 
 
 def _by_name(detectors: Any) -> dict[str, str | Detector]:
+    for detector in detectors.values() if isinstance(detectors, Mapping) else as_list(detectors):
+        if isinstance(detector, type):
+            raise InputError(f"detectors takes objects, not classes. Pass {detector.__name__}().")
     if isinstance(detectors, Mapping):
         return dict(detectors)
     named: dict[str, str | Detector] = {}
     for detector in as_list(detectors):
-        if isinstance(detector, type):
-            raise InputError(f"detectors takes objects, not classes. Pass {detector.__name__}().")
         name = detector.name if isinstance(detector, Detector) else str(detector)
         if named.setdefault(name, detector) != detector:
             raise InputError(f"Two detectors are named {name}. Give a dict with a name for each.")

@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -44,15 +45,39 @@ def _counts(images: int, random: np.random.Generator) -> np.ndarray:
     return np.array(rows, np.int32)
 
 
-def _p_value(differences: np.ndarray) -> float:
-    """Two-sided, of a t-test whose variance has both parts, with Satterthwaite's freedom."""
-    seeds, gap = len(differences), abs(differences[:, 0].mean())
-    of_images = differences[:, 1:].mean(axis=0).var(ddof=1)
-    of_seeds = differences[:, 0].var(ddof=1) / seeds if seeds > 1 else 0.0
+def _freedom(of_images: float, of_seeds: float, seeds: int) -> float:
+    """Satterthwaite's, for a variance of which only the seeds' part is an estimate."""
+    variance = of_images + of_seeds
+    return (seeds - 1) / (of_seeds / variance) ** 2 if of_seeds > 1e-9 * variance else math.inf
+
+
+def _seeds_variance(values: np.ndarray) -> float:
+    """Of their mean."""
+    return values.var(ddof=1) / len(values) if len(values) > 1 and np.ptp(values) else 0.0
+
+
+def _p_value(gap: float, of_images: float, of_seeds: float, seeds: int) -> float:
+    """Two-sided, of a t-test whose variance has both parts."""
     if not (variance := of_images + of_seeds):
         return float(gap == 0)
-    freedom = (seeds - 1) / (of_seeds / variance) ** 2 if of_seeds > 1e-9 * variance else math.inf
-    return float(2 * stats.t.sf(gap / math.sqrt(variance), freedom))
+    freedom = _freedom(of_images, of_seeds, seeds)
+    return float(2 * stats.t.sf(abs(gap) / math.sqrt(variance), freedom))
+
+
+def _seeds_part_of_gap(first: pd.Series, second: pd.Series) -> tuple[float, int]:
+    """The variance, and the seeds that it rests on. Both are by seed, and paired if they can be."""
+    if set(first.index) == set(second.index):
+        return _seeds_variance((first - second).to_numpy()), len(first)
+    counts = [len(side) for side in (first, second) if len(side) > 1]
+    return sum(_seeds_variance(side.to_numpy()) for side in (first, second)), min(counts, default=1)
+
+
+def _table(rows: list[dict[str, Any]]) -> pd.DataFrame:
+    """The best detector is the first. It was picked afterwards, so any pair might be tested."""
+    table = pd.DataFrame(rows)
+    table["p_value"] = (math.comb(len(table), 2) * table["p_value"]).clip(upper=1.0)
+    table.loc[0, ["difference", "p_value"]] = math.nan
+    return table
 
 
 def intervals(
@@ -66,18 +91,47 @@ def intervals(
         for name, runs in scores.items()
     }
     names = sorted(values, key=lambda name: values[name][:, 0].mean(), reverse=metric == "auroc")
-    seeds, rows = len(values[names[0]]), []
-    luck = random.standard_t(seeds - 1, RESAMPLES) if seeds > 1 else 0.0
+    best, rows = values[names[0]], []
     for name in names:
-        measured, differences = values[name][:, 0], values[name] - values[names[0]]
-        error = stats.sem(measured) if seeds > 1 and np.ptp(measured) else 0.0
-        means = values[name][:, 1:].mean(axis=0) + error * luck
-        low, high = np.quantile(means, [0.025, 0.975]).clip(0, 1)
-        if error and seeds == 2:  # Student's t with one degree of freedom spans nearly everything
+        measured, means = values[name][:, 0], values[name].mean(axis=0)
+        error = math.sqrt(_seeds_variance(measured))
+        luck = error * random.standard_t(len(measured) - 1, RESAMPLES) if error else 0.0
+        low, high = np.quantile(means[1:] + luck, [0.025, 0.975]).clip(0, 1)
+        if error and len(measured) == 2:  # Student's t then spans nearly everything
             low = high = math.nan
-        # The best is picked afterwards, so any of the pairs could have been the one tested.
-        p_value = min(1.0, math.comb(len(names), 2) * _p_value(differences))
-        row = {"detector": name, metric: measured.mean(), "low": low, "high": high}
-        test = {"difference": differences[:, 0].mean(), "p_value": p_value}
-        rows.append(row | (test if name != names[0] else dict.fromkeys(test, math.nan)))
-    return pd.DataFrame(rows)
+        gaps = means - best.mean(axis=0)
+        of_seeds = _seeds_part_of_gap(pd.Series(measured), pd.Series(best[:, 0]))
+        test = {
+            "difference": gaps[0],
+            "p_value": _p_value(gaps[0], gaps[1:].var(ddof=1), *of_seeds),
+        }
+        rows.append({"detector": name, metric: means[0], "low": low, "high": high} | test)
+    return _table(rows)
+
+
+def auroc_variance(rows: pd.DataFrame) -> float:
+    """Of one batch's AUROC over draws of its images (Hanley and McNeil, 1982)."""
+    area, unknown = rows["auroc"], rows["test_size"] * rows["ood_ratio"]
+    known = rows["test_size"] - unknown
+    spread = area * (1 - area)
+    spread += (unknown - 1) * (area / (2 - area) - area**2)
+    spread += (known - 1) * (2 * area**2 / (1 + area) - area**2)
+    return float((spread / (known * unknown)).mean())
+
+
+def intervals_from_rows(results: pd.DataFrame) -> pd.DataFrame:
+    """As ``intervals`` for the AUROC, from one setting's rows: one for each detector and seed."""
+    runs = {name: rows.set_index("seed") for name, rows in results.groupby("detector", sort=False)}
+    names = sorted(runs, key=lambda name: -runs[name]["auroc"].mean())
+    best, rows = runs[names[0]], []
+    for name in names:
+        measured, of_images = runs[name]["auroc"], auroc_variance(runs[name])
+        mean, of_seeds = measured.mean(), _seeds_variance(measured.to_numpy())
+        reach = stats.t.ppf(0.975, _freedom(of_images, of_seeds, len(measured)))
+        reach *= math.nan if of_seeds and len(measured) == 2 else math.sqrt(of_images + of_seeds)
+        low, high = np.clip([mean - reach, mean + reach], 0, 1)
+        gap, of_both = mean - best["auroc"].mean(), of_images + auroc_variance(best)
+        p_value = _p_value(gap, of_both, *_seeds_part_of_gap(measured, best["auroc"]))
+        test = {"difference": gap, "p_value": p_value}
+        rows.append({"detector": name, "auroc": mean, "low": low, "high": high} | test)
+    return _table(rows)

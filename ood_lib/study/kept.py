@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,11 +13,14 @@ import pandas as pd
 
 from ood_lib.errors import InputError
 from ood_lib.runner.plan import bundled
+from ood_lib.runner.records import SWEEP, read_record
+from ood_lib.storage import PathLike, user_path
 
-RESULTS_VERSION = 1
+RESULTS_VERSION = 2
 # Too long for a line, or named by the table itself.
 NOT_IN_A_CAPTION = {"settings", "detectors", "per_detector", "variations", "pairs"}
-OF_STAND_INS = {"id_data", "ood_data", "stand_in_model", "train_size", "test_size", "ood_ratio"}
+# A table has rows or columns for these anyway.
+NO_AXES = {"seeds", "detectors", "settings", "id_data", "ood_data"}
 
 
 class KeptRun(NamedTuple):
@@ -46,8 +50,6 @@ def caption(parameters: Mapping[str, Any], data_note: str) -> str:
     entries = settings if isinstance(settings, list) else [settings]
     entries = [entry for entry in entries if isinstance(entry, Mapping)]
     hidden = NOT_IN_A_CAPTION.union({"params_version", "out_dir"}, *entries)
-    if parameters.get("train_dir"):
-        hidden |= OF_STAND_INS
     if "variations" in parameters:  # each may have its own
         hidden.add("seeds")
     parts = [
@@ -65,3 +67,19 @@ def caption(parameters: Mapping[str, Any], data_note: str) -> str:
 def kept_benchmark(name: str) -> pd.DataFrame:
     """The table that ``benchmarks/NAME.py`` has made."""
     return pd.read_csv(bundled("results") / "benchmarks" / f"{name}.csv")
+
+
+def read_results(path: PathLike) -> tuple[pd.DataFrame, list[str], list[str]]:
+    """The rows of a run or a sweep, the columns of the sweep's axes, and the notes on the data."""
+    file = user_path(path) / "results.csv" if user_path(path).is_dir() else user_path(path)
+    try:
+        results = pd.read_csv(file, keep_default_na=False, na_values=[""])
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot read {file} ({error}). Name the folder of a run.") from error
+    runs = read_record(file.with_name(SWEEP)).get("runs", [])
+    if unfinished := sum(run["status"] != "finished" for run in runs):
+        warnings.warn(f"{unfinished} of the sweep's {len(runs)} runs are missing.", stacklevel=3)
+    swept = [name for run in runs[:1] for name in run["point"] if name not in NO_AXES]
+    axes = [f"grid_{name}" if f"grid_{name}" in results else name for name in swept]
+    folders = [file.parent / run["folder"] for run in runs] or [file.parent]
+    return results, axes, [read_record(f / "run.json").get("data_note", "") for f in folders]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -9,8 +10,9 @@ from itertools import combinations, product
 from typing import Any
 
 import numpy as np
+import torch
+from torch import nn
 
-from ood_lib.data.corruptions import CORRUPTIONS
 from ood_lib.data.names import parse_name
 from ood_lib.data.settings import Setting
 from ood_lib.detectors.base import Detector
@@ -19,11 +21,18 @@ from ood_lib.detectors.reto import RETO
 from ood_lib.errors import InputError
 from ood_lib.metrics import all_metrics
 from ood_lib.models.inference import running_each_image_once
+from ood_lib.plugins import name_of
 from ood_lib.progress import progress_bar
-from ood_lib.study.experiment import DATA_FIELDS, PARAMETERS, Experiment, as_list, as_mapping
+from ood_lib.storage import digest
+from ood_lib.study.experiment import (
+    DATA_FIELDS,
+    PARAMETERS,
+    Experiment,
+    as_list,
+    as_mapping,
+    each_name,
+)
 from ood_lib.training.outside import checkpoint_path
-
-EVERY_CORRUPTION = "+all@"
 
 
 @dataclass
@@ -57,7 +66,8 @@ def measure(
     -------
     Measurement
         The ``setting``, the ``scores`` by detector, and ``rows`` for a table: one for each
-        detector, with the experiment's labels, all metrics and the setting's ``data_note``.
+        detector, with the experiment's labels, all metrics, the ``detector_settings`` that it
+        really had, and the setting's ``data_note``.
 
     Examples
     --------
@@ -69,6 +79,8 @@ def measure(
     found = Measurement(setting)
     for name in experiment.detectors:
         detector, started = experiment.detector(name, seed), time.perf_counter()
+        outliers = experiment.outlier_name(name, detector)
+        outliers = outliers or ("photos" if detector.outliers is None else "your own")
         experiment.give_outliers(name, detector, setting)
         found.scores[name] = fit_on(detector, setting).ood_score(setting.test_images)
         row = experiment.describe(name, detector, setting)
@@ -76,7 +88,10 @@ def measure(
         row["id_accuracy"] = _known_accuracy(detector, setting)
         row["seconds"] = round(time.perf_counter() - started, 2)
         if detector.needs_outliers:
-            row["outliers"] = experiment.outlier_name(name, detector) or "photos"
+            row |= {"outliers": outliers, "is_oracle": experiment.is_oracle(name, detector)}
+        if given := _given_network(detector):
+            row["given_network"] = given
+        row["detector_settings"] = _settings_as_text(detector)
         found.rows.append(row | {"data_note": setting.note})
         if keep_fitted:
             found.fitted[name] = detector
@@ -85,6 +100,33 @@ def measure(
 
 def fit_on(detector: Any, setting: Setting) -> Any:
     return detector.fit(setting.train_images, setting.train_labels, unlabeled=setting.test_images)
+
+
+def recordable(value: Any) -> Any:
+    """What stands in a JSON record for another kind of value: images by number, code by name."""
+    if isinstance(value, np.ndarray | torch.Tensor) and value.ndim > 1:
+        return f"{len(value)} images"
+    if isinstance(value, np.ndarray | np.generic | torch.Tensor):
+        return value.tolist()
+    return name_of(value) if callable(value) else str(value)
+
+
+def _settings_as_text(detector: Detector) -> str:
+    settings = {k: v for k, v in detector._settings_used().items() if v is not None}
+    if validation := settings.get("validation"):
+        settings["validation"] = f"{len(validation[1])} images"
+    return json.dumps(settings, default=recordable)
+
+
+def _given_network(detector: Detector) -> str | None:
+    """Stands for a classifier that was trained elsewhere, so that tables can count each once."""
+    if checkpoint := getattr(detector, "checkpoint", None):
+        return digest(np.fromfile(checkpoint_path(checkpoint), np.uint8))[:12]
+    stages = (getattr(detector, name, None) for name in ("epochs", "pretrain_epochs"))
+    if isinstance(detector.model, nn.Module) and 0 in stages:
+        weights = (weight.float().numpy(force=True) for weight in detector.model.parameters())
+        return digest(*weights)[:12]
+    return None
 
 
 def _known_accuracy(detector: Detector, setting: Setting) -> float:
@@ -142,9 +184,15 @@ def check_ahead(experiments: Sequence[Experiment], data: bool = True) -> None:
     if not all(experiment.detectors for experiment in experiments):
         raise InputError("detectors is empty. Name at least one, as in [reto, knn].")
     # All names first: they are quick to check.
-    made = [{name: each.detector(name, 0) for name in each.detectors} for each in experiments]
+    made = [
+        {name: each.detector(name, each.seeds[0]) for name in each.detectors}
+        for each in experiments
+    ]
     loaded = set()
     for experiment, detectors in zip(experiments, made, strict=True) if data else ():
+        if experiment.prepared is not None or not (experiment.id_data and experiment.ood_data):
+            _check_data(experiment, detectors)
+            continue
         outliers = {experiment.outlier_name(*pair) or "" for pair in detectors.items()}
         names = [experiment.id_data, experiment.ood_data, *sorted(outliers)]
         sizes = [getattr(experiment, name) for name in ("members", "checkpoint", *DATA_FIELDS)]
@@ -165,35 +213,44 @@ def _check_data(experiment: Experiment, detectors: Mapping[str, Detector]) -> No
             detector._member_count(len(np.unique(setting.train_labels)))
 
 
-def experiments_of(parameters: Mapping[str, Any], settings: Any = None) -> list[Experiment]:
-    """One experiment for each entry of ``settings``, which changes parameters for itself alone.
+def experiments_of(shared: Experiment, settings: Any) -> list[Experiment]:
+    """One experiment for each of ``settings``, which changes ``shared`` for itself alone.
 
-    ``settings`` is by default the parameter of that name. An entry may have a ``name`` and a
-    ``group``. Its ``ood_data`` may be a list, and ``+all@5`` in it stands for each corruption.
+    Parameters
+    ----------
+    shared : Experiment
+        What the settings have in common.
+    settings : list of dict or Setting
+        A dict holds arguments of ``Experiment``, and perhaps a ``name`` and a ``group``. Its
+        ``ood_data`` may be a list, and ``+all@5`` in it stands for each corruption.
+
+    Returns
+    -------
+    list of Experiment
+
+    Examples
+    --------
+    >>> settings = [{"ood_data": ["digits:5-9", "photos"], "epochs": 2}]
+    >>> [each.ood_data for each in experiments_of(Experiment("digits:0-4"), settings)]
+    ['digits:5-9', 'photos']
     """
-    shared = Experiment.from_parameters(parameters).changed({"trained": parameters.get("trained")})
-    settings = parameters["settings"] if settings is None else settings
     entries = [settings] if isinstance(settings, Mapping) else as_list(settings)
     if not entries:
         raise InputError("settings is empty. Give one, as in [{id_data: A, ood_data: B}].")
     experiments = []
-    for entry in (as_mapping("Each of settings", entry) for entry in entries):
+    for given in entries:
+        is_prepared = isinstance(given, Setting)
+        entry = {"prepared": given} if is_prepared else as_mapping("Each of settings", given)
         name = entry.pop("name", None)
         group = {"group": str(entry.pop("group") or "")} if "group" in entry else {}
-        for ood_data in _each_name(entry.pop("ood_data", shared.ood_data)):
-            id_data = str(entry.get("id_data") or shared.id_data)
-            if not id_data or not ood_data:
-                raise InputError("A setting lacks id_data or ood_data. Give both in each.")
-            data = {"id_data": id_data, "ood_data": ood_data}
-            label = str(name or f"{id_data} against {ood_data}")
-            experiments.append(shared.changed(entry | data, setting=label, **group))
+        experiment = shared.changed(entry)
+        if not experiment.id_data or not experiment.ood_data:
+            raise InputError("A setting lacks id_data or ood_data. Give both in each.")
+        for ood_data in each_name(experiment.ood_data):
+            data = {"id_data": str(experiment.id_data), "ood_data": ood_data}
+            label = str(name or f"{experiment.id_data} against {ood_data}")
+            experiments.append(experiment.changed(data, setting=label, **group))
     return _told_apart(experiments)
-
-
-def _each_name(names: Any) -> Iterator[str]:
-    for name in map(str, names if isinstance(names, list) else [names]):
-        kinds = CORRUPTIONS if EVERY_CORRUPTION in name else [""]
-        yield from (name.replace(EVERY_CORRUPTION, f"+{kind}@") for kind in kinds)
 
 
 def _told_apart(experiments: list[Experiment]) -> list[Experiment]:
@@ -202,13 +259,13 @@ def _told_apart(experiments: list[Experiment]) -> list[Experiment]:
     Those on the same data get a ``condition``, such as "epochs=5". Those that share a name get
     a longer one, with the data or the condition in which they differ.
     """
-    differing: dict[str, set[str]] = {experiment.id_data: set() for experiment in experiments}
+    differing: dict[Any, set[str]] = {experiment.id_data: set() for experiment in experiments}
     compared = set(PARAMETERS) - {"seeds", "detectors"}
     for one, other in combinations(experiments, 2):
         if (one.id_data, one.ood_data) == (other.id_data, other.ood_data):
             differing[one.id_data] |= {n for n in compared if getattr(one, n) != getattr(other, n)}
 
-    def marks(experiment: Experiment) -> list[str]:
+    def marks(experiment: Experiment) -> list[Any]:
         names = sorted(differing[experiment.id_data])
         condition = ", ".join(f"{name}={getattr(experiment, name)}" for name in names)
         return [experiment.id_data, experiment.ood_data, condition]
@@ -235,7 +292,7 @@ def with_variations(experiments: Sequence[Experiment], variations: Any) -> list[
         changes = as_mapping(f"The variation {name}", entry)
         if given := changes.get("checkpoint"):
             checkpoint = dict(given) if isinstance(given, Mapping) else {"path": given}
-            path = str(checkpoint.get("path")).replace("{id_data}", experiment.id_data)
+            path = str(checkpoint.get("path")).replace("{id_data}", str(experiment.id_data))
             changes["checkpoint"] = checkpoint | {"path": path}
         varied.append(experiment.changed(changes, variation=str(name)))
     return varied

@@ -1,112 +1,95 @@
-"""One execution of a notebook: its parameters, and the tables that it leaves."""
+"""One execution of a notebook: what it runs, and the tables that it leaves."""
 
 from __future__ import annotations
 
-import copy
-import difflib
 import html
-import os
-import platform
-import sys
+import json
 import warnings
-from collections.abc import Mapping
-from importlib.metadata import version
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
-import torch
-from IPython import get_ipython
 from IPython.display import HTML
 
-from ood_lib import __version__
-from ood_lib.device import choose_device, precision_name, prefers_int8
-from ood_lib.errors import InputError, one_line_warning, unknown_name
-from ood_lib.runner.params import GRID, assigned_values, check_version, read_params
+from ood_lib.errors import InputError, check_choice
+from ood_lib.runner.earlier import copy_aside
+from ood_lib.runner.injected import changed_values, injected
+from ood_lib.runner.params import TRAINING, read_params
 from ood_lib.runner.plan import bundled, declared_parameters
-from ood_lib.storage import make_folder, replace_files, to_json
-from ood_lib.study.experiment import PARAMETERS, Experiment
+from ood_lib.runner.records import RECEIPT, read_record
+from ood_lib.storage import PathLike, make_folder, replace_files, to_json, turn_to_write
+from ood_lib.study.environment import environment
+from ood_lib.study.experiment import PARAMETERS, Experiment, as_mapping
 from ood_lib.study.kept import RESULTS_VERSION, caption, read_run
-from ood_lib.study.measuring import experiments_of
+from ood_lib.study.measuring import recordable
 from ood_lib.tables import to_csv
 
-OF_EVERY_RUN = {"params_version": 1, "profile": "smoke", "out_dir": None, "device": None}
-PACKAGES = ("torch", "torchvision", "numpy", "scikit-learn", "pandas", "timm", "transformers")
 
-
-def environment(device: str | None = None) -> dict[str, Any]:
-    chosen = choose_device(device)
-    versions = {"ood_lib": __version__, "python": platform.python_version()}
-    return {
-        "versions": versions | {package: version(package) for package in PACKAGES},
-        "device": torch.cuda.get_device_name(chosen) if chosen.type == "cuda" else chosen.type,
-        "precision": precision_name(chosen) + (", DINOv2 in int8" if prefers_int8(chosen) else ""),
-        "machine": f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores",
-        "threads": torch.get_num_threads(),
-    }
+def options(training: Mapping[str, Any] | None) -> dict[str, Any]:
+    """A notebook's ``training``, checked, with any entry that papermill got by its own name."""
+    given, declared = injected()
+    entries = as_mapping("training", training)
+    entries |= {name: given[name] for name in TRAINING if name in given and name not in declared}
+    for name in entries:
+        check_choice("entry of training", name, TRAINING)
+    return entries
 
 
 class Run:
-    """A notebook's parameters and its output folder. Start one in the cell below the parameters.
+    """The record of what a notebook runs, and its output folder.
+
+    It refuses a value from papermill or ``ood-lib run`` that would have no effect.
 
     Parameters
     ----------
     name : str
         The notebook's file name, without its ending.
-    namespace : dict
-        The notebook's ``globals()``. Its numbers, texts and containers of them are the parameters.
-    **defaults
-        Values for parameters that the notebook's cell does not show. A params file overrides them.
+    experiments : list of Experiment
+        Those that will run. The parameters that they really use are recorded.
+    profile : str
+        A label. It loads no values.
+    out_dir : path, optional
+        By default, runs/PROFILE/NAME.
+    **parameters
+        The notebook's other parameters, which no experiment holds.
 
     Examples
     --------
-    >>> import tempfile
-    >>> cell = {"id_data": "digits:0-4", "ood_data": "digits:5-9", "out_dir": tempfile.mkdtemp()}
-    >>> Run("mine", cell, epochs=5).experiment().epochs
-    5
+    >>> experiment = Experiment("digits:0-4", "digits:5-9", epochs=5, members=3, detectors="msp")
+    >>> recorded = Run("mine", [experiment], label_noise=0.1).parameters
+    >>> recorded["epochs"], recorded["label_noise"], "members" in recorded
+    (5, 0.1, False)
     """
 
-    def __init__(self, name: str, namespace: Mapping[str, Any], **defaults: Any) -> None:
-        self.name, self._namespace, self._defaults = name, namespace, OF_EVERY_RUN | defaults
-        self._note = ""
-        self._warned: set[str] = set()
-        earlier = next((each for each in namespace.values() if isinstance(each, Run)), None)
-        # The second time, the variables also hold all that the later cells have made.
-        own = earlier._names if earlier else _parameters_in(namespace)
-        self._names: list[str] = [*own, *self._defaults, *PARAMETERS]
-        self._read_parameters()
-        # A session is JupyterLab's, which injects nothing, or ood-lib run's, which has checked.
-        if "__session__" not in namespace and earlier is None:
-            _check_injected(name, self.parameters)
-        check_version(self.parameters)
-        self.profile = _true_profile(name, self.parameters)
-        self.folder = make_folder(self.parameters["out_dir"] or Path("runs", self.profile, name))
-        if shell := get_ipython():
-            for callback in list(shell.events.callbacks["post_run_cell"]):
-                if isinstance(getattr(callback, "__self__", None), Run):
-                    shell.events.unregister("post_run_cell", callback)
-            shell.events.register("post_run_cell", self._after_a_cell)
-            warnings.formatwarning = self._once_in_a_cell
-
-    def experiment(self) -> Experiment:
-        """The experiment of the parameters as they are now, so that its cell can be run again."""
-        self._read_parameters()
-        return Experiment.from_parameters(self.parameters)
-
-    def experiments(self, settings: Any = None) -> list[Experiment]:
-        """As ``experiment``, with one for each of ``settings``; by default, of that parameter."""
-        self._read_parameters()
-        return experiments_of(self.parameters, settings)
+    def __init__(
+        self,
+        name: str,
+        experiments: Sequence[Experiment] = (),
+        profile: str = "smoke",
+        out_dir: PathLike | None = None,
+        **parameters: Any,
+    ) -> None:
+        if isinstance(experiments, Mapping):
+            raise InputError("Run takes a list of experiments, not globals(). See template.ipynb.")
+        self.name, self._note = name, ""
+        used = [experiment.used() for experiment in experiments]
+        file = bundled("params") / name / f"{profile}.yaml"
+        of_profile = read_params(file) if file.is_file() else {}
+        values, typed = changed_values(of_profile)
+        for each in sorted(values.keys() - parameters.keys()):
+            _check_has_effect(each, values[each], each in typed, experiments)
+        # As text and back, so that a later change to a list cannot change the record.
+        self.parameters = json.loads(json.dumps(_agreed(used) | parameters, default=recordable))
+        self.profile = self._true_label(profile, of_profile)
+        self.parameters = {"profile": self.profile} | self.parameters
+        self.folder = make_folder(out_dir or Path("runs", self.profile, name))
 
     def save(self, results: pd.DataFrame, summary: pd.DataFrame, note: str | None = "") -> None:
-        """Write results.csv, summary.csv and run.json.
+        """Write results.csv, summary.csv and run.json. Those of other parameters go to earlier/.
 
         ``note`` says what is special about the data. The column ``data_note`` is added to it.
         """
-        if changed := self._changed():
-            warnings.warn(f"{changed} changed, so these results were not saved.", stacklevel=2)
-            return
         notes = "; ".join([note or "", *results.get("data_note", pd.Series()).dropna()]).split("; ")
         self._note = "; ".join(filter(None, dict.fromkeys(notes)))
         results = results.drop(columns="data_note", errors="ignore")
@@ -118,12 +101,18 @@ class Run:
         record = {
             "format_version": RESULTS_VERSION,
             "notebook": self.name,
-            "parameters": self._recorded(),
+            "parameters": self.parameters,
             "data_note": self._note,
-            "caption": caption(self._recorded(), self._note),
-            **environment(self.parameters["device"]),
+            "caption": caption(self.parameters, self._note),
+            **environment(self.parameters.get("device")),
         }
-        replace_files(self.folder, files | {"run.json": to_json(record, indent=2) + "\n"})
+        files["run.json"] = to_json(record, indent=2) + "\n"
+        with turn_to_write(self.folder):
+            is_repeated = read_record(self.folder / "run.json").get("parameters") == self.parameters
+            if (self.folder / "results.csv").exists() and not is_repeated:
+                print(f"The earlier result is now in {copy_aside(self.folder, files)}")
+            (self.folder / RECEIPT).unlink(missing_ok=True)  # it is that of the earlier tables
+            replace_files(self.folder, files)
 
     def kept(self, table: str = "results", profile: str = "laptop") -> pd.DataFrame:
         """The "results" or "summary" of a run of this notebook that comes with ood_lib."""
@@ -131,7 +120,7 @@ class Run:
 
     def beside_kept(self, summary: pd.DataFrame, *columns: str) -> HTML:
         """This run's summary and any kept one, each under its parameters; or some ``columns``."""
-        runs = {"This run": (self._recorded(), self._note, summary.reset_index())}
+        runs = {"This run": (self.parameters, self._note, summary.reset_index())}
         if (folder := bundled("results") / "laptop" / self.name).is_dir():
             record, _, kept = read_run(folder)
             runs["Kept from an earlier run"] = (record["parameters"], record["data_note"], kept)
@@ -141,39 +130,43 @@ class Run:
             panels += _panel(title, caption(parameters, note), shown)
         return HTML(f'<div style="display:flex;flex-wrap:wrap;gap:1em 2em">{panels}</div>')
 
-    def _recorded(self) -> dict[str, Any]:
-        values = self.parameters | {"profile": self.profile}
-        return {k: v for k, v in values.items() if _is_plain(v) and k != "out_dir"}
+    def _true_label(self, profile: str, of_profile: Mapping[str, Any]) -> str:
+        """A run with none of a profile's own values may not wear its name."""
+        if profile.startswith("smoke") or not of_profile:
+            return profile
+        defaults = declared_parameters(bundled("notebooks") / f"{self.name}.ipynb")
+        own = {k: v for k, v in of_profile.items() if v != defaults.get(k) and k != "profile"}
+        if not own or any(k in self.parameters and self.parameters[k] == own[k] for k in own):
+            return profile
+        warnings.warn(
+            f"Setting profile loads no values, so this run is labelled 'custom'. For a {profile} "
+            f"run, copy those of params/{self.name}/{profile}.yaml, or use ood-lib run.",
+            stacklevel=3,
+        )
+        return "custom"
 
-    def _current(self) -> dict[str, Any]:
-        values = {**self._defaults, **self._namespace}
-        return {name: values[name] for name in self._names if name in values}
 
-    def _read_parameters(self) -> None:
-        now = self._current()
-        self.parameters = {k: copy.deepcopy(v) if _is_plain(v) else v for k, v in now.items()}
+def _agreed(used: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """The parameters that have one value wherever they are used. The rows hold the others."""
+    values = {name: [each[name] for each in used if name in each] for name in PARAMETERS}
+    return {name: v[0] for name, v in values.items() if v and all(each == v[0] for each in v)}
 
-    def _changed(self) -> str:
-        """The names of the parameters that differ from those last read."""
-        now = self._current()
-        return ", ".join(n for n in sorted(now) if repr(now[n]) != repr(self.parameters.get(n)))
 
-    def _after_a_cell(self, result: Any) -> None:
-        self._warned.clear()
-        assigned = assigned_values(result.info.raw_cell or "") if result else {}
-        is_own_cell = any(self._namespace.get(name) is self for name in assigned)
-        if assigned.keys() & self._names and not is_own_cell:
-            self._names += assigned  # the parameters cell, perhaps with new ones
-        elif changed := self._changed():
-            # Printed, because Python gives a warning only once.
-            message = f"{changed} changed, and this cell may have used the old value."
-            print(f"warning: {message} Choose Run > Run All Cells.", file=sys.stderr)
-
-    def _once_in_a_cell(self, message: Warning | str, *_: object, **__: object) -> str:
-        """Python forgets what it has warned of whenever a filter changes, as in each setting."""
-        is_new = str(message) not in self._warned
-        self._warned.add(str(message))
-        return one_line_warning(message) if is_new else ""
+def _check_has_effect(
+    name: str, value: Any, is_typed: bool, experiments: Sequence[Experiment]
+) -> None:
+    """A params file may hold more than a narrower choice of detectors uses."""
+    if name not in PARAMETERS or not experiments:
+        cause = f"Leave it out or, if your own cells use it, pass it on: Run(..., {name}={name})"
+    elif not (holding := [each for each in experiments if each.holds(name, value)]):
+        cause = "Other parameters, such as settings, replace it everywhere. Change it there"
+        is_typed = True  # since a reader of the file would take it for the value that ran
+    elif not any(name in experiment.used() for experiment in holding):
+        cause = "None of its detectors takes that. Leave it out, or choose other detectors"
+    else:
+        return
+    if is_typed:
+        raise InputError(f"{name} would do nothing in this run. {cause}.")
 
 
 def _panel(title: str, label: str, table: pd.DataFrame) -> str:
@@ -187,53 +180,3 @@ def _panel(title: str, label: str, table: pd.DataFrame) -> str:
         f'<div style="flex:1 1 min-content;max-width:100%;overflow-x:auto">'
         f"<p><b>{title}</b><br>{html.escape(label)}</p>{body}</div>"
     )
-
-
-def _parameters_in(namespace: Mapping[str, Any]) -> list[str]:
-    """Not IPython's history, and not a constant that the notebook has imported from us."""
-    ours = [vars(module) for key, module in list(sys.modules.items()) if key.startswith("ood_lib.")]
-    constants = [n for m in ours for n in m if n.isupper() and namespace.get(n) is m[n]]
-    plain = [name for name, value in namespace.items() if name[0] != "_" and _is_plain(value)]
-    return [name for name in plain if name not in ("In", "Out", *constants)]
-
-
-def _is_plain(value: Any) -> bool:
-    """Whether run.json can hold it. Images are no parameter, and it should not."""
-    if isinstance(value, Mapping):
-        return all(isinstance(k, str | int | float) and _is_plain(v) for k, v in value.items())
-    if isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim == 1):
-        return all(map(_is_plain, value))
-    return isinstance(value, str | int | float | np.number | np.bool_ | os.PathLike | None)
-
-
-def _true_profile(notebook: str, parameters: Mapping[str, Any]) -> str:
-    """``profile`` is only a label. A run with none of a profile's own values may not wear it."""
-    profile = str(parameters["profile"])
-    if not (file := bundled("params") / notebook / f"{profile}.yaml").is_file():
-        return profile
-    defaults = declared_parameters(bundled("notebooks") / f"{notebook}.ipynb")
-    own = {k: v for k, v in read_params(file).items() if v != defaults.get(k) and k != "profile"}
-    if profile.startswith("smoke") or not own or any(parameters.get(k) == own[k] for k in own):
-        return profile
-    warnings.warn(
-        f"Setting profile loads no values, so this run is labelled 'custom'. For a {profile} run, "
-        f"copy those of params/{notebook}/{file.name}, or use ood-lib run.",
-        stacklevel=3,
-    )
-    return "custom"
-
-
-def _check_injected(notebook: str, parameters: Mapping[str, Any]) -> None:
-    """Plain papermill only warns of a name that the notebook lacks.
-
-    Here such a name looks like one that was added to a copy, so only a near miss is refused.
-    """
-    path = bundled("notebooks") / f"{notebook}.ipynb"
-    declared = declared_parameters(path) if path.is_file() else {}
-    grid = parameters.get(GRID)
-    blocks = grid if isinstance(grid, list) else [grid]
-    if any(isinstance(b, dict) and (declared or b.keys() & parameters.keys()) for b in blocks):
-        raise InputError("papermill cannot sweep a grid. Use: ood-lib run NOTEBOOK --params FILE")
-    for name in parameters:
-        if name not in declared and difflib.get_close_matches(name, declared, cutoff=0.8):
-            raise unknown_name("parameter", name, declared)

@@ -15,6 +15,7 @@ from scipy import stats
 
 from ood_lib.runner.plan import bundled
 from ood_lib.storage import PathLike, user_path
+from ood_lib.study.intervals import auroc_variance
 from ood_lib.study.published import published_figures
 
 TOLERANCE = 0.02  # the papers print two decimals of one run
@@ -125,21 +126,11 @@ def _difference(column: str, ours: pd.DataFrame, other: pd.DataFrame | None = No
     if is_deterministic or max(len(first), len(second)) < FEWEST_SEEDS:
         if column != "auroc" or "test_size" not in ours:
             return Estimate(value)
-        reach = stats.norm.ppf(0.975) * math.sqrt(sum(map(_auroc_variance, sides)))
+        reach = stats.norm.ppf(0.975) * math.sqrt(sum(map(auroc_variance, sides)))
         return Estimate(value, value - reach, value + reach, ", images only")
     is_paired = first.index.equals(second.index)
     test = stats.ttest_rel(first, second) if is_paired else stats.ttest_ind(first, second)
     return Estimate(value, *test.confidence_interval())
-
-
-def _auroc_variance(rows: pd.DataFrame) -> float:
-    """Of one batch's AUROC over draws of its images (Hanley and McNeil, 1982)."""
-    area, unknown = rows["auroc"], rows["test_size"] * rows["ood_ratio"]
-    known = rows["test_size"] - unknown
-    spread = area * (1 - area)
-    spread += (unknown - 1) * (area / (2 - area) - area**2)
-    spread += (known - 1) * (2 * area**2 / (1 + area) - area**2)
-    return float((spread / (known * unknown)).mean())
 
 
 def _verdict(claim: dict[str, Any], ours: Estimate, figure: float) -> str:

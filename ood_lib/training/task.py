@@ -50,6 +50,12 @@ class Task:
     def steps_in_an_epoch(self) -> int:
         return math.ceil(len(self.inputs) / self.recipe.batch_size)
 
+    def until(self, epoch: int) -> Task:
+        """The same training, with the same course of the rate, ended after this epoch."""
+        steps = epoch * self.steps_in_an_epoch
+        steps = min(steps, self.recipe.max_steps or steps)
+        return replace(self, recipe=replace(self.recipe, max_steps=steps), track=False)
+
     def on(self, device: torch.device) -> Task:
         return replace(
             self,
