@@ -27,7 +27,7 @@ from ood_lib.models.networks import NETWORKS
 from ood_lib.training import checkpoints
 from ood_lib.training.augment import AUGMENTATIONS, shift_and_flip
 from ood_lib.training.loop import FastForward
-from ood_lib.training.members import build_network
+from ood_lib.training.model import resolve
 
 TOLERANCE = 0.05  # of the length of the CPU's result
 IMAGES = torch.rand(8, 3, 32, 32, generator=torch.Generator().manual_seed(0))
@@ -51,7 +51,7 @@ def against_cpu(work: Callable[[str], np.ndarray], device: str) -> Checked:
 
 
 def gradient(model: str, device: str) -> np.ndarray:
-    network = build_network(model, (3, 32, 32), 10, 0, torch.device(device))
+    network = resolve(model).network(torch.zeros(2, 3, 32, 32), range(10), 0, torch.device(device))
     for layer in network.modules():
         layer.train(not isinstance(layer, nn.Dropout))  # which draws from the device's generator
     FastForward(network)(IMAGES.to(device)).logsumexp(1).sum().backward()

@@ -13,10 +13,11 @@ from .detectors.registry import make_detector as make_detector
 from .detectors.registry import register_detector as register_detector
 from .detectors.reto import RETO as RETO
 from .errors import InputError as InputError
-from .features.backbones import frozen as frozen
+from .features.finding import frozen as frozen
 from .screening.calibrated import CalibratedDetector as CalibratedDetector
 from .screening.calibrated import calibrate as calibrate
 from .screening.detect import detect as detect
+from .training.model import classifier as classifier
 from .viz.comparing import compare_detectors as compare_detectors
 from .viz.comparing import compare_results as compare_results
 from .viz.history import history as history

@@ -57,6 +57,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--out", type=_path, required=True, metavar="DIR", help="for the report and the tables")
     _add_decision(parser)
     add("--model", metavar="NAME", help="see ood-lib list; or a hub id or folder (dinov2-small)")
+    add("--held-out", action="store_true", help="your own model never trained on TRAIN's images")
     add("--detector", metavar="NAME", help="see ood-lib list; or module:Class (kernel-reto)")
     add("--look", choices=("whole", "patches"), help="(patches for one class of like parts)")
     add(

@@ -112,7 +112,9 @@ def detect(arguments: argparse.Namespace) -> int:
             raise InputError(f"--save needs a file name, but {arguments.save} is a folder.")
         make_folder(arguments.save.parent)
     names = ("fdr", "fpr", "model", "detector", "look", "groups", "confirmed", "out", "seed")
-    options = {name: getattr(arguments, name) for name in (*names, "device", "scheduler")}
+    options = {
+        name: getattr(arguments, name) for name in (*names, "held_out", "device", "scheduler")
+    }
     with _talking_on_stderr():
         result = detect(arguments.train, arguments.new, **options)
     if arguments.save is not None:

@@ -52,7 +52,7 @@ def trusted(reference: str, argument: str) -> str:
     if reference not in _asked_for:
         raise InputError(
             f"This detector's {argument} is {reference}, and loading never runs what a file names. "
-            f"If you trust that code, pass it as in load(path, {argument}=...), or on the command "
+            f"If you trust that code, call load(path, {argument}={reference!r}), or on the command "
             f"line add --code {reference}."
         )
     return reference

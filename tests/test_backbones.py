@@ -1,5 +1,6 @@
 """Backbones of one's own: folders, modules and hub ids. The tiny ones need no download."""
 
+import json
 import shutil
 
 import numpy as np
@@ -12,8 +13,8 @@ from torch import nn
 
 from ood_lib import InputError, Mahalanobis, frozen, load
 from ood_lib.features import encoders
-from ood_lib.features.backbones import backbone_from_record, find_backbone
 from ood_lib.features.extraction import extract_features
+from ood_lib.features.finding import backbone_from_record
 
 CPU = torch.device("cpu")
 IMAGES = np.random.default_rng(0).integers(256, size=(6, 32, 32, 3), dtype=np.uint8)
@@ -36,7 +37,7 @@ def test_a_transformers_folder_and_module_give_its_class_token_and_patches(tmp_p
     with torch.no_grad():
         expected = network((PIXELS - 0.25) / 0.5, output_hidden_states=True)
     for model in (tmp_path, f"{tmp_path}@32", transformers.AutoModel.from_pretrained(tmp_path)):
-        backbone = find_backbone(model)
+        backbone = frozen(model)
         found = backbone.encode(IMAGES, CPU)
         np.testing.assert_allclose(found, expected.last_hidden_state[:, 0], atol=1e-5)
         for block, depth in ((None, 3), (1, 1)):
@@ -56,14 +57,14 @@ def test_a_timm_folder_and_module_give_its_features_and_patches(tmp_path, name, 
     with torch.no_grad():
         _, (middle,) = network.forward_intermediates((PIXELS - mean) / std, indices=[stage])
         expected = network.forward_head(network.forward_features((PIXELS - mean) / std), True)
-    for backbone in (find_backbone(f"{tmp_path}@32"), frozen(network, 32)):
+    for backbone in (frozen(f"{tmp_path}@32"), frozen(network, 32)):
         np.testing.assert_allclose(backbone.encode(IMAGES, CPU), expected, atol=1e-5)
         found = backbone.encode_patches(IMAGES, CPU)
         np.testing.assert_allclose(found, middle.permute(0, 2, 3, 1), atol=1e-5)
 
 
 def test_patches_of_pixels_and_of_a_module_without_any():
-    patches = find_backbone("pixels@32").encode_patches(IMAGES, CPU)
+    patches = frozen("pixels@32").encode_patches(IMAGES, CPU)
     assert patches.shape == (6, 8, 8, 48)
     np.testing.assert_allclose(
         patches[:, 1, 2], PIXELS[:, :, 4:8, 8:12].flatten(1) * 2 - 1, 0, 1e-6
@@ -77,7 +78,7 @@ def test_new_weights_in_a_folder_get_new_features_and_are_refused_by_a_saved_det
 ):
     folder, copy, saved = tmp_path / "model", tmp_path / "copy", tmp_path / "saved"
     saved_transformer(folder)
-    first = extract_features(IMAGES, find_backbone(folder), CPU).vectors
+    first = extract_features(IMAGES, frozen(folder), CPU).vectors
     detector = Mahalanobis(folder).fit(IMAGES, LABELS)
     detector.save(saved)
     with monkeypatch.context() as patch:
@@ -85,7 +86,7 @@ def test_new_weights_in_a_folder_get_new_features_and_are_refused_by_a_saved_det
         scores = load(saved).ood_score(IMAGES)
     shutil.copytree(folder, copy)
     saved_transformer(folder, seed=1)
-    assert abs(extract_features(IMAGES, find_backbone(folder), CPU).vectors - first).max() > 0.1
+    assert abs(extract_features(IMAGES, frozen(folder), CPU).vectors - first).max() > 0.1
     with pytest.raises(InputError, match="weights .* differ"):
         load(saved)
     np.testing.assert_array_equal(load(saved, model=copy).ood_score(IMAGES), scores)
@@ -113,7 +114,7 @@ def test_a_modules_features_follow_its_code_and_its_detector_needs_it_again(tmp_
 
 def test_the_recorded_precision_is_used_or_its_loss_is_told(tmp_path, monkeypatch):
     saved_transformer(tmp_path)
-    backbone = find_backbone(tmp_path)
+    backbone = frozen(tmp_path)
     with monkeypatch.context() as patch:
         patch.setenv("OOD_LIB_PRECISION", "bfloat16")
         record, coarse = backbone.record(CPU), backbone.encode(IMAGES, CPU)
@@ -128,7 +129,7 @@ def test_the_recorded_precision_is_used_or_its_loss_is_told(tmp_path, monkeypatc
 def test_a_failure_names_its_cause(tmp_path):
     def refused(message, model=tmp_path):
         with pytest.raises(InputError, match=message) as caught:
-            find_backbone(model).encode(IMAGES, CPU)
+            frozen(model).encode(IMAGES, CPU)
         assert "Connect" not in str(caught.value)
 
     refused("no config.json")
@@ -153,7 +154,7 @@ def test_newer_transformers_give_their_class_token_steadily(tmp_path, kind):
     network.config.mask_ratio = 0.0
     with torch.no_grad():
         expected = network((PIXELS - 0.25) / 0.5).last_hidden_state[:, 0]
-    for backbone in map(find_backbone, (tmp_path, module)):
+    for backbone in map(frozen, (tmp_path, module)):
         found = backbone.encode(IMAGES, CPU)
         np.testing.assert_allclose(found, expected, atol=1e-5)
         np.testing.assert_array_equal(backbone.encode(IMAGES, CPU), found)
@@ -163,9 +164,12 @@ def test_newer_transformers_give_their_class_token_steadily(tmp_path, kind):
 def test_a_loaded_module_needs_only_its_processors_settings(tmp_path):
     config = transformers.Dinov2WithRegistersConfig(**TINY | {"patch_size": 14}, image_size=518)
     transformers.Dinov2WithRegistersModel(config).save_pretrained(tmp_path)
-    settings = '{"image_processor": {"image_mean": [0.25], "image_std": [0.5]}}'
+    processor = {"image_processor_type": "BitImageProcessor", "image_mean": 0.25, "image_std": 0.5}
+    settings = json.dumps({"image_processor": processor})
     (tmp_path / "processor_config.json").write_text(settings)
-    of_folder, module = find_backbone(tmp_path), transformers.AutoModel.from_pretrained(tmp_path)
+    of_folder, module = frozen(tmp_path), transformers.AutoModel.from_pretrained(tmp_path)
     (tmp_path / "model.safetensors").unlink()
-    for backbone in (of_folder, find_backbone(module)):
-        assert (backbone.size, backbone.normalisation) == (168, ((0.25,), (0.5,)))
+    for backbone in (of_folder, frozen(module)):
+        found = backbone.preparation
+        np.testing.assert_allclose([found.mean, found.std], [[0.25] * 3, [0.5] * 3], atol=1e-6)
+        assert backbone.shape == (168, 168)

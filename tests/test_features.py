@@ -4,10 +4,11 @@ import torch
 from sklearn.datasets import load_sample_images
 
 from ood_lib import MSP, RETO, InputError, Mahalanobis, detect
-from ood_lib.features.backbones import Backbone, find_backbone
+from ood_lib.features.backbones import Backbone
 from ood_lib.features.extraction import extract_features
+from ood_lib.features.finding import frozen
 
-CPU, PIXELS = torch.device("cpu"), find_backbone("pixels")
+CPU, PIXELS = torch.device("cpu"), frozen("pixels")
 
 
 def crops(photo, count, seed):
@@ -44,7 +45,7 @@ def test_a_damaged_cache_is_rebuilt(digits, empty_cache, damage):
 @pytest.mark.parametrize("name", ["dinov2-small@100", "dinov2-small@", "resnet18@99968"])
 def test_a_wrong_input_size(name):
     with pytest.raises(InputError, match="multiple of"):
-        find_backbone(name)
+        frozen(name)
 
 
 @pytest.mark.parametrize("model", ["dinov2-small@112", "resnet18@128"])
@@ -57,7 +58,7 @@ def test_pretrained_backbones_tell_a_flower_from_a_temple(model):
             raise
         pytest.skip(str(error))
     assert result.scores[4:].min() > result.scores[:4].max()
-    backbone = find_backbone(model)
+    backbone = frozen(model)
     blank = np.zeros((2, backbone.size, backbone.size, 3), np.uint8)
     assert backbone.encode(blank, CPU).flags.owndata  # and not a view of every token
 

@@ -16,8 +16,8 @@ from PIL import Image
 from torch.utils.data import DataLoader
 
 from ood_lib import KNN, CalibratedDetector, Detector, InputError, detect, load
-from ood_lib.features.backbones import find_backbone
 from ood_lib.features.extraction import extract_features
+from ood_lib.features.finding import frozen
 from ood_lib.images.decode import pixels
 from ood_lib.images.reading import read_table
 from ood_lib.images.review import read_review
@@ -165,7 +165,7 @@ def test_a_detector_gives_the_same_scores(channels, ranges, known_form, new_form
 def test_8_bit_images_keep_the_fingerprints_of_the_first_release(tmp_path, save_image):
     path = save_image(COLOUR[0], tmp_path / "a.ppm")
     pictures = [*read_table(path, "train").pictures, *read_table(COLOUR[:1], "train").pictures]
-    features = extract_features(pictures, find_backbone("pixels"), CPU)
+    features = extract_features(pictures, frozen("pixels"), CPU)
     assert [each[:12] for each in features.fingerprints] == ["e188f089666a"] * 2
 
 

@@ -29,7 +29,7 @@ def test_another_score_trains_nothing_and_can_be_saved(digits, monkeypatch, tmp_
         load(file)
     with pytest.raises(InputError, match="other scores"):
         load(file, statistic=lambda outputs: outputs.std(axis=0).sum(axis=1))
-    calibrate(reto, digits.train_images[:50]).save(file)
+    calibrate(reto, 255 - digits.train_images[:50]).save(file)
     found = CalibratedDetector.load(file, statistic=spread).score(digits.test_images[:9])
     np.testing.assert_allclose(found.scores, spread(outputs)[:9], atol=1e-5)
     entropy = reto.set_params(statistic="entropy").ood_score(digits.test_images)

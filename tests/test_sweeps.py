@@ -1,5 +1,6 @@
 import csv
 import errno
+import gc
 import json
 import os
 import random
@@ -534,6 +535,8 @@ def scheduler():
     options = {"scheduler_kwargs": {"dashboard": False}, "silence_logs": 50, "protocol": "tcp://"}
     with distributed.LocalCluster(n_workers=0, **local, **options) as started:
         yield started
+    # Dask's leftovers log a traceback when collected, which breaks an ast.parse of Python 3.11.7.
+    gc.collect()
 
 
 @pytest.fixture
@@ -592,7 +595,7 @@ from ood_lib import ClassifierDetector
 
 class Ink(ClassifierDetector):
     def _score(self, inputs):
-        assert isinstance(self.networks_[0][-1], nn.Softsign)
+        assert isinstance(self.networks_[0].module[-1], nn.Softsign)
         return inputs.flatten(1).sum(1)
 
 def network(shape, classes):

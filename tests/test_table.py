@@ -17,10 +17,10 @@ from torch.utils.data import DataLoader, Dataset
 from torchvision.datasets import ImageFolder
 
 from ood_lib import KNN, InputError, load, load_setting
-from ood_lib.features.backbones import input_side
 from ood_lib.images import reading
 from ood_lib.images.reading import read_table
 from ood_lib.images.table import ImageTable
+from ood_lib.training.model import resolve
 
 PHOTO = load_sample_image("china.jpg")
 IMAGES = np.array([PHOTO[200:216, 20 * at : 20 * at + 16] for at in range(24)])
@@ -388,7 +388,7 @@ def test_groups_follow_their_rows():
 @pytest.mark.parametrize(("model", "side"), [("mlp", 64), ("dinov2-small@98", 98)])
 def test_photos_are_read_at_the_size_that_the_model_takes(tmp_path, model, side):
     save(tmp_path, "{label}/{i}.png", [PHOTO[at : at + 120, :120] for at in range(9)])
-    setting = load_setting(f"{tmp_path}:cat", f"{tmp_path}:dog", model_side=input_side(model))
+    setting = load_setting(f"{tmp_path}:cat", f"{tmp_path}:dog", model_side=resolve(model).size)
     assert setting.train_images.shape[1:] == setting.test_images.shape[1:] == (side, side, 3)
     assert f"{side} x {side} pixels" in setting.note
 

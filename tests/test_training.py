@@ -16,7 +16,8 @@ from ood_lib.models.networks import MLP, NETWORKS, small_cnn
 from ood_lib.training import checkpoints, loop
 from ood_lib.training.augment import AUGMENTATIONS, shift_and_flip
 from ood_lib.training.checkpoints import Checkpoint
-from ood_lib.training.members import build_network, train_members
+from ood_lib.training.members import train_members
+from ood_lib.training.model import resolve
 from ood_lib.training.recipes import ADAM, RECIPES
 from ood_lib.training.task import Objective, Task
 
@@ -291,7 +292,10 @@ class Attentive(nn.Module):
 def test_every_random_weight_is_drawn_anew_for_each_member():
     torch.manual_seed(7)
     module, cpu = Attentive(), torch.device("cpu")
-    first, second = (build_network(module, (1, 8, 8), 5, seed, cpu, reset=True) for seed in (0, 1))
+    first, second = (
+        resolve(module).network(torch.rand(2, 1, 8, 8), range(5), seed, cpu, reset=True).module
+        for seed in (0, 1)
+    )
     for name, weight in module.named_parameters():
         ours, other = first.get_parameter(name), second.get_parameter(name)
         assert torch.equal(ours, other) == bool(not weight.requires_grad or weight.std() == 0), name
@@ -320,7 +324,7 @@ def test_an_edited_loss_or_augmentation_trains_again(monkeypatch):
         recipe = replace(ADAM, epochs=1, augmentation=None if own_loss else "mine")
         task = Task(inputs, targets, 8, inputs, targets, 0, recipe)
         task = replace(task, objective=Scaled() if own_loss else Objective())
-        network = build_network("mlp", (1, 4, 4), 2, 0, torch.device("cpu"))
+        network = resolve("mlp").network(torch.rand(2, 1, 4, 4), range(2), 0, torch.device("cpu"))
         return train_members([network], [task], "")[0].curves["train_loss"][0]
 
     assert loss_with(2, own_loss=True) == pytest.approx(2 * loss_with(1, own_loss=True))

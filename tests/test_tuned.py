@@ -11,7 +11,7 @@ import transformers
 from sklearn.datasets import load_sample_images
 
 from ood_lib import InputError, Mahalanobis, load
-from ood_lib.features.backbones import backbone_from_record, find_backbone
+from ood_lib.features.finding import backbone_from_record, frozen
 from ood_lib.geometry import unit_length
 
 CPU = torch.device("cpu")
@@ -44,7 +44,7 @@ def error_of(found, exact):
 @pytest.mark.parametrize("kind", ["Dinov2Model", "Dinov2ForImageClassification"])
 def test_it_is_near_float32_and_takes_nothing_from_its_batch(tmp_path, kind):
     name = saved(tmp_path, kind)
-    tuned, as_released = find_backbone(name), backbone_from_record(name)
+    tuned, as_released = frozen(name), backbone_from_record(name)
     assert tuned.cache_name(CPU).endswith("int8")
     assert not as_released.cache_name(CPU).endswith("int8")
     exact = backbone_from_record(tuned.record(CPU) | {"precision": "float32"})
@@ -56,7 +56,7 @@ def test_it_is_near_float32_and_takes_nothing_from_its_batch(tmp_path, kind):
 
 
 def test_the_texture_follows_the_class_token_and_equals_transformers(tmp_path):
-    plain = find_backbone(saved(tmp_path))
+    plain = frozen(saved(tmp_path))
     tuned = plain.with_texture()
     exact = backbone_from_record(tuned.record(CPU) | {"precision": "float32"})
     network = transformers.Dinov2Model.from_pretrained(tmp_path)
@@ -100,7 +100,7 @@ def test_a_saved_detector_keeps_its_features(tmp_path, monkeypatch):
 
 
 def test_another_design_stays_with_pytorch(tmp_path):
-    backbone = find_backbone(saved(tmp_path, use_swiglu_ffn=True))
+    backbone = frozen(saved(tmp_path, use_swiglu_ffn=True))
     assert not backbone.cache_name(CPU).endswith("int8")
     assert backbone.encode(IMAGES, CPU).shape == (6, 32)
 
@@ -109,13 +109,13 @@ def test_damaged_weights_are_named(tmp_path):
     name = saved(tmp_path)
     (tmp_path / "model.safetensors").write_bytes(b"cut short")
     with pytest.raises(InputError, match="damaged"):
-        find_backbone(name).encode(IMAGES, CPU)
+        frozen(name).encode(IMAGES, CPU)
 
 
 def test_the_pretrained_weights_on_photos():
     photos = np.stack([photo[:336:2, :336:2] for photo in load_sample_images().images])
     try:
-        tuned = find_backbone("dinov2-small").encode(photos, CPU)
+        tuned = frozen("dinov2-small").encode(photos, CPU)
     except InputError as error:
         if "pretrained weights" not in str(error):
             raise

@@ -62,7 +62,7 @@ class Selection:
 
 
 def select(
-    text: str, resize: str | None, image_size: int | None, known: Selection | None = None
+    text: str, resize: str | None, image_size: Any, known: Selection | None = None
 ) -> Selection:
     """Without ``known``, this is the known side. That sets the shape and the scale of the others,
     and lends them its source, which may be too large to hold twice."""
@@ -93,8 +93,8 @@ def select(
             left_out = f"left out for lack of training images: {names}"
             source = replace(source, note="; ".join(filter(None, (source.note, left_out))))
     is_split = known is None or source.has_own_split or identity == known.identity
-    height, width, channels = source.shape
-    shape = known.shape if known else (image_size or height, image_size or width, channels)
+    height, width = np.broadcast_to(image_size or source.shape[:2], 2).tolist()
+    shape = known.shape if known else (height, width, source.shape[2])
     resize = resize or (DEFAULT_METHOD if image_size else None)
     return Selection(name, identity, source, classes, is_split, shape, resize)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -47,7 +47,7 @@ class Setting:
     is_ood: np.ndarray
     note: str = ""
     resize: str | None = None
-    image_size: int | None = None
+    image_size: Any = None
     clean_twins: tuple[np.ndarray, ...] = ()  # what the corrupted test images were made from
 
     def __post_init__(self) -> None:
@@ -88,7 +88,7 @@ class _Drawn(NamedTuple):
 
 
 def _open_sides(
-    id_data: str, ood_data: str, resize: str | None = None, image_size: int | None = None
+    id_data: str, ood_data: str, resize: str | None = None, image_size: Any = None
 ) -> tuple[Selection, Selection]:
     known = select(id_data, resize, image_size)
     unknown = select(ood_data, resize, image_size, known)
@@ -237,8 +237,8 @@ def load_setting(
     ood_ratio: float | None = None,
     seed: int = 0,
     resize: str | None = None,
-    image_size: int | None = None,
-    model_side: int | None = None,
+    image_size: Any = None,
+    model_side: Any = None,
 ) -> Setting:
     """Load labelled known images, and a test batch in which unknown ones are mixed with them.
 
@@ -256,11 +256,11 @@ def load_setting(
         Decides all draws.
     resize : str, optional
         The method, one of ``ood_lib.images.resizing.METHODS``. The default is bicubic.
-    image_size : int, optional
-        The side of the square to which all images are brought. By default, the unknown images get
-        the size and the channels of the known ones, and files are shrunk to 64 pixels.
-    model_side : int, optional
-        The side that the model takes. It serves as ``image_size`` where files would be shrunk.
+    image_size : int or (height, width), optional
+        The size to which all images are brought. By default, the unknown images get the size and
+        the channels of the known ones, and files are shrunk to 64 pixels.
+    model_side : int or (height, width), optional
+        The size that the model takes. It serves as ``image_size`` where files would be shrunk.
 
     Returns
     -------
@@ -272,11 +272,13 @@ def load_setting(
     digits:0-4 against digits:5-9: 300 labelled images, and a batch of 80 known and 20 unknown ones
     """
     check_seed(seed)
-    sizes = {"train_size": train_size, "test_size": test_size, "image_size": image_size}
-    for name, size in sizes.items():
+    is_pair = isinstance(image_size, list | tuple) and len(image_size) == 2
+    sizes = [("train_size", train_size), ("test_size", test_size)]
+    sizes += [("image_size", side) for side in (image_size if is_pair else [image_size])]
+    for name, size in sizes:
         if size is not None:
             check_count(name, size, minimum=2)
-    if image_size is not None and image_size > LARGEST_IMAGE_SIZE:
+    if image_size is not None and np.max(image_size) > LARGEST_IMAGE_SIZE:
         raise InputError(f"image_size must be at most {LARGEST_IMAGE_SIZE}, not {image_size}.")
     if ood_ratio is not None:
         check_share("ood_ratio", ood_ratio)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
 from dataclasses import MISSING
 from typing import Any, Self
@@ -12,6 +13,7 @@ from sklearn.base import BaseEstimator
 class Arguments(BaseEstimator):
     """A comparison fills in what was left open, so a default must differ from a choice of it."""
 
+    model: Any
     _chosen: frozenset[str]
 
     def __new__(cls, *values: Any, **settings: Any) -> Self:
@@ -25,8 +27,14 @@ class Arguments(BaseEstimator):
         return super().set_params(**settings)
 
     def __sklearn_clone__(self) -> Self:
-        twin = super().__sklearn_clone__()
+        # A fit never changes a user's module, and not every module survives a plain deepcopy.
+        model, light = getattr(self, "model", None), copy.copy(self)
+        if is_shared := not isinstance(model, str | None):
+            light.model = None
+        twin = BaseEstimator.__sklearn_clone__(light)
         twin._chosen = self._chosen
+        if is_shared:
+            twin.model = model
         return twin
 
     @classmethod

@@ -13,7 +13,6 @@ from ood_lib.detectors.base import setting
 from ood_lib.detectors.trained import NetworkDetector
 from ood_lib.device import seeded
 from ood_lib.errors import InputError, check_count
-from ood_lib.features.backbones import is_backbone
 from ood_lib.models.generative import (
     AdversarialNetwork,
     AutoencoderNetwork,
@@ -57,7 +56,7 @@ class Autoencoder(NetworkDetector):
 
     def _check_settings(self) -> None:
         super()._check_settings()
-        if self.model not in ("mlp", "cnn") and not is_backbone(self.model):
+        if self.model not in ("mlp", "cnn") and self._model.backbone is None:
             raise InputError(f"{self.name} has its own networks. Use mlp, cnn or a backbone.")
 
     def _default_recipe(self) -> Recipe:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import re
 import warnings
+import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import Field, dataclass, field
@@ -14,35 +15,23 @@ from typing import Any, ClassVar, Self, dataclass_transform
 import numpy as np
 import torch
 from sklearn.exceptions import NotFittedError
-from torch import nn
 
 from ood_lib.data.photos import photo_crops
 from ood_lib.detectors import saving
 from ood_lib.detectors.arguments import Arguments
 from ood_lib.detectors.inputs import InputFormat, read_training
+from ood_lib.detectors.pipelines import as_in_pipeline
 from ood_lib.device import choose_device
-from ood_lib.errors import InputError, check_seed, unknown_name
-from ood_lib.features.backbones import BACKBONES, Backbone, find_backbone, is_backbone
+from ood_lib.errors import InputError, check_seed
+from ood_lib.features.backbones import Backbone
 from ood_lib.geometry import swamping_features
 from ood_lib.images.arrays import as_labels, encode_labels
-from ood_lib.models.networks import NETWORKS, is_network, network_builder
 from ood_lib.plugins import is_ours, name_of
 from ood_lib.storage import Arrays, PathLike, read_bundle, write_bundle
+from ood_lib.training.model import Model, resolve
 
 DEFAULT_OUTLIERS = 2000
 NOT_NEEDED_TO_SCORE = ("device", "outliers", "validation")
-
-
-def check_model(model: Any) -> None:
-    if is_network(model):
-        network_builder(model)
-    elif is_backbone(model):
-        find_backbone(model)
-    elif not isinstance(model, nn.Module):
-        raise InputError(
-            f"{unknown_name('model', model, [*NETWORKS, *BACKBONES])} Or give a timm or Hugging "
-            "Face id, a folder, module:function or an nn.Module."
-        )
 
 
 def setting(default: Any, check: Callable[..., None] | None = None, **options: Any) -> Any:
@@ -142,13 +131,20 @@ class Detector(Arguments, ABC):
         self._check_settings()
         device = self._device()
         array, labels, input_format = read_training(images, labels, self._backbone())
+        if self._model.normalises and not input_format.is_pixels and len(input_format.shape) > 1:
+            raise InputError(
+                f"The images are normalised already, and {self._model} would normalise them again. "
+                "Give pixels, in 0-1 or 0-255."
+            )
         self.classes_, targets = np.array([]), np.zeros(len(array), np.int64)
         if self._needs_labels():
             self.classes_, targets = encode_labels(as_labels(labels, len(array)))
         elif labels is not None:
             self.classes_, targets = np.unique(as_labels(labels, len(array)), return_inverse=True)
         if unlabeled is not None:
-            unlabeled = input_format.check(unlabeled, "unlabeled")
+            unlabeled = input_format.check(
+                as_in_pipeline(self, unlabeled, "unlabeled"), "unlabeled"
+            )
         elif self.needs_batch:
             raise InputError(
                 f"{self.name} trains on the new images too. Call "
@@ -164,6 +160,10 @@ class Detector(Arguments, ABC):
         self.input_shape_ = tuple(inputs.shape[1:])
         if inputs.ndim == 2 and self._minds_units():
             self._warn_of_units(inputs)
+        self._seen, self._sample = (
+            np.union1d(_checksums(inputs), _checksums(batch)),
+            inputs[:4].clone(),
+        )
         self._read_own_images(input_format)
         self._fit(inputs, targets, batch)
         self.format_ = input_format
@@ -288,15 +288,31 @@ class Detector(Arguments, ABC):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "format_")
 
+    @property
+    def _model(self) -> Model:
+        """What ``model`` stands for. It is resolved once, until another is set or a fit starts."""
+        given, resolved = getattr(self, "_resolved", (None, None))
+        return resolved if resolved and given is self.model else self._resolve_model()
+
+    def _resolve_model(self) -> Model:
+        if self.needs_model and self.model is None:
+            raise InputError(f"{self.name} needs a model. Name one, such as mlp.")
+        self._resolved = self.model, resolve(self.model)
+        return self._resolved[1]
+
     def _backbone(self) -> Backbone | None:
-        return find_backbone(self.model).pinned(self._device()) if is_backbone(self.model) else None
+        return self._model.backbone and self._model.backbone.pinned(self._device())
+
+    def _has_seen(self, images: Any) -> np.ndarray:
+        """Which of them were among the images that it was fitted on."""
+        return np.isin(_checksums(self._inputs(images)), getattr(self, "_seen", []))
 
     def _needs_labels(self) -> bool:
         return self.needs_labels
 
     def _minds_units(self) -> bool:
         """A backbone's features are not the user's to change, and their module may scale them."""
-        return not (is_backbone(self.model) or isinstance(self.model, nn.Module))
+        return self._model.backbone is None and self._model.module is None
 
     def _warn_of_units(self, vectors: torch.Tensor) -> None:
         if len(large := swamping_features(vectors[:: len(vectors) // 2048 + 1].numpy())):
@@ -310,8 +326,7 @@ class Detector(Arguments, ABC):
     def _check_settings(self) -> None:
         check_seed(self.seed)
         self._device()
-        if self.needs_model or self.model is not None:
-            check_model(self.model)
+        self._resolve_model()  # anew, as a folder's files may have changed
         for name, declared in getattr(self, "__dataclass_fields__", {}).items():
             check = declared.metadata.get("check")
             if check and (getattr(self, name) is not None or declared.default is not None):
@@ -319,7 +334,7 @@ class Detector(Arguments, ABC):
 
     def _checked_outliers(self, input_format: InputFormat) -> np.ndarray:
         if self.outliers is not None:
-            return input_format.check(self.outliers, "outliers")
+            return input_format.check(as_in_pipeline(self, self.outliers), "outliers")
         shape = input_format.shape
         takes_photos = len(shape) == 3 and shape[2] in (1, 3) and input_format.is_pixels
         if self.is_oracle or not takes_photos:
@@ -339,6 +354,11 @@ class Detector(Arguments, ABC):
 
     def _inputs(self, images: Any) -> torch.Tensor:
         return self._fitted_format().convert(images, "images", self._device())
+
+
+def _checksums(inputs: torch.Tensor) -> np.ndarray:
+    rows = inputs.movedim(1, -1).numpy()  # images lie with their channels last
+    return np.array([zlib.crc32(np.ascontiguousarray(row).data) for row in rows], np.uint32)
 
 
 def _with_inherited_parameters(own: str, parent: str) -> str:

@@ -2,31 +2,27 @@
 
 from __future__ import annotations
 
-import copy
-import math
-import warnings
 from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 import torch
+from sklearn.base import ClassifierMixin
 from torch import nn
 
 from ood_lib.detectors.base import setting
 from ood_lib.detectors.trained import HISTORY_COLUMNS, NetworkDetector
 from ood_lib.errors import InputError, check_choice
-from ood_lib.features.backbones import is_backbone
-from ood_lib.models.inference import NO_LINEAR_LAYER, classifier_of, layers_and_logits, probe
-from ood_lib.models.networks import HEADS, LinearHead
-from ood_lib.plugins import is_reference
+from ood_lib.models.inference import layers_and_logits
+from ood_lib.models.networks import HEADS
+from ood_lib.progress import say
 from ood_lib.storage import Arrays
+from ood_lib.training.fitness import checked_accuracy
 from ood_lib.training.outside import Outside, load_outside
 from ood_lib.training.task import Task
 
-MOST_TO_PROBE = 256
 
-
-class ClassifierDetector(NetworkDetector):
+class ClassifierDetector(ClassifierMixin, NetworkDetector):
     """Fits one classifier, or takes a trained one, so that a subclass need only say how to score.
 
     In ``_score(inputs)``, ``self._logits(inputs)`` and ``self._features(inputs)`` are float64
@@ -107,7 +103,7 @@ class ClassifierDetector(NetworkDetector):
         return self._probabilities(self._inputs(images))
 
     def features(self, images: Any) -> np.ndarray:
-        """What the classifier's last linear layer is given.
+        """The classifier's features: by default, what the layer that makes its logits is given.
 
         Parameters
         ----------
@@ -122,25 +118,9 @@ class ClassifierDetector(NetworkDetector):
 
     def last_layer(self) -> nn.Linear:
         """A float64 copy, on the CPU, of the layer that turns the features into the logits."""
-        network = self._classifiers()[0]
-        layer = copy.deepcopy(classifier_of(network, self.input_shape_)).cpu().double()
-        if layer.bias is None:
-            layer.bias = nn.Parameter(torch.zeros(layer.out_features, dtype=torch.float64))
-        layer.requires_grad_(False)
-        if isinstance(network, LinearHead):
-            layer.weight /= float(network.standardize.deviation)
-            layer.bias.sub_(layer.weight @ network.standardize.mean.cpu().double())
-        noise = probe(self.input_shape_)
-        found, expected = layer(self._features(noise)), self._logits(noise)
-        if found.shape != expected.shape or not torch.allclose(found, expected, 0.01, 0.01):
-            warnings.warn(
-                f"{self.name} takes the output of the model's last nn.Linear for the logits, but "
-                "the model returns other numbers. End it in that layer, or use energy.",
-                stacklevel=2,
-            )
-        return layer
+        return self._classifiers()[0].linear_head()
 
-    def _classifiers(self) -> list[nn.Module]:
+    def _classifiers(self) -> list[Any]:
         if not hasattr(self, "networks_"):
             self._fitted_format()  # raises
         if not self.networks_:
@@ -158,9 +138,8 @@ class ClassifierDetector(NetworkDetector):
         """Each stage's output, averaged over the positions. Without a classifier, the inputs."""
         if not self.networks_:
             return [inputs.flatten(1).numpy()]
+        self.networks_[0].check_features()
         *layers, _ = layers_and_logits(self.networks_[0], inputs)
-        if not layers:
-            raise InputError(NO_LINEAR_LAYER)
         return [layer.numpy() for layer in layers]
 
     def _features(self, inputs: torch.Tensor) -> torch.Tensor:
@@ -174,35 +153,34 @@ class ClassifierDetector(NetworkDetector):
         return self.needs_labels and (self._trains() or not self.labels_only_train)
 
     def _trains(self) -> bool:
-        return self.epochs != 0
+        return not self._is_trained()
+
+    def _is_trained(self) -> bool:
+        """Whether the user's classifier is taken as it is."""
+        return self._model.is_trained or self.epochs == 0
 
     def _train_classifiers(self, *tasks: Task) -> None:
-        task, self.networks_ = tasks[0], self._new_networks(tasks)
+        task, is_labelled = tasks[0], bool(len(self.classes_))
+        if not is_labelled:
+            self.classes_ = np.unique(self._model.classes or [])
+        self.networks_ = self._new_networks(tasks)
         self.history_ = pd.DataFrame(columns=HISTORY_COLUMNS, dtype=float)
         if not len(self.classes_):
-            self.classes_ = np.arange(self._logits(task.inputs[:2]).shape[1])
-        if self.checkpoint is not None:
-            load_outside(self.networks_[0], self.checkpoint)
-        elif task.recipe.epochs:
-            if len(self.networks_) == 1:
-                self._warn_if_trained(task)
+            self.classes_ = np.arange(self._logits(self._sample).shape[1])
+        if self.checkpoint is None and not self._is_trained():
             self._train(tasks, "classifier")
-
-    def _warn_if_trained(self, task: Task) -> None:
-        if not isinstance(self.model, nn.Module) and not is_reference(self.model):
             return
-        every = math.ceil(task.labelled / MOST_TO_PROBE)
-        wanted = task.targets[: task.labelled : every]
-        predicted = self._logits(task.inputs[: task.labelled : every]).argmax(1)
-        accuracy = float((predicted == wanted).double().mean())
-        guess = int(wanted.bincount().max()) / len(wanted)
-        luck = 3 * math.sqrt(guess * (1 - guess) / len(wanted))
-        if accuracy > guess + max(luck, (1 - guess) / 3):
-            warnings.warn(
-                f"The model already classifies {accuracy:.0%} of the images correctly, but "
-                f"{self.name} will train a copy of it, and score with that. To use it as it is, "
-                f"call make_detector({self.name!r}, trained=module).",
-                stacklevel=2,
+        is_by_order = self.checkpoint and load_outside(self.networks_[0], self.checkpoint)
+        labelled = task.inputs, task.targets.numpy() * is_labelled, self.classes_
+        accuracy = checked_accuracy(self.networks_[0], self._model, *labelled)
+        if accuracy is None:
+            return
+        say(f"The given classifier is right on {accuracy:.0%} of a sample of the known images.")
+        if is_by_order and accuracy < 1.5 / len(self.classes_):
+            raise InputError(
+                "The checkpoint's tensors have other names than the model's, and matched by their "
+                f"order they classify only {accuracy:.0%} of the known images correctly. Give mean "
+                "and std if it needs them, or load it into your own module, and pass that."
             )
 
     def _fit_classifier(self, inputs: torch.Tensor, targets: np.ndarray) -> Task:
@@ -214,13 +192,12 @@ class ClassifierDetector(NetworkDetector):
         self._fit_classifier(inputs, targets)
 
     def _restore(self, state: Arrays) -> None:
-        if is_backbone(self.model) and "member0/stages.0.1.weight" in state:
+        if self._model.backbone and "member0/stages.0.1.weight" in state:
             self.head = "mlp"  # format versions 1 and 2 have no other, and do not name it
         super()._restore(state)
 
     @classmethod
-    def _settings_for_trained(cls, network: nn.Module) -> dict[str, Any]:
-        """Those that use a classifier as it is. Empty where one classifier is not enough."""
+    def _settings_for_trained(cls, network: Any) -> dict[str, Any]:
         return {"model": network, "epochs": 0}
 
 
@@ -233,7 +210,7 @@ class FeatureDetector(ClassifierDetector):
     needs_model = False
 
     def _has_classifier(self) -> bool:
-        return self.model is not None and not is_backbone(self.model)
+        return self._model.build is not None
 
     def _trains(self) -> bool:
         return self._has_classifier() and super()._trains()

@@ -35,8 +35,8 @@ class Discriminator(NetworkDetector):
     stop_on: str = setting("loss", check_choice, known=STOPPING_RULES)
     patience: int | None = setting(None, check_count)
 
-    def _output_count(self) -> int:
-        return 2
+    def _outputs(self) -> list[str]:
+        return ["known", "batch"]
 
     def _fit(self, inputs: torch.Tensor, targets: np.ndarray, batch: torch.Tensor) -> None:
         task = self._labelled_task(inputs, targets, self.epochs, self.learning_rate)

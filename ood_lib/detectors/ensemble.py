@@ -61,7 +61,7 @@ class Ensemble(ClassifierDetector):
             raise InputError("A checkpoint is one classifier, not an ensemble. Use msp.")
 
     @classmethod
-    def _settings_for_trained(cls, network: torch.nn.Module) -> dict[str, object]:
+    def _settings_for_trained(cls, network: object) -> dict[str, object]:
         return {}
 
     def _fit(self, inputs: torch.Tensor, targets: np.ndarray, batch: torch.Tensor) -> None:

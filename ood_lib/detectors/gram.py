@@ -8,7 +8,7 @@ import torch
 from ood_lib.detectors.base import setting
 from ood_lib.detectors.classifiers import ClassifierDetector
 from ood_lib.errors import check_count
-from ood_lib.models.inference import batches, layer_outputs
+from ood_lib.models.inference import batches
 from ood_lib.storage import Arrays
 
 
@@ -58,7 +58,7 @@ class Gram(ClassifierDetector):
     def _statistics(self, inputs: torch.Tensor) -> list[np.ndarray]:
         network = self.networks_[0]
         parts = [
-            [gram_statistics(layer, self.orders).cpu() for layer in layer_outputs(network, batch)]
+            [gram_statistics(layer, self.orders).cpu() for layer in network.stage_outputs(batch)]
             for batch in batches(network, inputs)
         ]
         return [torch.cat(layer).numpy() for layer in zip(*parts, strict=True)]

@@ -93,7 +93,7 @@ class InputFormat:
             _, scale, cautions = _pictures(images, "images", None)
             _warn(cautions)
             is_array = isinstance(images, np.ndarray)
-            shape = shape[1:] if is_array else (backbone.size, backbone.size, 3)
+            shape = shape[1:] if is_array else (*backbone.shape, 3)
             return cls(shape, scale, True, backbone)
         array = np.asarray(images)
         if array.ndim == 2:

@@ -6,19 +6,20 @@ from typing import Any
 
 import numpy as np
 import torch
+from sklearn.base import ClassifierMixin
 
 from ood_lib.calibration import Scored
 from ood_lib.detectors.base import Detector
 from ood_lib.detectors.kernel_formats import OldKernelModel
 from ood_lib.detectors.kernel_model import KernelModel
 from ood_lib.errors import InputError
-from ood_lib.features.backbones import BACKBONES, DEFAULT_BACKBONE, Backbone, is_backbone
+from ood_lib.features.backbones import BACKBONES, DEFAULT_BACKBONE, Backbone
 from ood_lib.features.texture import Balance
 from ood_lib.geometry import nearest
 from ood_lib.storage import Arrays, prefixed, under
 
 
-class KernelRETO(Detector):
+class KernelRETO(ClassifierMixin, Detector):
     """RETO with kernel ridge regressions on frozen features in place of networks.
 
     Only the batch's suspicious images get the made-up label, and a ridge replaces early stopping.
@@ -79,7 +80,7 @@ class KernelRETO(Detector):
 
     def _check_settings(self) -> None:
         super()._check_settings()
-        if self.model is not None and not is_backbone(self.model):
+        if self._model.build is not None:
             raise InputError(f"kernel-reto needs a frozen backbone. Use {', '.join(BACKBONES)}.")
 
     def _backbone(self) -> Backbone | None:

@@ -37,7 +37,7 @@ class Mahalanobis(FeatureDetector):
 
     def _gaussians(self, features: np.ndarray, targets: np.ndarray) -> Gaussians:
         # Pixels share a unit, and so do a layer's activations. A user's own features may not.
-        is_layer = bool(self.networks_) or isinstance(self.model, str)
+        is_layer = bool(self.networks_) or self._model.backbone is not None
         own_units = not is_layer and len(self.input_shape_) == 1
         return Gaussians.fit(features, targets, own_units=own_units)
 

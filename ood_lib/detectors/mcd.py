@@ -13,7 +13,6 @@ from ood_lib.detectors.base import setting
 from ood_lib.detectors.reto import disagreement
 from ood_lib.detectors.two_stage import TwoStageDetector
 from ood_lib.errors import check_positive
-from ood_lib.models.inference import classifier_of
 from ood_lib.training.task import Objective
 
 
@@ -64,10 +63,7 @@ class MCD(TwoStageDetector):
 
     def _with_outputs(self, rows: torch.Tensor) -> nn.Module:
         network = copy.deepcopy(self.networks_[0])
-        head = classifier_of(network, self.input_shape_)
-        for name, weight in list(head.named_parameters()):
-            setattr(head, name, nn.Parameter(weight.detach()[rows]))
-        head.out_features = len(rows)
+        network.keep_outputs(rows)
         return network
 
     def _score(self, inputs: torch.Tensor) -> np.ndarray:

@@ -14,6 +14,7 @@ from ood_lib.detectors.classifiers import ClassifierDetector
 from ood_lib.detectors.saving import DEFINED
 from ood_lib.errors import InputError, check_choice
 from ood_lib.plugins import imported, is_ours
+from ood_lib.training.model import Model
 
 Subclass = TypeVar("Subclass", bound=type[Detector])
 
@@ -75,23 +76,23 @@ def settings_of(name: str) -> list[str]:
     return detector_class(name)._get_param_names()
 
 
-def settings_for_trained(kind: type[Detector], trained: nn.Module | None) -> dict[str, Any]:
+def settings_for_trained(kind: type[Detector], trained: Any) -> dict[str, Any]:
     """Those that use ``trained`` as it is. Empty without one, or where one is of no use."""
     if trained is None or not issubclass(kind, ClassifierDetector):
         return {}
-    if not isinstance(trained, nn.Module):
+    if not isinstance(trained, nn.Module | Model):
         raise InputError("trained takes an nn.Module. For a file of weights, use checkpoint.")
     return kind._settings_for_trained(trained)
 
 
-def make_detector(name: str, *, trained: nn.Module | None = None, **settings: Any) -> Detector:
+def make_detector(name: str, *, trained: Any = None, **settings: Any) -> Detector:
     """A detector by its name.
 
     Parameters
     ----------
     name : str
         One that ``ood-lib list`` shows, or "module:Class".
-    trained : nn.Module, optional
+    trained : nn.Module or what ``classifier`` returns, optional
         A classifier of your own, which is used as it is, in place of ``model``.
     **settings
         The detector's arguments, which ``help(type(make_detector(name)))`` lists.

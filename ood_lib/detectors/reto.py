@@ -16,6 +16,7 @@ import torch
 from ood_lib.detectors.base import setting
 from ood_lib.detectors.ensemble import uncertainty
 from ood_lib.detectors.inputs import InputFormat
+from ood_lib.detectors.pipelines import as_in_pipeline
 from ood_lib.detectors.two_stage import TwoStageDetector
 from ood_lib.errors import InputError, check_count, check_flag
 from ood_lib.images.arrays import as_labels
@@ -107,7 +108,7 @@ class RETO(TwoStageDetector):
             raise InputError("track keeps every epoch, and patience skips some. Unset one.")
         if self.stop_on not in STOPPING_RULES and self.patience is not None:
             raise InputError("A function for stop_on sees every epoch. Leave patience unset.")
-        if self.reset_weights and self.pretrain_epochs == 0:
+        if self.reset_weights and self._is_trained():
             raise InputError("reset_weights would discard your trained weights. Leave it out.")
 
     def _member_count(self, classes: int) -> int:
@@ -136,7 +137,7 @@ class RETO(TwoStageDetector):
         for member, label in enumerate(self.made_up_):
             wanted = torch.cat([known.targets, torch.full((len(batch),), label)])
             tasks.append(replace(shared, targets=wanted, seed=member_seed(self.seed, member, 1)))
-        if self.init == "pretrained":
+        if self._fine_tunes():
             starts = [copy.deepcopy(self.networks_[0]) for _ in tasks]
         else:
             starts = self._new_networks(tasks)
@@ -172,7 +173,8 @@ class RETO(TwoStageDetector):
             return
         if not isinstance(self.validation, tuple | list) or len(self.validation) != 2:
             raise InputError("validation must be a pair: (images, labels).")
-        inputs = input_format.convert(self.validation[0], "validation", self._device())
+        images = as_in_pipeline(self, self.validation[0])
+        inputs = input_format.convert(images, "validation", self._device())
         labels = as_labels(self.validation[1], len(inputs))
         if strange := set(labels.tolist()) - set(self.classes_.tolist()):
             raise InputError(

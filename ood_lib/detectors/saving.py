@@ -4,22 +4,25 @@ from __future__ import annotations
 
 import copy
 import os
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
-from torch import nn
 
 from ood_lib.detectors.inputs import InputFormat
 from ood_lib.errors import InputError
-from ood_lib.features.backbones import backbone_from_record, is_backbone
+from ood_lib.features.finding import backbone_from_record
+from ood_lib.models.own import LAST_LINEAR
 from ood_lib.plugins import imported, is_ours, is_reference, name_of, trusted
 from ood_lib.storage import Arrays, prefixed, under
+from ood_lib.training.model import resolve
 
 if TYPE_CHECKING:
     from ood_lib.detectors.base import Detector
 
 FORMAT_VERSION = 4
+SEEN = "checksums of the fitted images"
 CONTAINERS = {"list": list, "tuple": tuple}
 # Every subclass that this process has defined, by "module:Class". A file can open as these alone.
 DEFINED: dict[str, type[Detector]] = {}
@@ -27,13 +30,15 @@ DEFINED: dict[str, type[Detector]] = {}
 
 def to_bundle(detector: Detector) -> tuple[dict[str, Any], Arrays]:
     input_format, state = detector._fitted_format(), detector._state()
-    settings = detector._settings_to_save()
+    settings, model = detector._settings_to_save(), detector._model
+    own_state, state = state, state | {SEEN: getattr(detector, "_seen", np.zeros(0, np.uint32))}
     if "model" in settings and not isinstance(detector.model, str):
         settings["model"] = None
     header = {
         "detector": detector.name,
         "settings": settings,
-        "own_module": isinstance(detector.model, nn.Module),
+        "own_module": model.module is not None,
+        "statements": model.statements() if model.is_own else None,
         "input_format": input_format.to_header(),
         "backbone": input_format.backbone and input_format.backbone.record(detector._device()),
         "input_shape": detector.input_shape_,
@@ -44,7 +49,7 @@ def to_bundle(detector: Detector) -> tuple[dict[str, Any], Arrays]:
     # JSON alone would turn a setting's array or tuple into a list.
     plain = str | int | float | os.PathLike | None
     exact = {k: v for k, v in settings.items() if k != "checkpoint" and not isinstance(v, plain)}
-    attributes = exact | _not_restored(detector, state)
+    attributes = exact | _not_restored(detector, own_state)
     arrays: Arrays = {}
     header |= {
         "class": name_of(type(detector)),
@@ -88,13 +93,24 @@ def from_bundle(
     if record := header.get("backbone") or header["input_format"].get("backbone"):
         backbone = backbone_from_record(record, model)
         is_placed = model is not None or os.path.isabs(backbone.name)
-        if is_placed or not is_backbone(detector.model):
+        if is_placed or not isinstance(detector.model, str) or is_reference(detector.model):
             detector.model = backbone
+        detector._resolved = detector.model, resolve(backbone)  # which asks the hub for nothing
     elif header["own_module"] or is_reference(detector.model):
         detector.model = _trusted_builder(detector.model) if model is None else model
+        if stated := header.get("statements"):
+            detector._resolved = detector.model, resolve(detector.model).restated(stated)
+        else:
+            detector._resolved = (
+                detector.model,
+                replace(resolve(detector.model), features=LAST_LINEAR),
+            )
     detector.classes_ = np.array(header["classes"])
     detector.input_shape_ = tuple(header["input_shape"])
-    detector._restore({k: v for k, v in state.items() if not k.startswith("attributes/")})
+    own_state = {k: v for k, v in state.items() if not k.startswith("attributes/")}
+    if "statements" in header:  # since version 4
+        detector._seen = own_state.pop(SEEN)
+    detector._restore(own_state)
     detector.format_ = InputFormat.from_header(header["input_format"], backbone)
     return detector
 

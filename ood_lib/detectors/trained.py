@@ -9,18 +9,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from torch import nn
 
 from ood_lib.data.splits import hold_out
 from ood_lib.detectors.base import Detector, setting
 from ood_lib.errors import InputError, check_count, check_flag, check_positive, check_share
-from ood_lib.models.fine_tuned import is_fine_tuned
-from ood_lib.models.generative import Generative
-from ood_lib.models.parts import Network
+from ood_lib.models.inference import layers_and_logits
+from ood_lib.models.own import OwnNetwork
+from ood_lib.models.parts import behaves_alike, probe
 from ood_lib.storage import Arrays, prefixed, under
 from ood_lib.training.checkpoints import Record, load_weights, weights_of
-from ood_lib.training.members import Model, build_network, train_members
-from ood_lib.training.recipes import ADAM, FINE_TUNING, RECIPES, Recipe
+from ood_lib.training.members import train_members
+from ood_lib.training.recipes import ADAM, Recipe
 from ood_lib.training.task import Task, member_seed
 
 CURVES = ["train_accuracy", "train_loss", "validation_accuracy", "validation_loss"]
@@ -36,8 +35,8 @@ class NetworkDetector(Detector):
     ----------
     model : str or nn.Module, default "mlp"
         A network such as "resnet20", a frozen backbone such as "dinov2-small", a pretrained timm
-        network to train end to end such as "resnet18+finetune", "module:function", or a module
-        of your own, which is copied with its weights.
+        network to train end to end such as "resnet18+finetune", "module:function", a module of
+        your own, which is copied and trained further, or what ``classifier`` returns.
     epochs : int, optional
         Passes over the images. The default is raised on small data, to give 1,000 steps.
     learning_rate : float, optional
@@ -63,7 +62,7 @@ class NetworkDetector(Detector):
     reset_weights = False
     can_skip_training = False  # whether epochs=0 takes a user's module as it is
 
-    model: Model | None = "mlp"
+    model: Any = "mlp"
     epochs: int | None = setting(None, check_count, minimum=0)
     learning_rate: float | None = setting(None, check_positive)
     batch_size: int | None = setting(None, check_count, minimum=4)
@@ -74,19 +73,26 @@ class NetworkDetector(Detector):
     seed: int = setting(0)
     device: str | None = setting(None)
 
-    networks_: list[nn.Module] = field(init=False)
+    networks_: list[Any] = field(init=False)
     history_: pd.DataFrame = field(init=False)
 
     def _check_settings(self) -> None:
         super()._check_settings()
         ADAM.changed(self.recipe)
-        if self.epochs == 0 and not (self.can_skip_training and isinstance(self.model, nn.Module)):
+        if self.epochs == 0 and not (self.can_skip_training and self._model.module is not None):
             check_count("epochs", self.epochs)
+        if self._model.is_trained and not self._settings_for_trained(self.model):
+            raise InputError(
+                f"{self.name} trains its own networks. Give trained=False, or use msp."
+            )
+
+    @classmethod
+    def _settings_for_trained(cls, network: Any) -> dict[str, Any]:
+        """Those that use a classifier as it is. Empty where one classifier is not enough."""
+        return {}
 
     def _default_recipe(self) -> Recipe:
-        if is_fine_tuned(self.model):
-            return FINE_TUNING
-        return RECIPES.get(self.model, ADAM) if isinstance(self.model, str) else ADAM
+        return self._model.recipe
 
     def _recipe(
         self, images: int, epochs: int | None, rate: float | None, fine_tuning: bool = False
@@ -128,20 +134,18 @@ class NetworkDetector(Detector):
             raise InputError("No image is left for validation. Give at least two images a class.")
         return (inputs[kept], targets[kept]), (inputs[held], targets[held])
 
-    def _new_network(self, seed: int, reset: bool) -> nn.Module:
-        assert self.model is not None
-        shape, outputs = self.input_shape_, self._output_count()
-        return build_network(self.model, shape, outputs, seed, self._device(), reset, self.head)
+    def _new_network(self, seed: int, reset: bool) -> Any:
+        arguments = self._sample, self._outputs(), seed, self._device(), reset, self.head
+        return self._model.network(*arguments)
 
-    def _output_count(self) -> int:
-        return len(self.classes_)
+    def _outputs(self) -> Sequence[Any]:
+        return self.classes_.tolist()
 
-    def _new_networks(self, tasks: Sequence[Task]) -> list[nn.Module]:
+    def _new_networks(self, tasks: Sequence[Task]) -> list[Any]:
         networks = [self._new_network(task.seed, self.reset_weights) for task in tasks]
-        if self.reset_weights or not isinstance(self.model, nn.Module):
+        if self.reset_weights or self._model.module is None:
             for network, task in zip(networks, tasks, strict=True):
-                if isinstance(network, Network | Generative):
-                    network.adapt(task.inputs[: task.labelled])
+                network.adapt(task.inputs[: task.labelled])
         return networks
 
     def _train(self, tasks: Sequence[Task], description: str) -> list[Record]:
@@ -153,12 +157,26 @@ class NetworkDetector(Detector):
 
     def _settings_used(self) -> dict[str, Any]:
         settings = super()._settings_used()
+        if self._model.is_own and self.networks_:
+            settings["model"] = self._understood()
         if (recipe := getattr(self, "_last_recipe", None)) is None:  # nothing was trained
             return {name: value for name, value in settings.items() if name not in OF_A_TRAINING}
         return settings | {name: getattr(recipe, name) for name in OF_THE_RECIPE}
 
+    def _understood(self) -> str:
+        """How a user's network is read, in words."""
+        network = self.networks_[0]
+        return str(network) if isinstance(network, OwnNetwork) else f"{self._model} is one of ours"
+
+    def _signature(self) -> np.ndarray:
+        """Of the first network. Its weights are saved, but not its layers or its normalisation."""
+        outputs = layers_and_logits(self.networks_[0], probe(self.input_shape_))
+        return outputs[-1].numpy()
+
     def _state(self) -> Arrays:
         state = super()._state() | {"members": np.array(len(self.networks_))}
+        if self._model.is_own and self.networks_:
+            state["signature"] = self._signature()
         for member, network in enumerate(self.networks_):
             state |= prefixed(f"member{member}", weights_of(network))
         if self.networks_:
@@ -167,6 +185,7 @@ class NetworkDetector(Detector):
 
     def _restore(self, state: Arrays) -> None:
         super()._restore(state)
+        self._sample = probe(self.input_shape_)
         self.networks_ = [self._new_network(0, reset=False) for _ in range(int(state["members"]))]
         for member, network in enumerate(self.networks_):
             try:
@@ -176,4 +195,9 @@ class NetworkDetector(Detector):
                     "The saved weights do not fit this model. Pass the architecture that the "
                     "detector was fitted with."
                 ) from error
+        if "signature" in state and not behaves_alike(self._signature(), state["signature"]):
+            raise InputError(
+                f"With the saved weights, this {self._model} gives other outputs than the module "
+                "that was saved: its layers or its normalisation differ. Pass the same one."
+            )
         self.history_ = pd.DataFrame(under("history", state), columns=HISTORY_COLUMNS)

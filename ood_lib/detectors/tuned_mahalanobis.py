@@ -17,7 +17,7 @@ from ood_lib.detectors.base import setting
 from ood_lib.detectors.mahalanobis import Mahalanobis
 from ood_lib.errors import InputError, check_not_negative
 from ood_lib.metrics import auroc
-from ood_lib.models.inference import ascent, batches, layer_outputs
+from ood_lib.models.inference import ascent, batches
 from ood_lib.models.parts import pooled
 
 # Both as in Lee et al.
@@ -98,7 +98,7 @@ class TunedMahalanobis(Mahalanobis):
 
     def _distance(self, layer: int, batch: torch.Tensor) -> torch.Tensor:
         """As ``Gaussians.squared_distances``, but with a gradient."""
-        features = pooled(next(islice(layer_outputs(self.networks_[0], batch), layer, None)))
+        features = pooled(next(islice(self.networks_[0].stage_outputs(batch), layer, None)))
         gaussians = self.gaussians_[layer]
         points = features.cpu().double() @ torch.tensor(gaussians.whitening)
         means = torch.from_numpy(gaussians.means @ gaussians.whitening)

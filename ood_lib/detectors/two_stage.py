@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
 
 from ood_lib.data.splits import stratified_order
 from ood_lib.detectors.base import setting
@@ -46,36 +45,44 @@ class TwoStageDetector(ClassifierDetector):
     def _check_settings(self) -> None:
         super()._check_settings()
         check_choice("init", self.init, ["random", "pretrained"])
-        if self.pretrain_epochs == 0 and not isinstance(self.model, nn.Module):
+        if self.pretrain_epochs == 0 and self._model.module is None:
             check_count("pretrain_epochs", self.pretrain_epochs)
         if self.checkpoint is not None and self.init == "random":
             raise InputError("A checkpoint is a start for fine-tuning. Set init to 'pretrained'.")
 
     @classmethod
-    def _settings_for_trained(cls, network: nn.Module) -> dict[str, Any]:
+    def _settings_for_trained(cls, network: Any) -> dict[str, Any]:
         return {"model": network, "init": "pretrained", "pretrain_epochs": 0}
+
+    def _is_trained(self) -> bool:
+        return self._model.is_trained or self.pretrain_epochs == 0
+
+    def _trains(self) -> bool:
+        return True
+
+    def _fine_tunes(self) -> bool:
+        return self.init == "pretrained" or self._model.is_trained
 
     def _first_stage(self, inputs: torch.Tensor, targets: np.ndarray, more: int = 0) -> Task:
         """Pretrain if asked. Returns the labelled part of a task with ``more`` other images."""
         task = self._labelled_task(inputs, targets, self.pretrain_epochs, self.pretrain_rate)
-        fine_tunes = self.init == "pretrained"
+        fine_tunes = self._fine_tunes()
         if fine_tunes:
             self._train_classifiers(task)
             self._first_recipe = task.recipe
             task = self._thinned(task)
         else:
             self.networks_ = self._new_networks([task])
-            self._warn_if_trained(task)
         recipe = self._recipe(task.labelled + more, self.epochs, self.learning_rate, fine_tunes)
         return replace(task, recipe=recipe, seed=member_seed(self.seed, 0, 1))
 
     def _settings_used(self) -> dict[str, Any]:
         settings = super()._settings_used()
-        if self.init == "random":
+        if not self._fine_tunes():
             return settings | dict.fromkeys(["pretrain_epochs", "pretrain_rate", "fine_tune_size"])
-        epochs = 0 if self.checkpoint else self._first_recipe.epochs
+        epochs = 0 if self.checkpoint or self._is_trained() else self._first_recipe.epochs
         rate = self._first_recipe.learning_rate if epochs else None
-        return settings | {"pretrain_epochs": epochs, "pretrain_rate": rate}
+        return settings | {"init": "pretrained", "pretrain_epochs": epochs, "pretrain_rate": rate}
 
     def _thinned(self, task: Task) -> Task:
         """With ``fine_tune_size`` of its images, and fewer to validate on."""

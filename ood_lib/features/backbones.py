@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import copy
 import functools
-import os
 import re
 import threading
 import warnings
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,18 +17,17 @@ import torch
 from torch import nn
 
 from ood_lib.device import can_use_bfloat16, laid_out, precision_name, prefers_int8
-from ood_lib.errors import InputError, check_count, unknown_name
+from ood_lib.errors import InputError
 from ood_lib.features import encoders, tuned
-from ood_lib.models.fine_tuned import is_fine_tuned, own_side
-from ood_lib.models.networks import is_network
-from ood_lib.models.pretrained import Weights, cause_of, find_preprocessor, find_weights
+from ood_lib.models.own import feature_axis
+from ood_lib.models.parts import probe
+from ood_lib.models.preparation import IMAGENET, Preparation
+from ood_lib.models.pretrained import Weights, cause_of, find_weights
 from ood_lib.storage import digest
 
-Normalisation = tuple[tuple[float, ...], tuple[float, ...]]  # mean and deviation
-IMAGENET = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
-CENTRED = ((0.5, 0.5, 0.5), (0.5, 0.5, 0.5))
-UNCHANGED = ((0.0, 0.0, 0.0), (1.0, 1.0, 1.0))
-USUAL_SIZE, LARGEST_SIZE = 224, 1024
+CENTRED = Preparation(mean=(0.5, 0.5, 0.5), std=(0.5, 0.5, 0.5))
+CPU = torch.device("cpu")
+MOST_IN_A_SIGNATURE = 256
 _HOOKS = threading.Lock()  # reading a network hooks into it, and a Dask worker has several threads
 UNTUNED = "untuned"  # as a precision: PyTorch's, whichever that is on the device
 
@@ -40,18 +38,37 @@ class Backbone:
 
     name: str
     repository: str | None  # on the Hugging Face hub, or an absolute folder
-    size: int
-    size_step: int
-    normalisation: Normalisation = IMAGENET
+    preparation: Preparation  # whose size is always set
+    size_step: int = 1
     module: nn.Module | None = field(default=None, repr=False)
-    # A fitted detector pins these two. None takes what is at hand.
+    layer: str | None = None  # whose output the features are, if not the network's
+    # A fitted detector pins these three. None takes what is at hand.
     revision: str | None = None
     precision: str | None = None
+    channels_last: bool | None = None  # of the output, if that has positions
+    is_checked: bool = True  # False keeps to the axes that format versions 1 to 3 assumed
     texture: bool = False  # see with_texture
 
     @property
+    def shape(self) -> tuple[int, int]:
+        assert self.preparation.size is not None
+        return self.preparation.size
+
+    @property
+    def size(self) -> int:
+        return max(self.shape)
+
+    @property
     def full_name(self) -> str:
-        return f"{self.name}@{self.size}"
+        height, width = self.shape
+        return f"{self.name}@{height}" + (f"x{width}" if width != height else "")
+
+    def at(self, size: Any) -> Backbone:
+        return replace(self, preparation=self.preparation.stated(size))
+
+    def describe(self) -> str:
+        layer = f"the layer {self.layer!r}" if self.layer else "the network"
+        return f"{self.name} gets {self.preparation}, and its features are the output of {layer}"
 
     def __str__(self) -> str:
         return self.full_name
@@ -59,18 +76,29 @@ class Backbone:
     def cache_name(self, device: torch.device) -> str:
         """Stands for all that determines the features. Loads no pretrained network."""
         name = re.sub(r"[^\w.-]", "_", Path(self.name).name, flags=re.ASCII)[:80]
-        if (weights := self._weights_digest()) is None:
+        if self.is_pixels and self.preparation == replace(CENTRED, size=(self.size,) * 2):
             return f"{name}@{self.size}-float32"
         # A module's code can change while its weights stay, but then its output changes too.
-        noise = np.random.default_rng(0).integers(256, size=(2, self.size, self.size, 3), dtype="B")
-        probe = None if self.module is None else self.encode(noise, device)
-        content = digest(weights, self.normalisation, probe, self.texture)[:16]
+        content = digest(self.identity(), self.signature(), self.texture)[:16]
         return f"{name}@{self.size}-{content}-{self._precision_on(device)}"
+
+    def identity(self) -> str:
+        """Of the weights and how they are used. It is equal on all machines."""
+        return digest(self._weights_digest(), asdict(self.preparation), self.layer)
+
+    def signature(self) -> list[float] | None:
+        """Some features of made-up images, by which a user's module is known again."""
+        if self.module is None:
+            return None
+        images = (probe((*self.shape, 3)) * 255).byte().numpy()
+        features = self.encode(images, CPU).ravel()
+        return features[:: len(features) // MOST_IN_A_SIGNATURE + 1].tolist()
 
     def pinned(self, device: torch.device) -> Backbone:
         """Keeps to today's revision and precision, on whichever device it runs later."""
         revision = self._weights().revision if self.repository else None
-        return replace(self, revision=revision, precision=self._precision_on(device))
+        pinned = replace(self, revision=revision, precision=self._precision_on(device))
+        return replace(pinned, channels_last=self._is_channels_last)
 
     def with_texture(self) -> Backbone:
         """DINOv2 then also gives statistics of its patches, which show finer differences than its
@@ -83,8 +111,11 @@ class Backbone:
         pinned = self.pinned(device)
         return {
             "name": self.name,
-            "size": self.size,
-            "normalisation": self.normalisation,
+            "preparation": asdict(self.preparation),
+            "layer": self.layer,
+            "channels_last": pinned.channels_last,
+            "is_checked": self.is_checked,
+            "signature": self.signature(),
             "own_module": self.module is not None,
             "weights": self._weights_digest(),
             "revision": pinned.revision,
@@ -93,14 +124,16 @@ class Backbone:
         }
 
     def encode(self, images: np.ndarray, device: torch.device) -> np.ndarray:
-        """Features of uint8 images of shape (N, size, size, 3)."""
+        """Features of uint8 images of shape (N, height, width, 3)."""
         if self._precision_on(device) == "int8":
             return self._tuned(images, texture=self.texture)
         batch = self._normalised(images, device)
         if self.is_pixels:
             return batch.flatten(1).cpu().numpy()
-        reader = encoders.features_and_texture if self.texture else encoders.features
-        return self._read(reader, batch)
+        if self.texture:
+            return self._read(encoders.features_and_texture, batch)
+        reading: Any = {"layer": self.layer, "channels_last": self._is_channels_last}
+        return self._read(functools.partial(encoders.features, **reading), batch)
 
     def encode_patches(
         self, images: np.ndarray, device: torch.device, block: int | None = None
@@ -113,11 +146,39 @@ class Backbone:
             side = min(self.size, max(2, self.size // 8))
             patches = batch.unfold(2, side, side).unfold(3, side, side)
             return patches.permute(0, 2, 3, 1, 4, 5).flatten(3).cpu().numpy()
-        return self._read(functools.partial(encoders.patches, block=block), batch)
+        reading: Any = {"block": block, "channels_last": self._is_channels_last}
+        return self._read(functools.partial(encoders.patches, **reading), batch)
 
     @property
     def is_pixels(self) -> bool:
         return self.repository is None and self.module is None
+
+    @functools.cached_property
+    def _is_channels_last(self) -> bool | None:
+        """The features' axis keeps its length when the image grows. None: the usual axis."""
+        is_plain = self.module is None and self.layer is None
+        if self.channels_last is not None or is_plain or not self.is_checked:
+            return self.channels_last
+
+        def shape_at(factor: int) -> tuple[int, ...]:
+            images = torch.zeros(
+                1, self.preparation.channels or 3, *np.multiply(self.shape, factor)
+            )
+            output = functools.partial(encoders.output, layer=self.layer)
+            return self._read(output, images).shape
+
+        if len(shape := shape_at(1)) not in (3, 4):
+            return None
+        with suppress(InputError):  # the network may take one size only
+            is_first, *_, is_last = np.equal(shape, shape_at(2))[1:]
+            if is_first != is_last:
+                return bool(is_last)
+        if len(shape) == 4 and shape[1] == shape[2] == shape[3] > 1:
+            raise InputError(
+                f"{self.name} gives maps of shape {shape[1:]}, and it is unclear which axis holds "
+                "the features. State it, as in frozen(module, channels_last=False)."
+            )
+        return len(shape) == 3 or feature_axis(shape, self.shape) == 3
 
     def _weights(self) -> Weights:
         return find_weights(str(self.repository), self.revision)
@@ -140,15 +201,17 @@ class Backbone:
             return "float32"
         if self.precision not in (None, UNTUNED):
             return str(self.precision)
-        is_free = self.precision is None and prefers_int8(device)
+        is_plain = self.layer is None and self.shape[0] == self.shape[1]
+        is_plain = is_plain and self.preparation.channels != 1 and not self.preparation.is_bgr
+        is_free = self.precision is None and prefers_int8(device) and is_plain
         return "int8" if is_free and tuned.can_tune(self._weights()) else precision_name(device)
 
     def _tuned(self, images: np.ndarray, **reading: Any) -> np.ndarray:
-        return tuned.encode(images, self._weights(), self.normalisation, **reading)
+        normalisation = self.preparation.mean, self.preparation.std
+        return tuned.encode(images, self._weights(), normalisation, **reading)
 
     def _normalised(self, images: np.ndarray, device: torch.device) -> torch.Tensor:
-        mean, std = (torch.tensor(part, device=device) for part in self.normalisation)
-        batch = ((torch.tensor(images, device=device) / 255 - mean) / std).permute(0, 3, 1, 2)
+        batch = self.preparation((torch.tensor(images, device=device) / 255).permute(0, 3, 1, 2))
         return laid_out(batch, plain=self.module is not None)
 
     def _read(self, reader: Callable[..., torch.Tensor], batch: torch.Tensor) -> np.ndarray:
@@ -156,7 +219,7 @@ class Backbone:
         if self.module is not None:
             network = self.module.to(device)
         else:
-            network = encoders.load(self._weights(), self._weights_digest(), self.size, device)
+            network = encoders.load(self._weights(), self._weights_digest(), self.shape, device)
         is_half = self._precision_on(device) == "bfloat16"
         kind = device.type if is_half or device.type == "cuda" else "cpu"
         try:
@@ -169,8 +232,8 @@ class Backbone:
         except (RuntimeError, ValueError, TypeError, AttributeError, AssertionError) as error:
             raise InputError(
                 f"The backbone {self.name} failed on a batch of shape {tuple(batch.shape)} "
-                f"({cause_of(error)}). If it needs another size, give that as NAME@SIZE or "
-                "frozen(module, size)."
+                f"({cause_of(error)}). State what it takes, as NAME@SIZE or as in "
+                "frozen(module, size=224, channels=1)."
             ) from error
         if len(features) != len(batch) or not np.isfinite(features).all():
             raise InputError(f"The backbone {self.name} must give finite features for each image.")
@@ -180,179 +243,11 @@ class Backbone:
 BACKBONES = {
     backbone.name: backbone
     for backbone in (
-        Backbone("dinov2-small", "facebook/dinov2-small", 168, 14),
-        Backbone("resnet18", "timm/resnet18.a1_in1k", 224, 32),
-        Backbone("resnet50", "timm/resnet50.a1_in1k", 224, 32),
-        Backbone("vit-b16", "google/vit-base-patch16-224", 224, 16, CENTRED),
-        Backbone("pixels", None, 8, 1, CENTRED),  # no download: for tiny images and first looks
+        Backbone("dinov2-small", "facebook/dinov2-small", IMAGENET.stated(168), 14),
+        Backbone("resnet18", "timm/resnet18.a1_in1k", IMAGENET.stated(224), 32),
+        Backbone("resnet50", "timm/resnet50.a1_in1k", IMAGENET.stated(224), 32),
+        Backbone("vit-b16", "google/vit-base-patch16-224", CENTRED.stated(224), 16),
+        Backbone("pixels", None, CENTRED.stated(8)),  # no download: for tiny images and first looks
     )
 }
 DEFAULT_BACKBONE = "dinov2-small"
-
-
-def is_backbone(model: object) -> bool:
-    """False for a bare module, which a detector takes for a classifier."""
-    if not isinstance(model, str):
-        return isinstance(model, Backbone | os.PathLike)
-    name = _name_and_size(model)[0]
-    return name in BACKBONES or (not is_network(name) and _source_of(name) is not None)
-
-
-def find_backbone(model: Any, size: int | None = None) -> Backbone:
-    """A frozen feature extractor, to be a ``model``.
-
-    Parameters
-    ----------
-    model : str, path or nn.Module
-        A short name, a timm or Hugging Face id or a folder, each perhaps with ``@SIZE``. A module
-        is copied, and gets float32 batches (N, 3, size, size) in 0-1; one from timm or
-        transformers gets them normalised as it was trained.
-    size : int, optional
-        The side of the images that it gets. By default, the model's own.
-
-    Returns
-    -------
-    Backbone
-
-    Examples
-    --------
-    >>> print(frozen(nn.Conv2d(3, 8, 5), size=32))
-    Conv2d@32
-    """
-    backbone, given = model, None
-    if isinstance(model, nn.Module):
-        backbone = _of_module(model)
-    elif not isinstance(model, Backbone):
-        name, given = _name_and_size(str(model))
-        backbone = _of_name(name)
-    if (given := given if size is None else str(size)) is None:
-        return backbone
-    largest = 32 if backbone.is_pixels else LARGEST_SIZE
-    if not given.isdecimal() or int(given) % backbone.size_step or not 0 < int(given) <= largest:
-        raise InputError(
-            f"The input size of {backbone.name} must be a multiple of {backbone.size_step}, up to "
-            f"{largest}, as in {backbone}; got {given!r}."
-        )
-    return replace(backbone, size=int(given))
-
-
-frozen = find_backbone
-
-
-def input_side(model: object) -> int | None:
-    """The side of the images that a pretrained model takes; None for one that takes any."""
-    if is_fine_tuned(model):
-        return own_side(str(model))
-    return find_backbone(model).size if is_backbone(model) else None
-
-
-def backbone_from_record(record: Mapping[str, Any] | str, model: Any = None) -> Backbone:
-    """The backbone of a saved file. ``model`` is the user's module, or the weights' new place.
-
-    Files of version 1 hold a name only, so their weights cannot be checked. They were never tuned.
-    """
-    if isinstance(record, str):
-        return replace(find_backbone(record), precision=UNTUNED)
-    if model is None and record["own_module"]:
-        raise InputError(
-            "This detector's backbone was your own nn.Module, and the file holds neither its code "
-            "nor its weights. Pass it again: load(path, model=module)."
-        )
-    if model is None:
-        revision = record["revision"]
-        backbone = replace(_of_name(record["name"], revision), revision=revision)
-    else:
-        backbone = find_backbone(model)
-    mean, std = record["normalisation"]
-    backbone = replace(
-        backbone,
-        size=record["size"],
-        normalisation=(tuple(mean), tuple(std)),
-        precision=record["precision"],
-        texture=record.get("texture", False),  # since version 3
-    )
-    if backbone._weights_digest() != record["weights"]:
-        raise InputError(
-            f"The weights of {backbone.name} differ from those that this detector was fitted with, "
-            "so its scores would mean nothing. Pass the original ones as model=, or fit again."
-        )
-    return backbone
-
-
-def _name_and_size(model: str) -> tuple[str, str | None]:
-    name, at, size = model.rpartition("@")
-    is_whole = not at or (name not in BACKBONES and os.path.isdir(os.path.expanduser(model)))
-    return (model, None) if is_whole else (name, size)
-
-
-def _source_of(name: str) -> str | None:
-    """The absolute folder or the hub id."""
-    path = os.path.expanduser(name)
-    if os.path.isdir(path) or os.path.isabs(path) or name.startswith("."):
-        return os.path.abspath(path)
-    if "/" in name:
-        return re.sub("^hf[-_]hub:", "", name)
-    import timm
-
-    with_tag = timm.is_model(name) and timm.models.get_pretrained_cfg(name.partition(".")[0])
-    if not with_tag:
-        return None
-    return f"timm/{name}" if "." in name else with_tag.hf_hub_id
-
-
-def _of_name(name: str, revision: str | None = None) -> Backbone:
-    if name in BACKBONES:
-        return BACKBONES[name]
-    if is_network(name) or (source := _source_of(name)) is None:
-        raise unknown_name("backbone", name, BACKBONES)
-    if ours := next((each for each in BACKBONES.values() if each.repository == source), None):
-        return ours
-    weights = find_weights(source, revision, preprocessor=True)
-    config = weights.settings()
-    if weights.is_timm:
-        size, normalisation = _timm_input(config.get("pretrained_cfg", config))
-        return Backbone(source, source, size, 1, normalisation)
-    return Backbone(source, source, *_transformer_input(config, weights.preprocessor(), source))
-
-
-def _of_module(given: Any) -> Backbone:
-    module = copy.deepcopy(given).float().eval()
-    size, step = getattr(module, "image_size", USUAL_SIZE), 1
-    normalisation: Normalisation = UNCHANGED
-    if isinstance(getattr(module, "pretrained_cfg", None), dict):
-        size, normalisation = _timm_input(module.pretrained_cfg)
-        module.reset_classifier(0)
-    elif encoders.model_type_of(module):
-        origin = module.name_or_path and _source_of(module.name_or_path)
-        described = find_preprocessor(origin) if origin else {}
-        config, module = module.config.to_dict(), encoders.vision_part(module)
-        size, step, normalisation = _transformer_input(config, described, type(given).__name__)
-    check_count("A module's image_size", size)
-    return Backbone(type(given).__name__, None, size, step, normalisation, module)
-
-
-def _timm_input(config: Mapping[str, Any]) -> tuple[int, Normalisation]:
-    mean, std = config.get("mean", IMAGENET[0]), config.get("std", IMAGENET[1])
-    return config.get("input_size", [USUAL_SIZE])[-1], (tuple(mean), tuple(std))
-
-
-def _transformer_input(
-    config: Mapping[str, Any], preprocessor: Mapping[str, Any], name: str
-) -> tuple[int, int, Normalisation]:
-    """The size, its step and the normalisation."""
-    config = config.get("vision_config") or config
-    size, step = config.get("image_size"), config.get("patch_size")
-    size, step = size if isinstance(size, int) else USUAL_SIZE, step if isinstance(step, int) else 1
-    if str(config.get("model_type")).startswith("dinov2") and step == 14:  # whose config says 518
-        size = min(size, BACKBONES["dinov2-small"].size)
-    if not preprocessor.get("do_normalize", True):
-        return size, step, UNCHANGED
-    mean, std = preprocessor.get("image_mean"), preprocessor.get("image_std")
-    if mean is None or std is None:
-        warnings.warn(
-            f"No preprocessor_config.json says how {name} wants its images, so they are normalised "
-            "as for ImageNet. If that is wrong, save its image processor beside it.",
-            stacklevel=2,
-        )
-        return size, step, IMAGENET
-    return size, step, (tuple(np.ravel(mean).tolist()), tuple(np.ravel(std).tolist()))

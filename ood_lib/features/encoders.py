@@ -12,8 +12,9 @@ import torch
 from torch import Tensor, nn
 
 from ood_lib.device import layout_on
-from ood_lib.errors import InputError
+from ood_lib.errors import InputError, check_choice
 from ood_lib.features.tuned import block_to_read, texture_blocks
+from ood_lib.models.own import watching
 from ood_lib.models.pretrained import Weights, loading
 
 
@@ -21,19 +22,38 @@ class _DeepEnoughError(Exception):
     """Ends a forward pass at the block that was asked for."""
 
 
-def features(network: Any, batch: Tensor) -> Tensor:
-    """(N, features)."""
-    output = _run(network, batch)
+def output(network: Any, batch: Tensor, layer: str | None) -> Tensor:
+    """The network's, or that of one of its layers. It may still have positions."""
+    if layer is not None:
+        check_choice("layer", layer, (name for name, _ in network.named_modules() if name))
+        with watching(network, [layer]) as calls:
+            _run(network, batch)
+        if layer not in calls:
+            raise InputError(f"The layer {layer} does not run. Name another as features.")
+        return calls[layer][1]
+    returned = _run(network, batch)
     if model_type := model_type_of(network):
-        if output.get("pooler_output") is not None and model_type != "vit":
-            return output.pooler_output.flatten(1)
-        output = output.last_hidden_state
+        if returned.get("pooler_output") is not None and model_type != "vit":
+            return returned.pooler_output.flatten(1)
+        returned = returned.last_hidden_state
         # The class token alone: adding the mean patch token ranked worse on the development splits.
         if hasattr(getattr(network, "embeddings", None), "cls_token"):
-            return output[:, 0]
-    if not isinstance(output, Tensor) or output.ndim not in (2, 3, 4):
-        raise InputError("A backbone must return one tensor, of shape (N, features). Wrap it.")
-    return output if output.ndim == 2 else output.mean((2, 3) if output.ndim == 4 else 1)
+            return returned[:, 0]
+    if not isinstance(returned, Tensor) or returned.ndim not in (2, 3, 4):
+        raise InputError(
+            "A backbone must return one tensor, of shape (N, features). Wrap it, or name a layer, "
+            'as in frozen(module, features="avgpool").'
+        )
+    return returned
+
+
+def features(network: Any, batch: Tensor, layer: str | None, channels_last: bool | None) -> Tensor:
+    """(N, features), as the mean over any positions."""
+    hidden = output(network, batch, layer)
+    if hidden.ndim == 2:
+        return hidden
+    is_last = hidden.ndim == 3 if channels_last is None else channels_last
+    return hidden.flatten(1, -2).mean(1) if is_last else hidden.flatten(2).mean(2)
 
 
 def features_and_texture(network: Any, batch: Tensor) -> Tensor:
@@ -47,7 +67,7 @@ def features_and_texture(network: Any, batch: Tensor) -> Tensor:
     return torch.cat(parts, dim=1)
 
 
-def patches(network: Any, batch: Tensor, block: int | None) -> Tensor:
+def patches(network: Any, batch: Tensor, block: int | None, channels_last: bool | None) -> Tensor:
     """(N, rows, columns, features) after ``block``, counted from 1. Later ones do not run."""
     blocks, seen = _blocks(network), []
 
@@ -61,6 +81,7 @@ def patches(network: Any, batch: Tensor, block: int | None) -> Tensor:
     hidden = seen[0] if seen and isinstance(seen[0], Tensor) else torch.empty(0)
     if hidden.ndim == 4 and hidden.shape[1:].numel() > max(hidden.shape[1:]):
         is_last = getattr(network, "output_fmt", None) == "NHWC"
+        is_last = is_last or bool(channels_last and last is network)
         return hidden if is_last else hidden.permute(0, 2, 3, 1)
     if hidden.ndim == 3:  # the class token and any registers come first
         registers = getattr(network, "num_reg_tokens", 0)  # timm's name
@@ -114,7 +135,7 @@ def vision_part(network: Any) -> Any:
 
 
 @functools.lru_cache(maxsize=1)
-def load(weights: Weights, _content: str, size: int, device: torch.device) -> nn.Module:
+def load(weights: Weights, _content: str, size: tuple[int, int], device: torch.device) -> nn.Module:
     """``_content`` is for the key alone: a folder's files may have been replaced."""
     with loading(weights.folder):
         if not weights.is_timm:

@@ -65,7 +65,7 @@ def extract_features(pictures: Pictures, backbone: Backbone, device: torch.devic
         except UnreadableImageError as error:
             problems[position] = str(error)
 
-    cache = FeatureCache(name := backbone.cache_name(device))
+    cache = FeatureCache(backbone.cache_name(device))
     entries = cache.get(keys.values())
     missing = list({key: pictures[at] for at, key in keys.items() if key not in entries}.items())
     reasons: dict[str, str] = {}
@@ -75,8 +75,8 @@ def extract_features(pictures: Pictures, backbone: Backbone, device: torch.devic
         ThreadPoolExecutor(min(MOST_DECODING_THREADS, torch.get_num_threads())) as pool,
         progress_bar(backbone.full_name, len(missing), "image") as bar,
     ):
-        chunks = _decoded(missing, backbone.size, pool, reasons)
-        for prints, vectors in _encoded(chunks, backbone, name, device):
+        chunks = _decoded(missing, backbone.shape, pool, reasons)
+        for prints, vectors in _encoded(chunks, backbone, device):
             fresh = dict(zip(prints, map(Entry, prints.values(), vectors), strict=True))
             cache.put(fresh)
             entries |= fresh
@@ -93,18 +93,21 @@ def extract_features(pictures: Pictures, backbone: Backbone, device: torch.devic
 
 
 def _decoded(
-    pictures: list[tuple[str, Picture]], size: int, pool: Executor, reasons: dict[str, str]
+    pictures: list[tuple[str, Picture]],
+    size: tuple[int, int],
+    pool: Executor,
+    reasons: dict[str, str],
 ) -> Iterator[Chunk]:
     """The pool decodes the next chunk meanwhile. What it cannot read goes to ``reasons``."""
 
     def read(key: str, picture: Picture) -> tuple[str, np.ndarray] | None:
         try:
-            return key, pixels(picture, size, size)
+            return key, pixels(picture, *size)
         except UnreadableImageError as error:
             reasons[key] = str(error)
             return None
 
-    step = min(max(PIXELS_IN_A_CHUNK // size**2, 8), MOST_IN_A_CHUNK)
+    step = min(max(PIXELS_IN_A_CHUNK // (size[0] * size[1]), 8), MOST_IN_A_CHUNK)
     starts = range(0, len(pictures) + step, step)  # the last is empty
     started = ([pool.submit(read, *each) for each in pictures[at : at + step]] for at in starts)
     for chunk, _ in pairwise(started):
@@ -115,14 +118,12 @@ def _decoded(
             )
 
 
-def _encoded(
-    chunks: Iterator[Chunk], backbone: Backbone, name: str, device: torch.device
-) -> Iterator[Chunk]:
+def _encoded(chunks: Iterator[Chunk], backbone: Backbone, device: torch.device) -> Iterator[Chunk]:
     if (client := _cluster.get()) is None:
         return ((prints, backbone.encode(images, device)) for prints, images in chunks)
     from ood_lib.features.remote import encoded
 
-    return encoded(chunks, backbone, name, client)
+    return encoded(chunks, backbone, device, client)
 
 
 def _content_key(picture: Picture, file_hash: Callable[[ImageFile], str]) -> str:

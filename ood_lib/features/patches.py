@@ -33,8 +33,8 @@ class _PatchEncoder:
     block: int | None
 
     @property
-    def size(self) -> int:
-        return self.backbone.size
+    def shape(self) -> tuple[int, int]:
+        return self.backbone.shape
 
     @property
     def full_name(self) -> str:
@@ -42,6 +42,12 @@ class _PatchEncoder:
 
     def cache_name(self, device: torch.device) -> str:
         return f"patches{self.block or ''}-{self.backbone.cache_name(device)}"
+
+    def identity(self) -> str:
+        return self.backbone.identity()
+
+    def signature(self) -> list[float] | None:
+        return self.backbone.signature()
 
     def encode(self, images: np.ndarray, device: torch.device) -> np.ndarray:
         patches = self.backbone.encode_patches(images, device, self.block)

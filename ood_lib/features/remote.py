@@ -7,24 +7,27 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import torch
 
 from ood_lib.cluster import INSTALL, Watch, distributed
 from ood_lib.device import choose_device
 from ood_lib.errors import InputError
 from ood_lib.features.backbones import Backbone
+from ood_lib.models.parts import behaves_alike
 
 
 def encoded(
-    chunks: Iterator[tuple[Any, np.ndarray]], backbone: Backbone, name: str, client: Any
+    chunks: Iterator[tuple[Any, np.ndarray]], backbone: Backbone, device: torch.device, client: Any
 ) -> Iterator[tuple[Any, np.ndarray]]:
-    """Each chunk's tag and vectors, in order. ``name`` is the backbone's ``cache_name`` here.
+    """Each chunk's tag and vectors, in order.
 
     The scheduler holds the pixels, and so can give a lost worker's chunk to another.
     """
     waiting: deque[tuple[Any, Any]] = deque()
     watch, threads = Watch(client), 1
+    expected = _kind_of(backbone, device), backbone.signature()
     for tag, images in chunks:
-        waiting.append((tag, client.submit(_encode, backbone, name, images, pure=False)))
+        waiting.append((tag, client.submit(_encode, backbone, expected, images, pure=False)))
         threads = max(threads, watch.threads())
         while waiting and (len(waiting) > 2 * threads or waiting[0][1].done()):
             yield _finished(*waiting.popleft(), watch)
@@ -48,11 +51,19 @@ def _finished(tag: Any, future: Any, watch: Watch) -> tuple[Any, np.ndarray]:
         ) from error
 
 
-def _encode(backbone: Backbone, name: str, images: np.ndarray) -> np.ndarray:
-    device = choose_device()
-    if (own := backbone.cache_name(device)) != name:
+def _kind_of(backbone: Backbone, device: torch.device) -> str:
+    precision = backbone.cache_name(device).rpartition("-")[2]
+    return f"{backbone.identity()[:16]}-{precision}"
+
+
+def _encode(backbone: Backbone, expected: tuple[str, Any], images: np.ndarray) -> np.ndarray:
+    """A user's module is checked by its outputs, which differ a little between processors."""
+    device, (kind, signature) = choose_device(), expected
+    if (own := _kind_of(backbone, device)) != kind:
         raise InputError(
-            f"A worker would compute the features {own}, not {name}. Give it the same weights and "
+            f"A worker would compute the features {own}, not {kind}. Give it the same weights and "
             f"OOD_LIB_PRECISION. {INSTALL}"
         )
+    if signature and not behaves_alike(backbone.signature(), signature):
+        raise InputError("Your module gives other features on a worker. Give it the same code.")
     return backbone.encode(images, device)

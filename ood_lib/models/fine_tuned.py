@@ -15,10 +15,6 @@ from ood_lib.models.pretrained import find_weights, loading
 SUFFIX = "+finetune"
 
 
-def is_fine_tuned(model: object) -> bool:
-    return isinstance(model, str) and model.endswith(SUFFIX)
-
-
 def pretraining_of(model: str) -> Any:
     """timm's record of where the weights are, and of the images that they were trained on."""
     import timm
@@ -30,10 +26,6 @@ def pretraining_of(model: str) -> Any:
             f"resnet18{SUFFIX}."
         )
     return timm.get_pretrained_cfg(name)
-
-
-def own_side(model: str) -> int:
-    return int(pretraining_of(model).input_size[-1])
 
 
 class _AsInPretraining(nn.Module):

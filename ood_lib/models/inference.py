@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from contextvars import ContextVar
 
 import numpy as np
@@ -11,12 +11,10 @@ import torch
 from torch import nn
 
 from ood_lib.device import laid_out, threads_for
-from ood_lib.errors import InputError
 from ood_lib.models.networks import MLP
-from ood_lib.models.parts import Network, Shape, pooled
+from ood_lib.models.parts import Network, Readable, probe
 from ood_lib.storage import digest
 
-NO_LINEAR_LAYER = "The model has no nn.Linear layer to read features at. End it in one."
 MOST_REMEMBERED_NETWORKS = 8
 _remembered: ContextVar[dict[str, dict[int, np.ndarray]] | None] = ContextVar(
     "outputs by network and image", default=None
@@ -46,39 +44,6 @@ def ascent(function: Callable[[torch.Tensor], torch.Tensor], batch: torch.Tensor
         return torch.autograd.grad(function(batch).sum(), batch)[0].sign()
 
 
-def layer_outputs(network: nn.Module, batch: torch.Tensor) -> Iterator[torch.Tensor]:
-    """Each stage's output; for a user's module, the input of its last linear layer."""
-    if isinstance(network, Network):
-        return network.stage_outputs(batch)
-    with _linear_calls(network) as calls:
-        network(batch)
-    if not calls:
-        raise InputError(NO_LINEAR_LAYER)
-    return iter([calls[-1][1].flatten(1)])
-
-
-@torch.no_grad()
-def classifier_of(network: nn.Module, shape: Shape) -> nn.Linear:
-    """The linear layer that runs last."""
-    with _linear_calls(network) as calls:
-        network(next(batches(network, torch.zeros(2, *shape))))
-    if not calls:
-        raise InputError(NO_LINEAR_LAYER)
-    return calls[-1][0]
-
-
-@contextmanager
-def _linear_calls(network: nn.Module) -> Iterator[list[tuple[nn.Linear, torch.Tensor]]]:
-    """Collects each linear layer that runs, with its input."""
-    calls: list[tuple[nn.Linear, torch.Tensor]] = []
-    with ExitStack() as hooks:
-        for module in network.modules():
-            if isinstance(module, nn.Linear):
-                hook = module.register_forward_pre_hook(lambda m, args: calls.append((m, args[0])))
-                hooks.enter_context(hook)
-        yield calls
-
-
 @contextmanager
 def running_each_image_once() -> Iterator[None]:
     """In this block, ``layers_and_logits`` remembers what a network gave for an image."""
@@ -90,14 +55,14 @@ def running_each_image_once() -> Iterator[None]:
         _remembered.reset(token)
 
 
-def layers_and_logits(network: nn.Module, inputs: torch.Tensor) -> list[torch.Tensor]:
-    """From one pass: each of ``layer_outputs`` averaged over the positions, and then the logits."""
+def layers_and_logits(network: Readable, inputs: torch.Tensor) -> list[torch.Tensor]:
+    """From one pass: each stage's output averaged over the positions, and then the logits."""
     if (remembered := _remembered.get()) is None:
         return _computed(network, inputs)
     # Detectors hold copies of a network, so it is known by its weights and what it computes.
     weights = [w.float().numpy(force=True) for w in (*network.parameters(), *network.buffers())]
     on_noise = _computed(network, probe(inputs.shape[1:]))
-    name = digest(on_noise[-1].numpy(), *weights)
+    name = digest(*(layer.numpy() for layer in on_noise), *weights)
     remembered[name] = by_image = remembered.pop(name, {})  # now the latest
     if len(remembered) > MOST_REMEMBERED_NETWORKS:
         del remembered[next(iter(remembered))]
@@ -110,20 +75,6 @@ def layers_and_logits(network: nn.Module, inputs: torch.Tensor) -> list[torch.Te
 
 
 @torch.no_grad()
-def _computed(network: nn.Module, inputs: torch.Tensor) -> list[torch.Tensor]:
-    parts = []
-    for batch in batches(network, inputs):
-        if isinstance(network, Network):
-            layers = [pooled(layer) for layer in network.stage_outputs(batch)]
-            outputs = network.classify(layers[-1])
-        else:
-            with _linear_calls(network) as calls:
-                outputs = network(batch)
-            layers = [given.flatten(1) for _, given in calls[-1:] if len(given) == len(batch)]
-        parts.append([tensor.cpu() for tensor in (*layers, outputs)])
+def _computed(network: Readable, inputs: torch.Tensor) -> list[torch.Tensor]:
+    parts = [[t.cpu() for t in network.layers_and_logits(b)] for b in batches(network, inputs)]
     return [torch.cat(layer) for layer in zip(*parts, strict=True)]
-
-
-def probe(shape: Shape) -> torch.Tensor:
-    """Two images of noise, always the same."""
-    return torch.rand(2, *shape, generator=torch.Generator().manual_seed(0))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import math
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -11,12 +10,9 @@ from itertools import pairwise
 import torch
 from torch import nn
 
-from ood_lib.errors import InputError
-from ood_lib.models.fine_tuned import FineTuned, is_fine_tuned, pretraining_of
 from ood_lib.models.paper_networks import densenet121, resnet, vgg16, wide_resnet
 from ood_lib.models.parts import Network, Shape, channels_of, convolution
 from ood_lib.models.quicknet import QuickNet
-from ood_lib.plugins import imported, is_reference
 
 
 class MLP(Network):
@@ -50,6 +46,12 @@ class LinearHead(MLP):
     def classify(self, features: torch.Tensor) -> torch.Tensor:
         return self.classifier(self.standardize(features))
 
+    def linear_head(self) -> nn.Linear:
+        layer = super().linear_head()
+        layer.weight /= float(self.standardize.deviation)
+        layer.bias.sub_(layer.weight @ self.standardize.mean.cpu().double())
+        return layer
+
 
 # What is trained on top of a frozen backbone.
 HEADS: dict[str, Callable[[Shape, int], Network]] = {
@@ -70,25 +72,3 @@ NETWORKS: dict[str, Callable[[Shape, int], Network]] = {
     "densenet121": densenet121,
     "densenet121-imagenet": partial(densenet121, pretrained=True),
 }
-
-
-def is_network(model: object) -> bool:
-    """One of ours by its name, or a user's as ``module:function``."""
-    is_listed = isinstance(model, str) and model in NETWORKS
-    return is_listed or is_fine_tuned(model) or is_reference(model)
-
-
-def network_builder(model: str) -> Callable[[Shape, int], nn.Module]:
-    if model in NETWORKS:
-        return NETWORKS[model]
-    if is_fine_tuned(model):
-        pretraining_of(model)  # checks the name
-        return partial(FineTuned, model=model)
-    builder = imported(model)
-    try:
-        inspect.signature(builder).bind((), 0)
-    except (TypeError, ValueError) as error:
-        raise InputError(
-            f"{model} must be a function of (shape, classes) that returns an nn.Module."
-        ) from error
-    return builder

@@ -1,4 +1,4 @@
-"""Get steady float32 logits from a user's network, in whatever form it returns them."""
+"""Get steady logits from a user's network, in whatever form it returns them."""
 
 from __future__ import annotations
 
@@ -12,8 +12,6 @@ from torch import nn
 from torch.overrides import TorchFunctionMode
 
 from ood_lib.errors import InputError
-from ood_lib.models.inference import batches
-from ood_lib.models.parts import Shape
 
 SQUASHING = ("softmax", "log_softmax", "sigmoid")
 IF_FEATURES = "If it extracts features, pass ood_lib.frozen(module)."
@@ -31,7 +29,8 @@ class _Watch(TorchFunctionMode):
     def __torch_function__(
         self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        name, kwargs = getattr(function, "__name__", ""), dict(kwargs or {})
+        name = getattr(function, "__name__", "").partition(".")[0]  # as in softmax.int, if exported
+        kwargs = dict(kwargs or {})
         # A batch norm without running statistics has no evaluation mode.
         can_evaluate = name != "batch_norm" or args[1] is not None
         if self.evaluates and kwargs.get("training") and can_evaluate:
@@ -44,48 +43,37 @@ class _Watch(TorchFunctionMode):
         return result
 
 
-@dataclass
-class _ToLogits:
-    """Takes the place of ``forward``, so that the weights keep their names."""
-
-    network: nn.Module
-    forward: Callable[..., Any]
+@dataclass(frozen=True)
+class OutputForm:
     key: int | str | None  # of the logits, in a tuple or a dict
     is_squashed: bool
+    ignores_evaluation: bool
 
-    def __call__(self, inputs: torch.Tensor) -> torch.Tensor:
-        with _Watch(evaluates=not self.network.training) as watch:
-            outputs = self.forward(inputs)
-        if self.key is not None and not isinstance(outputs, torch.Tensor):
-            outputs = outputs[self.key]
+    def logits(self, network: nn.Module, inputs: torch.Tensor) -> torch.Tensor:
+        if not (self.is_squashed or self.ignores_evaluation):  # watching costs time
+            return self._part(network(inputs))
+        with _Watch(evaluates=not network.training) as watch:
+            outputs = self._part(network(inputs))
         # Some networks squash only in evaluation mode.
         if self.is_squashed and watch.logits.numel() == outputs.numel():
             return watch.logits.reshape_as(outputs)
         return outputs
 
+    def _part(self, returned: Any) -> torch.Tensor:
+        is_whole = self.key is None or isinstance(returned, torch.Tensor)
+        return returned if is_whole else returned[self.key]
 
-def expose_logits(network: nn.Module, shape: Shape, classes: int) -> None:
-    """Check a user's network, and make it return logits. With 0 ``classes``, any number will do."""
-    network.float()
-    probe = torch.rand(4, *shape, generator=torch.Generator().manual_seed(0))
-    try:
-        with torch.no_grad():
-            batch = next(batches(network, probe))
-            with _Watch(evaluates=True):
-                earlier = network(batch)
-            with _Watch(evaluates=True) as watch:
-                returned = network(batch)
-    except (RuntimeError, ValueError, AttributeError, TypeError) as error:
-        is_half = "Half" in str(error) or "BFloat16" in str(error)
-        fix = "Remove the cast to half precision from its forward." if is_half else IF_FEATURES
-        raise InputError(
-            f"The model must have weights and turn a float32 batch of shape {('N', *shape)} "
-            f"into logits, but it failed: {error!r}. {fix}"
-        ) from error
+
+def output_form(network: nn.Module, batch: torch.Tensor, classes: int) -> OutputForm:
+    """Checked on ``batch``. With 0 ``classes``, any number of them will do."""
+    with _Watch(evaluates=True):
+        earlier = network(batch)
+    with _Watch(evaluates=True) as watch:
+        returned = network(batch)
     key = _key_of_logits(returned, classes, watch)
     outputs, earlier = (each if key is None else each[key] for each in (returned, earlier))
     wanted = classes or max(2, outputs.shape[-1])
-    if outputs.shape != (len(probe), wanted):
+    if outputs.shape != (len(batch), wanted):
         raise InputError(
             f"The model gives outputs of shape {tuple(outputs.shape[1:])}, but needs one logit for "
             f"each of {wanted} classes. Give its last layer {wanted} outputs. {IF_FEATURES}"
@@ -95,9 +83,7 @@ def expose_logits(network: nn.Module, shape: Shape, classes: int) -> None:
             "The model gives other outputs at each call, even in evaluation mode, so its scores "
             "would be random. Apply its noise or dropout only if self.training is true."
         )
-    is_squashed = _is_squashed(outputs, watch.squashed)
-    if key is not None or is_squashed or watch.was_training:
-        network.forward = _ToLogits(network, network.forward, key, is_squashed)
+    return OutputForm(key, _is_squashed(outputs, watch.squashed), watch.was_training)
 
 
 def _key_of_logits(returned: Any, classes: int, watch: _Watch) -> int | str | None:

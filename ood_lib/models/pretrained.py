@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from ood_lib.errors import InputError
-from ood_lib.storage import digest, download_error
+from ood_lib.storage import digest, download_error, user_path
 
 CONFIG, PREPROCESSOR = "config.json", "preprocessor_config.json"
 PROCESSOR = "processor_config.json"  # holds the preprocessor's settings from transformers 5 on
@@ -75,10 +75,13 @@ def find_weights(source: str, revision: str | None = None, preprocessor: bool = 
     return weights
 
 
-def find_preprocessor(source: str) -> dict[str, Any]:
-    """For a model that is loaded already, so that its weights need not be there."""
-    is_folder = Path(source).is_absolute()
-    return (Weights(Path(source)) if is_folder else _from_hub(source, None, True)).preprocessor()
+def files_of_loaded(module: Any) -> Weights | None:
+    """Where a transformers model came from. Its weights need not be there any more."""
+    if not isinstance(origin := getattr(module, "name_or_path", None), str) or not origin:
+        return None
+    if (folder := user_path(origin).absolute()).is_dir() or Path(origin).is_absolute():
+        return Weights(folder)
+    return _from_hub(origin, None, preprocessor=True)
 
 
 def _from_hub(repository: str, revision: str | None, preprocessor: bool) -> Weights:

@@ -4,31 +4,34 @@ from __future__ import annotations
 
 import copy
 import math
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 from PIL import Image
-from torch import nn
 
 from ood_lib.calibration import Calibration, Scored
 from ood_lib.data.photos import photo_crops
 from ood_lib.detectors.base import Detector
+from ood_lib.detectors.classifiers import ClassifierDetector
 from ood_lib.detectors.inputs import InputFormat
 from ood_lib.detectors.saving import from_bundle, to_bundle
 from ood_lib.errors import InputError
-from ood_lib.features.backbones import Backbone, find_backbone
+from ood_lib.features.backbones import Backbone
+from ood_lib.features.finding import frozen
 from ood_lib.geometry import nearest
 from ood_lib.images.decode import pixels
 from ood_lib.images.reading import read_table
 from ood_lib.images.table import ImageTable
-from ood_lib.models.networks import NETWORKS
+from ood_lib.progress import say
 from ood_lib.screening.embedding import KnownImages, Sample, features_of
 from ood_lib.screening.scoring import Scores, calibration_of
 from ood_lib.storage import Arrays
 
 PIXELS = "pixels@32"  # to find copies and neighbours where a network does the rest
+USUAL_SHARE = 0.9  # of the known images, which must have one size for it to be the model's
 CALIBRATION_SHARE, RESERVE_SHARE = 0.4, 0.1
 
 
@@ -40,6 +43,7 @@ class DetectorScorer:
     shape: tuple[int, ...] | None = None
     # Then its labels are the user's own, and not positions, and arrays reach it as they are.
     is_fitted_by_user: bool = False
+    takes_names: bool = True  # before format version 4, every detector got the classes' positions
 
     @classmethod
     def on_features(
@@ -58,11 +62,22 @@ class DetectorScorer:
 
     @classmethod
     def on_pictures(cls, detector: Detector, known: ImageTable) -> DetectorScorer:
-        """Our networks get 32 pixels, and a user's the size of the first readable image."""
-        if isinstance(detector.model, str) and detector.model in NETWORKS:
+        """Our networks get 32 pixels. Others get their own size, or that of most known images."""
+        model = detector._model
+        if not (model.is_own or model.size):
             return cls(detector, (32, 32, 3))
-        width, height = next(known.sizes(), (1, 1))
-        return cls(detector, (height, width, 1 if known.scale.is_grey else 3))
+        channels = model.preparation.channels or (1 if known.scale.is_grey else 3)
+        if model.size:
+            return cls(detector, (*model.size, channels))
+        sizes = Counter(known.take(np.arange(0, len(known), len(known) // 200 + 1)).sizes())
+        (width, height), count = max(sizes.items(), key=lambda item: item[1], default=((1, 1), 0))
+        is_trained = isinstance(detector, ClassifierDetector) and detector._is_trained()
+        if is_trained and count < USUAL_SHARE * sizes.total():
+            raise InputError(
+                f"The known images have {len(sizes)} sizes, so they do not tell which one {model} "
+                "was trained at. State it, as in classifier(module, size=224)."
+            )
+        return cls(detector, (height, width, channels))
 
     @classmethod
     def fitted(cls, detector: Detector) -> tuple[DetectorScorer, Backbone | None]:
@@ -70,11 +85,12 @@ class DetectorScorer:
         input_format, twin = detector.format_, copy.copy(detector)
         if input_format.backbone is not None:
             twin.model = str(input_format.backbone)
+            twin._resolved = twin.model, detector._model
             twin.format_ = InputFormat.of(np.zeros((1, *detector.input_shape_), np.float32), None)
             return cls(twin, None, True), input_format.backbone
         if len(input_format.shape) == 1:
             return cls(twin, None, True), None
-        backbone = find_backbone(PIXELS) if input_format.is_pixels else None
+        backbone = frozen(PIXELS) if input_format.is_pixels else None
         return cls(twin, input_format.shape, True), backbone
 
     def score(self, sample: Sample, known: KnownImages) -> Scored:
@@ -89,9 +105,15 @@ class DetectorScorer:
         if not self.names_classes:
             return Scored(scores, known.targets[nearest(sample.tokens, known.tokens, 1)[1][:, 0]])
         predicted = detector.predict(inputs)
-        if self.is_fitted_by_user:
+        if self.is_by_name:
+            predicted = np.searchsorted(known.classes, predicted)
+        elif self.is_fitted_by_user:
             predicted = np.searchsorted(detector.classes_, predicted)
         return Scored(scores, predicted)
+
+    @property
+    def is_by_name(self) -> bool:
+        return self.takes_names and self.detector._model.is_own and not self.is_fitted_by_user
 
     @property
     def names_classes(self) -> bool:
@@ -109,13 +131,15 @@ class DetectorScorer:
         return np.array(images, np.uint8).reshape(-1, *self.shape)
 
     def describe(self, backbone: Backbone | None) -> str:
-        model = self.detector.model if self.shape else backbone or "your feature vectors"
-        name = type(model).__name__ if isinstance(model, nn.Module) else model or "the pixels"
+        name = backbone or "your feature vectors"
+        if self.shape:
+            name = self.detector._model.name if self.detector._model.build else "the pixels"
         return f"{self.detector.name} on {name}, seed {self.detector.seed}"
 
     def to_bundle(self) -> tuple[dict[str, Any], Arrays]:
         header, state = to_bundle(self.detector)
-        return {"detector": header, "by_user": self.is_fitted_by_user}, state
+        facts = {"by_user": self.is_fitted_by_user, "takes_names": self.takes_names}
+        return {"detector": header} | facts, state
 
     @classmethod
     def from_bundle(
@@ -123,7 +147,8 @@ class DetectorScorer:
     ) -> DetectorScorer:
         detector = from_bundle(header["detector"], state, model, device, statistic)
         shape = detector.format_.shape
-        return cls(detector, shape if len(shape) > 1 else None, header.get("by_user", False))
+        facts = (header.get(name, False) for name in ("by_user", "takes_names"))
+        return cls(detector, shape if len(shape) > 1 else None, *facts)
 
 
 def score_by_split(
@@ -144,7 +169,13 @@ def score_by_split(
         # Shuffled, so that nothing that shapes the score can tell hidden images from new ones.
         pool = np.r_[scorer.inputs(known.take(hidden)), scorer.inputs(new)]
         pool = np.random.default_rng(seed).permutation(pool)
-    scorer.detector.fit(scorer.inputs(teachers), teachers.targets, pool)
+    # A user's classifier may name its classes, so it gets their names.
+    labels = np.array(known.classes)[teachers.targets]
+    scorer.detector.fit(
+        scorer.inputs(teachers), labels if scorer.is_by_name else teachers.targets, pool
+    )
+    if scorer.detector._model.is_own:
+        say(f"model: {scorer.detector._settings_used()['model']}.")
 
     def calibration(rows: np.ndarray) -> Calibration:
         return calibration_of(known, rows, scorer.score(known.take(rows), teachers).scores)

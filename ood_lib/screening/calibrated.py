@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -12,7 +13,8 @@ from ood_lib.calibration import Calibration
 from ood_lib.detectors.base import Detector
 from ood_lib.device import choose_device
 from ood_lib.errors import InputError
-from ood_lib.features.backbones import Backbone, backbone_from_record
+from ood_lib.features.backbones import Backbone
+from ood_lib.features.finding import backbone_from_record
 from ood_lib.images.containers import rows_in_memory
 from ood_lib.images.files import are_files, is_path
 from ood_lib.images.reading import read_table
@@ -176,6 +178,9 @@ class CalibratedDetector:
         else:
             scorer = DetectorScorer.from_bundle(header, state, model, device, statistic)
         known = _known_from_bundle(header["known"], under("known", arrays))
+        # Before version 4, only calibrate asked for images that a user's module had never seen.
+        is_held_out = header["known"].get("is_held_out", model is None or header.get("by_user"))
+        known = replace(known, is_held_out=bool(is_held_out))
         reserve = under("reserve", arrays)
         weights = reserve.get("weights", np.ones(len(reserve["scores"])))  # none in version 1
         calibration = Calibration(reserve["scores"], reserve["true_classes"], weights)
@@ -188,6 +193,7 @@ def _known_to_bundle(known: KnownImages) -> tuple[dict[str, Any], Arrays]:
         "fingerprints": known.fingerprints.tolist(),
         "classes": known.classes,
         "confirmed": known.confirmed,
+        "is_held_out": known.is_held_out,
     }
     return header, {"vectors": known.tokens, "targets": known.targets}
 
@@ -215,7 +221,8 @@ def calibrate(detector: Detector, known_images: Any) -> CalibratedDetector:
         Fitted.
     known_images : path, array, list or Dataset
         Of the known kinds. The detector must never have seen them, neither as training images nor
-        in a batch. The rates then hold for later images that it has not seen.
+        in a batch. Those that ``fit`` got are left out, but we cannot check what your own
+        classifier was trained on. The rates then hold for later images that it has not seen.
 
     Returns
     -------
@@ -242,6 +249,7 @@ def calibrate(detector: Detector, known_images: Any) -> CalibratedDetector:
     )
     unlabelled = replace(table, labels=np.array([]), scale=scale)
     known = embed_known(unlabelled, 0, backbone, choose_device(detector.device))
+    known = _unseen(known, scorer.detector._has_seen(scorer.inputs(_as_given(known, arrays))))
     known = grouped(known, copy_radius(known))
     scores, classes = scorer.score(_as_given(known, arrays), known)
     if scorer.names_classes:
@@ -249,6 +257,17 @@ def calibrate(detector: Detector, known_images: Any) -> CalibratedDetector:
         known = replace(known, images=images, classes=detector.classes_.tolist(), targets=classes)
     calibration = calibration_of(known, np.arange(len(known)), scores)
     return CalibratedDetector(scorer, backbone, detector.device, known, calibration, [])
+
+
+def _unseen(known: KnownImages, is_seen: np.ndarray) -> KnownImages:
+    if is_seen.all():
+        raise InputError(
+            "The detector was fitted on these very images, so they cannot set its threshold. Give "
+            "known images that you held out."
+        )
+    if is_seen.any():
+        warnings.warn(f"Left out {is_seen.sum():,} image(s) that the fit has seen.", stacklevel=3)
+    return known.take(np.flatnonzero(~is_seen))
 
 
 def _read_for(

@@ -8,17 +8,17 @@ from typing import Any
 from sklearn.base import clone
 from torch import nn
 
-from ood_lib.detectors.base import Detector, check_model
+from ood_lib.detectors.base import Detector
 from ood_lib.detectors.kernel_reto import KernelRETO
 from ood_lib.detectors.registry import detector_class
 from ood_lib.device import choose_device
 from ood_lib.errors import InputError, check_choice, check_seed
-from ood_lib.features.backbones import DEFAULT_BACKBONE, Backbone, find_backbone, is_backbone
+from ood_lib.features.backbones import DEFAULT_BACKBONE
 from ood_lib.features.extraction import extracting_on
+from ood_lib.features.finding import frozen
 from ood_lib.images.reading import read_table
 from ood_lib.images.review import read_confirmed
 from ood_lib.images.table import ImageTable
-from ood_lib.models.networks import is_network
 from ood_lib.progress import say
 from ood_lib.screening.any_detector import PIXELS, DetectorScorer
 from ood_lib.screening.decision import Promise
@@ -28,6 +28,7 @@ from ood_lib.screening.patches import suits_patches
 from ood_lib.screening.pipeline import Method, Result, screen
 from ood_lib.screening.result import delivered
 from ood_lib.storage import PathLike
+from ood_lib.training.model import resolve
 
 SMALLEST_WITH_TEXTURE = 48  # pixels
 
@@ -39,7 +40,8 @@ def detect(
     labels: Any = None,
     fdr: float | None = None,
     fpr: float | None = None,
-    model: str | nn.Module | Backbone | None = None,
+    model: Any = None,
+    held_out: bool = False,
     detector: str | Detector | None = None,
     look: str | None = None,
     groups: Any = None,
@@ -64,6 +66,9 @@ def detect(
         In place of ``fdr``: the share of the batch's known images that may be flagged.
     model : str or nn.Module, default "dinov2-small"
         A frozen backbone, or the name of a network to train from scratch.
+    held_out : bool, default False
+        Says that the weights which you bring were trained on none of the images in ``train``.
+        Otherwise those images may look more familiar than new ones, and no error rate is stated.
     detector : str or Detector, default "kernel-reto"
         A name, or a detector of which a copy is fitted.
     look : {"whole", "patches"}, optional
@@ -103,12 +108,14 @@ def detect(
     chosen = _chosen_detector(detector, model, seed, device)
     with extracting_on(scheduler):
         known_table, new_table, reviewed = _read(train, new, labels, groups, confirmed, out)
-        method = _method(chosen, detector is None, known_table, Method(None, promise, seed, device))
+        asked = Method(None, promise, seed, device, is_held_out=held_out)
+        method = _method(chosen, detector is None, known_table, asked)
         _check_look(look, method)
         known = embed_known(known_table, reviewed, method.backbone, chosen_device)
         batch = embed_batch(new_table, known, method.backbone, chosen_device)
         if look is None and detector is None and suits_patches(known, method.backbone):
             look = "patches"
+        known = replace(known, is_held_out=method.is_held_out)
         result = screen(known, batch, replace(method, by_patches=look == "patches"))
     return delivered(result, out)
 
@@ -142,37 +149,40 @@ def _read(
 
 def _chosen_detector(detector: Any, model: Any, seed: int, device: str | None) -> Detector:
     """An unfitted detector with its ``model`` set."""
-    if model is not None:
-        check_model(model)
     if isinstance(model, nn.Module):  # in a detector it would be taken for a classifier
-        model = find_backbone(model)
+        model = frozen(model)
+    is_network = resolve(model).build is not None
     if isinstance(detector, Detector):
         chosen = clone(detector)
         chosen.device = device or detector.device
     else:
-        detector = detector or ("reto" if is_network(model) else "kernel-reto")
+        detector = detector or ("reto" if is_network else "kernel-reto")
         chosen = (detector if isinstance(detector, type) else detector_class(detector))()
         chosen.seed, chosen.device, chosen.model = seed, device, None
-    if model is not None and not (is_network(model) and isinstance(chosen.model, nn.Module)):
+    if model is not None and not (is_network and resolve(chosen.model).module is not None):
         chosen.model = model
     return chosen
 
 
 def _method(detector: Detector, is_default: bool, known: ImageTable, method: Method) -> Method:
     """``method`` with the backbone and the scorer that suit this detector and these images."""
-    model, device = detector.model, choose_device(method.device)
-    if model is not None and not is_backbone(model):
-        backbone = None if known.pictures is None else find_backbone(PIXELS)
+    model, device = resolve(detector.model), choose_device(method.device)
+    brings_weights = model.may_know_images or getattr(detector, "checkpoint", None) is not None
+    method = replace(method, is_held_out=method.is_held_out or not brings_weights)
+    if model.build is not None:
+        backbone = None if known.pictures is None else frozen(PIXELS)
         if is_default and len(set(known.labels.tolist())) == 1:  # RETO needs two classes
-            return replace(method, backbone=backbone)
+            return replace(method, backbone=backbone, is_held_out=True)
         scorer = (
             DetectorScorer.on_pictures(detector, known) if backbone else DetectorScorer(detector)
         )
         return replace(method, backbone=backbone, scorer=scorer)
     backbone = None
     if known.pictures is not None:
-        backbone = find_backbone(model or DEFAULT_BACKBONE).pinned(device)
-    elif model is not None:
+        backbone = (model.backbone or frozen(DEFAULT_BACKBONE)).pinned(device)
+        if model.backbone and not backbone.is_pixels:
+            say(f"model: {backbone.describe()}.")
+    elif model.backbone is not None:
         raise InputError("Feature vectors need no backbone. Leave it out, or give images.")
     if type(detector) is KernelRETO:
         # An enlarged thumbnail's texture is that of the enlarging.

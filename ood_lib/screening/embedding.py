@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -44,7 +44,8 @@ class Sample:
 class KnownImages(Sample):
     targets: np.ndarray  # positions among the classes
     is_confirmed: np.ndarray  # by a review
-    classes: list[object]
+    classes: list[Any]
+    is_held_out: bool = True  # the model's own training saw none of them
 
     @property
     def confirmed(self) -> int:

@@ -106,7 +106,8 @@ class Evidence:
         unclear = [change for each in others if each.cause == "unclear" for change in each.changes]
         # Then no image of the batch is left that the calibration set could speak for.
         is_shifted = others and self.decision.flagged.mean() > 0.75
-        if self.calibration is None or is_shifted or show_processing(unclear):
+        is_calibrated = self.calibration is not None and self.known.is_held_out
+        if not is_calibrated or is_shifted or show_processing(unclear):
             return None
         is_stream = len(np.unique(self.batch.tested.groups)) < FEWEST_IN_A_BATCH
         return replace(self.promise, kind="fpr") if is_stream else self.promise
@@ -117,6 +118,7 @@ class Evidence:
         doubts = {
             "untested": not len(self.batch.tested),
             "alone": self.calibration is None,
+            "seen": not self.known.is_held_out,
             "suspects": (self.decision.stands_out | self.decision.set_apart).any(),
             "unreadable": self.skipped > max(1, (self.skipped + self.readable) / 5),
             "repeats": len(self.largest_repeat),

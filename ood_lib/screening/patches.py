@@ -57,7 +57,7 @@ class PatchScorer:
         """Each known image calibrates, without the patches of its own group or run."""
         blocks = BLOCKS if backbone.name == DEFAULT_BACKBONE else (None,)
         if backbone.full_name == BACKBONES[DEFAULT_BACKBONE].full_name:
-            backbone = replace(backbone, size=PATCH_SIZE)
+            backbone = backbone.at(PATCH_SIZE)
         kept = np.lexsort((known.fingerprints, ~known.is_confirmed))[:MOST_KEPT]
         patches = np.stack(list(_patches_of(known.take(kept), backbone, blocks, device)))
         means = np.stack([_mean_patch(image, len(blocks)) for image in patches])
@@ -124,14 +124,14 @@ class PatchScorer:
 
     def to_bundle(self) -> tuple[dict[str, Any], Arrays]:
         arrays = {k: value for k, value in vars(self).items() if isinstance(value, np.ndarray)}
-        return {"patches": self.backbone.size, "blocks": self.blocks}, arrays
+        return {"patches": self.backbone.shape, "blocks": self.blocks}, arrays
 
     @classmethod
     def from_bundle(
         cls, header: dict[str, Any], state: Arrays, backbone: Backbone, device: str | None
     ) -> PatchScorer:
         blocks = tuple(header.get("blocks", [None]))  # version 2 read one block
-        return cls(replace(backbone, size=header["patches"]), device, blocks, **state)
+        return cls(backbone.at(header["patches"]), device, blocks, **state)
 
 
 def _patches_of(

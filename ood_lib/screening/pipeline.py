@@ -44,6 +44,7 @@ class Method:
     device: str | None = None
     scorer: DetectorScorer | None = None
     by_patches: bool = False
+    is_held_out: bool = True  # the model was trained on none of the known images
 
 
 def screen(known: KnownImages, batch: Batch, method: Method) -> Result:

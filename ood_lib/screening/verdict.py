@@ -8,7 +8,10 @@ from ood_lib.images.rows import counted, some
 from ood_lib.screening.decision import REHEARSED_SHARE
 from ood_lib.screening.evidence import Evidence
 
+SEEN = "your model may have been trained on the known images, which set the threshold"
+GIVE_HELD_OUT = "Give known images that it has never seen, and say so with held_out (--held-out)."
 DOUBTS = {
+    "seen": f"nothing is flagged, but {SEEN}",
     "untested": "no image was tested, because all are copies of training images",
     "alone": "no image lies far from the rest, but odd images can hide each other",
     "suspects": "some images stand out, but not clearly enough for a flag",
@@ -27,6 +30,7 @@ def verdict(evidence: Evidence) -> list[str]:
         sentences = [f"Clear: nothing of a new kind was found in {_images(evidence)}."]
     else:
         sentences = [f"Undecided: {DOUBTS[str(evidence.doubt)]}.", *_suspects(evidence)]
+        sentences += [GIVE_HELD_OUT] if evidence.doubt == "seen" else []
     return [*sentences, *_sensitivity(evidence), *_left_out(evidence)]
 
 
@@ -64,6 +68,8 @@ def _rate(evidence: Evidence) -> list[str]:
     causes, stated = {finding.cause for finding in evidence.findings}, evidence.stated
     if evidence.calibration is None:
         return ["No error rate is stated, because no image is known to be clean."]
+    if not evidence.known.is_held_out:
+        return [f"No error rate is stated, because {SEEN}.", GIVE_HELD_OUT]
     if stated is None:
         return ["No error rate is stated, because the camera or the processing may be the cause."]
     if causes == {"look"}:

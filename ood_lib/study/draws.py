@@ -11,8 +11,8 @@ from ood_lib.data.pool import Part
 from ood_lib.data.settings import load_sides
 from ood_lib.device import choose_device
 from ood_lib.errors import InputError, check_count
-from ood_lib.features.backbones import find_backbone
 from ood_lib.features.extraction import extract_features
+from ood_lib.features.finding import frozen
 
 
 def first_of_each_class(part: Part, total: int) -> Part:
@@ -51,7 +51,7 @@ class FeatureBank:
         """``side_size`` is the number of test images on each side."""
         check_count("train_size", train_size)
         check_count("test_size", side_size)
-        backbone, chosen = find_backbone(model), choose_device(device)
+        backbone, chosen = frozen(model), choose_device(device)
 
         def features(part: Part, size: int) -> Part:
             images, labels = first_of_each_class(part, size)

@@ -7,21 +7,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
-from torch import nn
-
 from ood_lib.data.corruptions import CORRUPTIONS
 from ood_lib.data.outliers import load_outliers
 from ood_lib.data.selection import select
 from ood_lib.data.settings import Setting, load_setting
 from ood_lib.detectors.autoencoder import Autoencoder
-from ood_lib.detectors.base import Detector, check_model
+from ood_lib.detectors.base import Detector
 from ood_lib.detectors.classifiers import ClassifierDetector
 from ood_lib.detectors.registry import DETECTORS, detector_class, settings_for_trained
 from ood_lib.detectors.trained import OF_A_TRAINING
+from ood_lib.detectors.two_stage import TwoStageDetector
 from ood_lib.errors import InputError, as_number, check_choice, check_seed
-from ood_lib.features.backbones import input_side
-from ood_lib.models.networks import is_network
 from ood_lib.models.parts import Network
+from ood_lib.training.model import resolve
 
 VARIANTS: dict[str, tuple[str, dict[str, str]]] = {
     "reto-pretrained": ("reto", {"init": "pretrained"}),
@@ -120,7 +118,7 @@ class Experiment:
 
     id_data: str | None = None
     ood_data: str | None = None
-    model: str | None = None
+    model: Any = None
     seeds: Sequence[int] = (0,)
     members: int | None = None
     train_size: int | None = None
@@ -141,7 +139,7 @@ class Experiment:
     max_steps: int | None = None
     outliers: str | None = None
     resize: str | None = None
-    image_size: int | None = None
+    image_size: Any = None
     per_detector: Mapping[str, Mapping[str, Any]] | None = None
     data_seed: int | None = None
     detectors: Any = ()
@@ -196,18 +194,22 @@ class Experiment:
                 self.id_data, self.ood_data, seed=seed, model_side=self._model_side(), **options
             )
 
-    def _model_side(self) -> int | None:
+    def _model_side(self) -> tuple[int, int] | None:
         """The size at which to read photos, if ``image_size`` does not say."""
-        trained = self._trained_for(self.seeds[0])
-        is_foreign = trained is not None and not isinstance(trained, Network)
-        lacks_size = is_foreign and self.image_size is None
+        objects = [each for each in self.detectors.values() if isinstance(each, Detector)]
+        trained = [self._trained_for(self.seeds[0])]
+        trained += [
+            d.model for d in objects if isinstance(d, ClassifierDetector) and d._is_trained()
+        ]
+        foreign = [resolve(each) for each in trained if not isinstance(each, Network | None)]
+        lacks_size = self.image_size is None and not all(model.size for model in foreign)
         if lacks_size and select(str(self.id_data), None, None).source.is_shrunk:
             raise InputError(
                 f"The images of {self.id_data} would be shrunk, and a module does not say which "
                 "size it was trained at. Give that side, as in image_size=224."
             )
-        models = [each.model for each in self.detectors.values() if isinstance(each, Detector)]
-        return max(filter(None, map(input_side, [self.model, *models])), default=None)
+        models = [*foreign, *map(resolve, [self.model, *(each.model for each in objects)])]
+        return max((model.size for model in models if model.size), default=None)
 
     def drawing_seed(self, seed: int | None = None) -> int:
         return next(each for each in (self.data_seed, seed, *self.seeds) if each is not None)
@@ -238,7 +240,7 @@ class Experiment:
             taken = self._resolved(label, self.seeds[0], {})[2]
             if isinstance(detector, ClassifierDetector) and not detector._trains():
                 taken = {name: taken[name] for name in taken if taken[name] not in OF_A_TRAINING}
-            if getattr(detector, "init", None) != "pretrained":
+            if not (isinstance(detector, TwoStageDetector) and detector._fine_tunes()):
                 taken.pop("fine_tune_size", None)
             names |= taken.keys() - (own.keys() - {"recipe"})
             if detector.needs_outliers and not detector.is_oracle and "outliers" not in own:
@@ -293,10 +295,11 @@ class Experiment:
             check_choice(f"{kind.name} setting", name, defaults)
         if "model" not in own:
             own |= settings_for_trained(kind, self._trained_for(seed))
-        if experiment.model is not None:
-            check_model(experiment.model)  # also for a detector that ignores it
+        model = resolve(own.get("model", experiment.model))  # checked even if it is not used
         settings = {name: name for name in PARAMETERS if name != "outliers"}  # a name, not images
-        if own.get("init", defaults.get("init")) == "pretrained":
+        if "init" in defaults and (
+            model.is_trained or own.get("init", defaults["init"]) == "pretrained"
+        ):
             settings |= IN_TWO_STAGES
         return kind, own, {n: s for n, s in settings.items() if s in defaults and s not in own}
 
@@ -325,7 +328,6 @@ class Experiment:
 
     def describe(self, method: str, detector: Detector, setting: Setting) -> dict[str, Any]:
         """The columns that say where a figure came from."""
-        model = detector.model
         return {
             **self.labels,
             "id_data": setting.id_data,
@@ -334,7 +336,7 @@ class Experiment:
             "test_size": len(setting.test_images),
             "ood_ratio": round(float(setting.is_ood.mean()), 4),
             "detector": method,
-            "model": type(model).__name__ if isinstance(model, nn.Module) else str(model or "none"),
+            "model": detector._model.name,
             "seed": detector.seed,
         }
 
@@ -343,9 +345,9 @@ OBJECTS = ("trained", "prepared", "labels")
 PARAMETERS = [each.name for each in fields(Experiment) if each.name not in OBJECTS]
 
 
-def _nearest_model(kind: type[Detector], model: str) -> str | None:
+def _nearest_model(kind: type[Detector], model: Any) -> Any:
     """What a detector uses where the others use ``model``."""
-    if not is_network(model):
+    if resolve(model).build is None:
         return model
     if issubclass(kind, Autoencoder):
         return "mlp" if model == "mlp" else "cnn"

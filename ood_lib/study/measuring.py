@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
 
 from ood_lib.data.names import parse_name
 from ood_lib.data.settings import Setting
@@ -122,9 +121,9 @@ def _given_network(detector: Detector) -> str | None:
     """Stands for a classifier that was trained elsewhere, so that tables can count each once."""
     if checkpoint := getattr(detector, "checkpoint", None):
         return digest(np.fromfile(checkpoint_path(checkpoint), np.uint8))[:12]
-    stages = (getattr(detector, name, None) for name in ("epochs", "pretrain_epochs"))
-    if isinstance(detector.model, nn.Module) and 0 in stages:
-        weights = (weight.float().numpy(force=True) for weight in detector.model.parameters())
+    module = detector._model.module
+    if isinstance(detector, ClassifierDetector) and module is not None and detector._is_trained():
+        weights = (weight.float().numpy(force=True) for weight in module.parameters())
         return digest(*weights)[:12]
     return None
 

@@ -160,7 +160,7 @@ def fit(
     kind: type[RETO] | type[Ensemble], scene: Scene, module: nn.Module, rate: float, **settings: Any
 ) -> Any:
     """One member for each class, by default on the CPU: at this size any other device is slower."""
-    settings = {"reset_weights": True, "device": "cpu"} | settings
+    settings = {"reset_weights": True, "device": "cpu", **settings}
     detector = kind(module, scene.classes, learning_rate=rate, batch_size=BATCH_SIZE, **settings)
     with warnings.catch_warnings():  # in the plane, random weights can be right by chance
         warnings.filterwarnings("ignore", "The model already classifies")

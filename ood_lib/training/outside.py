@@ -28,12 +28,12 @@ def checkpoint_path(checkpoint: Outside) -> Path:
     return path
 
 
-def load_outside(network: nn.Module, checkpoint: Outside) -> None:
-    """Match tensors by name where the names agree, and otherwise by their order."""
+def load_outside(network: nn.Module, checkpoint: Outside) -> bool:
+    """Match tensors by name or, where the names differ, by their order. True for the latter."""
     path = checkpoint_path(checkpoint)
     given, own = _read(path), network.state_dict()
     wanted = [name for name in own if name in given or not _is_optional(name)]
-    if not set(wanted) <= set(given):
+    if is_by_order := not set(wanted) <= set(given):
         values = [value for name, value in given.items() if not _is_optional(name)]
         wanted = [name for name in own if not _is_optional(name)]
         given = dict(zip(wanted, values, strict=True)) if len(values) == len(wanted) else {}
@@ -45,6 +45,7 @@ def load_outside(network: nn.Module, checkpoint: Outside) -> None:
     network.load_state_dict(own | {name: given[name] for name in wanted})
     if isinstance(checkpoint, Mapping) and ("mean" in checkpoint or "std" in checkpoint):
         _set_normalisation(network, checkpoint.get("mean", 0.0), checkpoint.get("std", 1.0))
+    return is_by_order
 
 
 def _is_optional(name: str) -> bool:

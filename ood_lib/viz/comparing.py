@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+import sys
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -82,11 +84,13 @@ def compare_detectors(
     experiments = _experiments(Experiment(**given | parameters), settings)
 
     rows, is_ood = [], {}
+    told: set[str] = set()
     scores: list[Any] = []  # of each row
     with running_each_image_once():
         for experiment, seed in each_seed(experiments):
             found = measure(experiment, seed)
             rows += found.rows
+            _tell_how_models_are_read(found.rows, told)
             scores += found.scores.values()
             is_ood[experiment.labels["setting"]] = found.setting.is_ood
     results = _each_network_once(pd.DataFrame([{"group": ""} | row for row in rows]))
@@ -157,6 +161,14 @@ def compare_results(
     tests = {str(name): intervals_from_rows(rows) for name, rows in by_setting}
     note = _joined([*notes, *table.get("data_note", pd.Series()).dropna()])
     return Leaderboard.of(table, tests, metrics, note, FROM_ROWS, by[0] if is_curve else None)
+
+
+def _tell_how_models_are_read(rows: list[dict[str, Any]], told: set[str]) -> None:
+    for row in rows:
+        understood = json.loads(row["detector_settings"]).get("model", "")
+        if understood.startswith(f"{row['model']} gets ") and understood not in told:
+            told.add(understood)
+            print(f"model: {understood}.", file=sys.stderr)
 
 
 def _checked_metrics(metrics: Sequence[str]) -> list[str]:
