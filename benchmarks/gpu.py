@@ -1,6 +1,9 @@
-"""Check every path that runs on a GPU against the CPU, and time it. Exits with 1 if one fails.
+"""Check every path that runs on a GPU against the CPU, and time the papers' networks there.
 
-python benchmarks/gpu.py [--device cuda|mps] [--offline]     (--offline: no pretrained weights)
+python benchmarks/gpu.py [--device cuda|mps] [--pretrained]
+
+It aims at ten minutes, and needs no network unless --pretrained adds the backbones. It exits with
+1 if a path fails. The arithmetic is that which users get, with TF32 on where PyTorch has it on.
 """
 
 import argparse
@@ -11,6 +14,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from unittest.mock import patch
@@ -19,17 +23,24 @@ import numpy as np
 import torch
 from torch import nn
 
-from ood_lib import MSP, detect, frozen, load, load_setting, make_detector
+from ood_lib import MSP, classifier, detect, frozen, load, load_setting, make_detector
 from ood_lib.detectors.registry import DETECTORS, settings_of
-from ood_lib.device import choose_device, laid_out
+from ood_lib.device import choose_device, laid_out, seeded
 from ood_lib.features.backbones import BACKBONES
+from ood_lib.models.inference import ascent, batches
 from ood_lib.models.networks import NETWORKS
-from ood_lib.training import checkpoints
+from ood_lib.models.preparation import resized
+from ood_lib.training import checkpoints, loop
 from ood_lib.training.augment import AUGMENTATIONS, shift_and_flip
 from ood_lib.training.loop import FastForward
 from ood_lib.training.model import resolve
+from ood_lib.training.task import Task
 
 TOLERANCE = 0.05  # of the length of the CPU's result
+# A deep network's gradient magnifies TF32's rounding, so those are compared by their logits.
+SHALLOW = ("mlp", "cnn", "quicknet")
+PAPERS = {name: 32 for name in NETWORKS if name not in (*SHALLOW, "densenet121-imagenet")}
+PAPERS["densenet121"] = 128  # the side of the images
 IMAGES = torch.rand(8, 3, 32, 32, generator=torch.Generator().manual_seed(0))
 RECIPES = {
     "mixup": {"mixup": 1.0},
@@ -50,13 +61,17 @@ def against_cpu(work: Callable[[str], np.ndarray], device: str) -> Checked:
     return work(device), partial(work, "cpu")
 
 
-def gradient(model: str, device: str) -> np.ndarray:
-    network = resolve(model).network(torch.zeros(2, 3, 32, 32), range(10), 0, torch.device(device))
+def gradient_or_logits(model: str, device: str) -> np.ndarray:
+    network = resolve(model).network(IMAGES, range(10), 0, torch.device(device))
     for layer in network.modules():
         layer.train(not isinstance(layer, nn.Dropout))  # which draws from the device's generator
-    FastForward(network)(IMAGES.to(device)).logsumexp(1).sum().backward()
+    logits = FastForward(network)(IMAGES.to(device))
+    logits.logsumexp(1).sum().backward()
     weights = [weight for weight in network.parameters() if weight.requires_grad]
-    return torch.cat([weight.grad.flatten() for weight in weights]).cpu().numpy()
+    gradient = torch.cat([weight.grad.flatten() for weight in weights]).cpu()
+    if model in SHALLOW:
+        return gradient.numpy()
+    return logits.detach().cpu().numpy() + 0 * float(gradient.sum())  # NaN if the gradient is
 
 
 def augmented(change: Callable, device: str) -> np.ndarray:
@@ -78,8 +93,13 @@ def fitted(name: str, settings: dict, device: str) -> Checked:
     settings = {key: value for key, value in short.items() if key in settings_of(name)} | settings
     detector = make_detector(name, **settings).fit(train, labels, unlabeled=batch)
     detector.save(file := Path(os.environ["OOD_LIB_CACHE"], "saved"))
-    module = detector.model if isinstance(detector.model, nn.Module) else None
+    module = resolve(detector.model).module
     return detector.ood_score(batch), lambda: load(file, module, "cpu").ood_score(batch)
+
+
+def kept_off(name: str, device: str) -> Checked:
+    with patch("ood_lib.training.task.memory_of", lambda _: 0):
+        return fitted(name, {}, device)
 
 
 def learns(model: str, environment: dict[str, str], device: str) -> Checked:
@@ -128,11 +148,12 @@ def detected(device: str) -> np.ndarray:
 
 def paths(networks: Iterable[str], backbones: Iterable[str]) -> dict[str, Callable[[str], Checked]]:
     changes = {"shift and flip": shift_and_flip, **AUGMENTATIONS}
-    works = {f"gradient of {name}": partial(gradient, name) for name in networks}
+    works = {f"a step of {name}": partial(gradient_or_logits, name) for name in networks}
     works |= {f"augmentation {name}": partial(augmented, f) for name, f in changes.items()}
     works |= {f"features of {name}": partial(features, name) for name in backbones}
     works["features of a module"] = partial(features, nn.Conv2d(3, 4, 16, 16))
     works["detect"] = detected
+    works["resizing"] = lambda device: resized(IMAGES.to(device), (12, 20)).cpu().numpy()
     found = {name: partial(against_cpu, work) for name, work in works.items()}
     found |= {f"detector {name}": partial(fitted, name, {}) for name in DETECTORS}
     for model in ("mlp", "cnn"):
@@ -140,6 +161,9 @@ def paths(networks: Iterable[str], backbones: Iterable[str]) -> dict[str, Callab
             settings = {"model": model, "recipe": recipe}
             found[f"{name} on {model}"] = partial(fitted, "reto", settings)
     found["your own module"] = partial(fitted, "mcd", {"model": own_module()})
+    stated = classifier(own_module(), size=8, mean=0.3, std=0.4, classes=[4, 3, 2, 1, 0])
+    found["your own classifier"] = partial(fitted, "react", {"model": stated})
+    found["images that stay off the device"] = partial(kept_off, "outlier-exposure")
     found["a resumed training"] = resumed
     return found
 
@@ -159,21 +183,67 @@ def check(path: Callable[[str], Checked], device: str) -> tuple[float, float]:
     return seconds, float(np.linalg.norm(found - expected) / np.linalg.norm(expected))
 
 
+def timed(work: Callable[[], object], device: torch.device) -> tuple[float, float]:
+    """The seconds of a second call, as the first one warms up; and on CUDA the peak in GB."""
+    backend = getattr(torch, device.type)
+    work()
+    backend.synchronize()
+    if device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats(device)
+    started = time.perf_counter()
+    work()
+    backend.synchronize()
+    peak = torch.cuda.max_memory_allocated(device) / 1e9 if device.type == "cuda" else np.nan
+    return time.perf_counter() - started, peak
+
+
+def speed(name: str, device: torch.device, steps: int, batch_size: int | None = None) -> str:
+    """Our loop as users get it, with its augmentation. The plain one has float32, and none."""
+    recipe = resolve(name).recipe
+    recipe = replace(recipe, batch_size=batch_size or recipe.batch_size)
+    images = torch.rand(steps * recipe.batch_size, 3, PAPERS[name], PAPERS[name])
+    labels = torch.arange(len(images)) % 10
+    network = resolve(name).network(images[:2], range(10), 0, device)
+    task = Task(images, labels, len(images), images[:2], labels[:2], 0, recipe).on(device)
+    optimizer = recipe.make_optimizer(network.parameters())
+
+    def our_epoch() -> None:
+        with seeded(0, device):
+            loop._train_epoch(FastForward(network), optimizer, task, 0)
+
+    def scoring() -> None:
+        for batch in batches(network, images):
+            ascent(lambda inputs: network(inputs).logsumexp(1), batch)
+
+    (ours, training_peak), (_, scoring_peak) = timed(our_epoch, device), timed(scoring, device)
+    plain, inputs = NETWORKS[name](images.shape[1:], 10).to(device), images.to(device)
+    sgd = torch.optim.SGD(plain.parameters(), 0.1, momentum=0.9, weight_decay=5e-4)
+
+    def plain_epoch() -> None:
+        for rows in torch.randperm(len(inputs), device=device).split(recipe.batch_size):
+            sgd.zero_grad()
+            nn.functional.cross_entropy(plain(inputs[rows]), task.targets[rows]).backward()
+            sgd.step()
+
+    rates = len(images) / ours, len(images) / timed(plain_epoch, device)[0]
+    return f"{name:18}{rates[0]:12,.0f}{rates[1]:12,.0f}{training_peak:13.1f}{scoring_peak:12.1f}"
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--device", help="the best one present by default")
-    parser.add_argument("--offline", action="store_true", help="leave out pretrained weights")
+    parser.add_argument(
+        "--pretrained", action="store_true", help="also the backbones, from the hub"
+    )
     arguments = parser.parse_args()
     device, started, failures = str(choose_device(arguments.device)), time.perf_counter(), 0
     os.environ["OOD_LIB_PROGRESS"] = "0"
-    torch.backends.cudnn.allow_tf32 = False  # whose rounding a deep network's gradient magnifies
 
-    networks = [name for name in NETWORKS if "imagenet" not in name]
-    found = paths(networks, ["pixels"] if arguments.offline else BACKBONES)
+    found = paths([*SHALLOW, *PAPERS], BACKBONES if arguments.pretrained else ["pixels"])
     usual = {"OOD_LIB_PRECISION": "auto"}
-    for model in ("mlp", "cnn", "quicknet"):
+    for model in SHALLOW:
         found[f"{model} learns in the usual precision"] = partial(learns, model, usual)
-    if not arguments.offline:
+    if arguments.pretrained:
         found["features in the usual precision"] = usual_features
     if device.startswith("cuda"):
         found["cnn learns compiled"] = partial(learns, "cnn", usual | {"OOD_LIB_COMPILE": "1"})
@@ -189,6 +259,10 @@ def main() -> int:
         failures += not error <= TOLERANCE
         verdict = "ok" if error <= TOLERANCE else "FAILED"
         print(f"{name:42}{first:8.2f}{again:9.2f}{error:9.1e}  {verdict}", flush=True)
+    print(f"\n{'network':18}{'ours, /s':>12}{'plain, /s':>12}{'training GB':>13}{'scoring GB':>12}")
+    for name in PAPERS:
+        steps, batch_size = (1, 4) if device == "cpu" else (20, None)  # a CPU only tries it out
+        print(speed(name, torch.device(device), steps, batch_size), flush=True)
     print(f"{failures} of {len(found)} paths failed, in {time.perf_counter() - started:.0f} s.")
     return int(failures > 0)
 

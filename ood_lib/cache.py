@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -11,11 +12,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import safetensors
 
-from ood_lib.errors import check_choice
+from ood_lib.errors import as_number, check_choice, check_positive
 from ood_lib.storage import cache_dir, digest, is_abandoned, read_cached, write_bundle
 
 DIGEST = "[0-9a-f]{32}"
 BUNDLE = rf"{DIGEST}[^/]*\.(safetensors|unfinished)"
+ONE_BATCH = "-batch"  # in the name of a network that has learnt one batch
+LIMITED = ("models", "data")
 OUR_COLUMNS = b"fingerprint TEXT, vector BLOB, checksum INTEGER"
 
 
@@ -27,10 +30,16 @@ class Kind(NamedTuple):
 KINDS = {
     "models": Kind("trained and tuned networks, and the last epoch of unfinished ones", BUNDLE),
     "features": Kind("features and measures of images", r"[^/]+-v\d+\.sqlite(-journal)?"),
-    "scores": Kind("detectors' scores", BUNDLE),
+    "scores": Kind(
+        "scores of networks that have learnt one batch, and notes for --dry-run", BUNDLE
+    ),
     "data": Kind("prepared images", BUNDLE),
     "demo": Kind("stand-in image folders", rf"{DIGEST}/(train/[^/]+|new)/\d{{5,}}(-\w+)?\.png"),
 }
+
+
+def entry_of(kind: str, key: Iterable[Any]) -> Path:
+    return cache_dir() / kind / f"{digest(*key)}-v1.safetensors"
 
 
 def cached(kind: str, key: Iterable[Any], build: Callable[[], dict[str, Any]]) -> dict[str, Any]:
@@ -38,7 +47,7 @@ def cached(kind: str, key: Iterable[Any], build: Callable[[], dict[str, Any]]) -
 
     ``kind`` is one of KINDS. ``key`` lists all that determines the result.
     """
-    path = cache_dir() / kind / f"{digest(*key)}-v1.safetensors"
+    path = entry_of(kind, key)
     if entry := read_cached(path, "cache entry", 1):
         plain, arrays = entry
         return plain | arrays
@@ -46,7 +55,34 @@ def cached(kind: str, key: Iterable[Any], build: Callable[[], dict[str, Any]]) -
     arrays = {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
     plain = {name: value for name, value in values.items() if name not in arrays}
     write_bundle(path, "cache entry", 1, plain, arrays)
+    if kind != "scores":  # which are small
+        keep_within_limit(but=path)
     return values
+
+
+def limit() -> int:
+    """In bytes."""
+    gigabytes = as_number(os.environ.get("OOD_LIB_CACHE_GB") or 20)
+    check_positive("OOD_LIB_CACHE_GB", gigabytes)
+    return int(gigabytes * 1e9)
+
+
+def keep_within_limit(but: Path) -> None:
+    """Delete trained networks and prepared images, those that a later run needs least first.
+
+    A network that has learnt one batch goes before any other, since its scores are kept.
+    """
+    states = {}
+    for path in (path for kind in LIMITED for path in (cache_dir() / kind).glob("*.*")):
+        with suppress(FileNotFoundError):  # another process was quicker
+            if re.fullmatch(BUNDLE, path.name) and not path.is_symlink():
+                states[path] = path.stat()
+    excess = sum(state.st_size for state in states.values()) - limit()
+    for path in sorted(states, key=lambda p: (ONE_BATCH not in p.name, states[p].st_mtime)):
+        with suppress(FileNotFoundError):
+            if excess > 0 and path != but and _is_ours(path):
+                path.unlink()
+                excess -= states[path].st_size
 
 
 class Usage(NamedTuple):

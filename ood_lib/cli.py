@@ -109,8 +109,14 @@ def _parser() -> argparse.ArgumentParser:
     )
     add("--out", type=_path, metavar="DIR", help="where results go (runs/PROFILE)")
     place = parser.add_mutually_exclusive_group().add_argument
-    place("--jobs", type=int, metavar="N", help="runs at once, which share the threads (1)")
+    place(
+        "--jobs",
+        type=int,
+        metavar="N",
+        help="processes at once, which share the cores and GPUs (1)",
+    )
     place("--scheduler", metavar="ADDRESS", help="run on a Dask cluster, as in tcp://HOST:8786")
+    add("--dry-run", action="store_true", help="only count the trainings, and name missing data")
     add("--pdf", action="store_true", help="also save each plot as figure-NN.pdf")
     add("--force", action="store_true", help="execute the finished runs of a sweep again")
 

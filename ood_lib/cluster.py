@@ -24,6 +24,7 @@ except ImportError as error:
 SECONDS_TO_CONNECT = 10.0
 SECONDS_WITHOUT_WORKERS = 120.0  # once running; a batch queue may be replacing them
 INSTALL = "Install this version of ood_lib on the scheduler and on every worker."
+WORKERS_DIED = "Each worker that took this work died. Give them more memory."
 NO_WORKERS = "The cluster has no workers left. Start some, and run again."
 
 
@@ -52,20 +53,24 @@ def connect(address: str) -> distributed.Client:
         if isinstance(answer, ImportError):
             client.close()
             raise InputError(f"The worker {worker} cannot load ood_lib: {answer}. {INSTALL}")
-    client.run(use_given_cores)
+    client.register_plugin(UseGivenCores())  # also on those that join later, as under SLURM
     return client
 
 
-def use_given_cores() -> None:
-    """Make a worker compute with as many threads as its OMP_NUM_THREADS says.
+class UseGivenCores(distributed.WorkerPlugin):
+    """Makes a worker compute with as many threads as its OMP_NUM_THREADS says.
 
     Dask sets the variables of MKL and OpenBLAS to 1, and those overrule it.
     """
-    if (threads := os.environ.get("OMP_NUM_THREADS", "")).isdecimal():
-        os.environ.update(MKL_NUM_THREADS=threads, OPENBLAS_NUM_THREADS=threads)
-        threadpool_limits(int(threads))  # for the libraries that are loaded already
-        if torch := sys.modules.get("torch"):
-            torch.set_num_threads(int(threads))
+
+    name = "ood-lib-cores"
+
+    def setup(self, worker: Any) -> None:
+        if (threads := os.environ.get("OMP_NUM_THREADS", "")).isdecimal():
+            os.environ.update(MKL_NUM_THREADS=threads, OPENBLAS_NUM_THREADS=threads)
+            threadpool_limits(int(threads))  # for the libraries that are loaded already
+            if torch := sys.modules.get("torch"):
+                torch.set_num_threads(int(threads))
 
 
 class Watch:
@@ -86,7 +91,18 @@ class Watch:
     def result(self, future: distributed.Future) -> Any:
         """Even a finished task's would be awaited for ever if the last worker died holding it."""
         while True:
-            with suppress(TimeoutError):
+            try:
                 return future.result(SECONDS_TO_CONNECT)
+            except TimeoutError:
+                pass
+            except InputError:
+                raise
+            except distributed.KilledWorker as error:
+                raise InputError(WORKERS_DIED) from error
+            except (Exception, distributed.client.FutureCancelledError) as error:
+                raise InputError(
+                    f"The cluster failed ({type(error).__name__}: {error}). Check that it runs "
+                    "and can import your code. What is finished is cached."
+                ) from error
             if self.is_deserted():
                 raise InputError(NO_WORKERS)

@@ -37,6 +37,9 @@ def run(arguments: argparse.Namespace) -> int:
     # jsonschema would spend over a second on a grammar of web addresses, which no notebook needs.
     with _as_if_missing("rfc3987_syntax"):
         from ood_lib.runner.dispatch import run_jobs
+        from ood_lib.runner.dry_run import dry_run
+    if arguments.dry_run:
+        return dry_run(jobs)
     return run_jobs(jobs, at_once, arguments.scheduler, arguments.force)
 
 
@@ -169,7 +172,7 @@ def list_all(_: argparse.Namespace) -> int:
 
     for title, entries in inventory().items():
         print(title)
-        print("".join(f"  {name:22}{about}\n" for name, about in entries.items()))
+        print("".join(f"  {name:25} {about}\n" for name, about in entries.items()))
     return 0
 
 

@@ -12,6 +12,7 @@ import torch
 
 from ood_lib.errors import InputError, check_choice
 
+SLOT = "OOD_LIB_SLOT"  # numbers the processes that run side by side, so that each takes another GPU
 SMALL_NETWORK = 1_000_000  # multiplications for one input
 
 
@@ -27,7 +28,16 @@ def choose_device(name: str | None = None) -> torch.device:
     count = torch.cuda.device_count() if kind == "cuda" else 1
     if not present[kind] or (colon and not (index.isdecimal() and int(index) < count)):
         raise InputError(f"The device {chosen!r} is not available here. Use 'cpu' or 'auto'.")
+    if chosen == "cuda" and SLOT in os.environ:
+        return torch.device("cuda", int(os.environ[SLOT]) % count)
     return torch.device(chosen)
+
+
+def memory_of(device: torch.device) -> int:
+    """In bytes. Memory that a GPU shares with the processor is taken to be a small laptop's."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_properties(device).total_memory
+    return 8 * 2**30
 
 
 def _chosen_precision() -> str:

@@ -119,9 +119,9 @@ def write_atomically(path: PathLike, content: str | bytes) -> None:
     replace_files(target.parent, {target.name: content})
 
 
-def turn_to_write(folder: Path) -> FileLock:
-    """Makes this machine's processes take turns at a folder, and leaves no file in it."""
-    name = digest(Path.home(), os.path.realpath(folder))
+def turn_to_write(path: Path) -> FileLock:
+    """Makes this machine's processes take turns at a path, and leaves no file there."""
+    name = digest(Path.home(), os.path.realpath(path))
     return FileLock(Path(tempfile.gettempdir(), f"ood-lib-{name}.lock"), is_singleton=True)
 
 
@@ -235,6 +235,8 @@ def read_bundle(path: PathLike, kind: str, version: int) -> tuple[dict[str, Any]
 def read_cached(path: Path, kind: str, version: int) -> tuple[dict[str, Any], Arrays] | None:
     """None where a cache entry is missing or damaged, and has to be made."""
     try:
+        with suppress(OSError):  # the longest unused entries are the first to go
+            os.utime(path)
         return read_bundle(path, kind, version) if path.exists() else None
     except InputError:
         if path.exists():  # and was not removed just now, by a process that finished first

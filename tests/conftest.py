@@ -80,8 +80,8 @@ def run_cells(tmp_path):
     Each exercise's check must pass its solution, and catch each of its wrong answers.
     """
 
-    def run(notebook, **overrides):
-        (job,) = plan([str(notebook)], "smoke", None, overrides, tmp_path)
+    def run(notebook, params_file=None, **overrides):
+        (job,) = plan([str(notebook)], "smoke", params_file, overrides, tmp_path)
         variables, drawn, solutions = {}, [], _solutions(job.notebook)
         mistakes = list(WRONG_ANSWERS.get(job.notebook.stem, []))
         for cell in nbformat.reads(job.source, 4).cells:

@@ -67,3 +67,4 @@ class PretendGPU(TorchFunctionMode):
         assert name != "batch_norm" or first.is_contiguous(), "Wrong gradients with channels last"
         assert not kwargs.get("create_graph"), "MPS lacks second derivatives"
         assert kwargs.get("mode") != "area", "MPS resizes by area only where sizes divide"
+        assert not kwargs.get("antialias"), "MPS lacks antialiasing, or its gradient"

@@ -6,11 +6,12 @@ import pytest
 import torch
 from scipy import stats
 from sklearn.datasets import load_sample_image
+from torch.utils._python_dispatch import TorchDispatchMode
 from torchvision import transforms
 from torchvision.transforms import autoaugment
 from torchvision.transforms import functional as reference
 
-from ood_lib.training.augment import AUGMENTATIONS, shift_and_flip
+from ood_lib.training.augment import AUGMENTATIONS, colour, geometry, policy, shift_and_flip
 
 SHAPES = [(3, 32, 32), (1, 28, 28), (3, 21, 40), (1, 8, 8)]
 AUTOAUGMENT = transforms.AutoAugment(transforms.AutoAugmentPolicy.CIFAR10)
@@ -36,6 +37,31 @@ def seeded(seed=0):
 
 
 @pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize(
+    ("ours", "theirs", "low", "high"),
+    [
+        (colour.brightness, reference.adjust_brightness, 0, 2),
+        (colour.saturation, reference.adjust_saturation, 0, 4),
+        (colour.contrast, reference.adjust_contrast, 0.1, 1.9),
+        (colour.sharpness, reference.adjust_sharpness, 0.1, 1.9),
+        (colour.hue, reference.adjust_hue, -0.5, 0.5),
+        (
+            colour.gaussian_blur,
+            lambda image, sigma: reference.gaussian_blur(image, 5, sigma),
+            0.1,
+            2,
+        ),
+    ],
+)
+def test_colour_operations_match_torchvision(ours, theirs, low, high, shape):
+    images = crops(12, *shape)
+    images[::3] = torch.rand(4, *shape, generator=seeded())  # every hue
+    settings = torch.linspace(low, high, 12)
+    expected = torch.stack([theirs(*pair) for pair in zip(images, settings.tolist(), strict=True)])
+    torch.testing.assert_close(ours(images, settings), expected, atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize("shape", SHAPES)
 def test_equalize_matches_torchvision(shape):
     images = crops(12, *shape)
     result = AUGMENTATIONS["equalize"](images, seeded())
@@ -47,6 +73,46 @@ def apply_to_floats(image, name, *settings, apply=autoaugment._apply_op, **optio
     if name in ("Posterize", "Solarize", "Equalize"):
         return apply(as_bytes(image), name, *settings, **options) / 255
     return apply(image, name, *settings, **options)
+
+
+def by_torchvision(image, name, strength):
+    magnitudes, signed = AUTOAUGMENT._augmentation_space(10, image.shape[1:])[name]
+    magnitude = float(magnitudes[round(abs(strength) * 9)]) if magnitudes.ndim else 0.0
+    magnitude *= -1 if signed and strength < 0 else 1
+    return apply_to_floats(image, name, magnitude, transforms.InterpolationMode.NEAREST, None)
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("name", policy.OPERATIONS)
+def test_autoaugment_operations_match_torchvision(name, shape):
+    images, strengths = crops(19, *shape), torch.arange(-9, 10) / 9
+    result = policy.OPERATIONS[name](images, strengths)
+    for ours, image, strength in zip(result, images, strengths.tolist(), strict=True):
+        wrong = (ours - by_torchvision(image, name, strength)).abs() > 1e-5
+        # A point halfway between two pixels may go to either: whole columns, at two slopes.
+        halfway = name == "ShearY" and round(9 * abs(strength)) in (2, 6)
+        assert wrong.float().mean() <= (0.25 if halfway else 0.005 if name == "Rotate" else 0)
+
+
+def test_autoaugment_gives_each_image_its_two_steps_in_order():
+    images, names = crops(150, 3, 32, 32), list(policy.OPERATIONS)
+    result = AUGMENTATIONS["autoaugment"](images, seeded())
+    steps = policy.draw_steps(len(images), seeded())
+    for ours, image, operations, strengths in zip(result, images, *steps, strict=True):
+        for operation, strength in zip(operations.tolist(), strengths.tolist(), strict=True):
+            if operation != policy.SKIPPED:
+                image = by_torchvision(image, names[operation], strength)
+        assert ((ours - image).abs() > 1.01 / 255).float().mean() < 0.01
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_perspective_matches_torchvision(shape):
+    images = crops(30, *shape)
+    torch.manual_seed(0)
+    draws = [transforms.RandomPerspective.get_params(shape[2], shape[1], 0.5) for _ in images]
+    result = geometry.move_corners(images, torch.tensor([targets for _, targets in draws]))
+    for ours, image, draw in zip(result, images, draws, strict=True):
+        torch.testing.assert_close(ours, reference.perspective(image, *draw), atol=1e-3, rtol=0)
 
 
 def summaries(results, image):
@@ -115,13 +181,26 @@ def test_a_seed_gives_one_result_and_nothing_else_changes(name, count, shape):
         assert not torch.equal(result, AUGMENTATIONS[name](images, seeded(1)))
 
 
-@pytest.mark.parametrize(
-    "change", [shift_and_flip, *(f for name, f in AUGMENTATIONS.items() if name != "autoaugment")]
-)
+@pytest.mark.parametrize("change", [shift_and_flip, *AUGMENTATIONS.values()])
 def test_no_pixel_is_read_back_from_the_device(change):
     images = torch.empty(20, 3, 32, 32, device="meta")  # has no values, so reading one raises
     result = change(images, seeded())
     assert (result.shape, result.device) == (images.shape, images.device)
+
+
+@pytest.mark.parametrize("name", AUGMENTATIONS)
+def test_the_operations_work_on_the_batch_and_not_on_each_image(name):
+    class Counting(TorchDispatchMode):
+        operations = 0
+
+        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+            self.operations += 1
+            return function(*args, **kwargs or {})
+
+    images = torch.rand(512, 3, 8, 8)
+    with Counting() as counted:
+        AUGMENTATIONS[name](images, seeded())
+    assert counted.operations < 1.5 * len(images)
 
 
 def moves_of(shape, count, mode="reflect", **options):

@@ -21,3 +21,8 @@ def test_a_worker_under_a_nanny_uses_the_cores_that_it_was_given():
         connect(cluster.scheduler_address) as client,
     ):
         assert client.submit(threads).result() == ("2", 2)
+        (first,) = client.scheduler_info()["workers"]
+        cluster.scale(2)
+        client.wait_for_workers(2)
+        (late,) = client.scheduler_info()["workers"].keys() - {first}
+        assert client.submit(threads, workers=late, pure=False).result() == ("2", 2)

@@ -7,9 +7,10 @@ import torchvision
 from torch import nn
 
 from ood_lib import MSP, RETO, InputError, load
-from ood_lib.models.networks import NETWORKS, network_builder
+from ood_lib.models.networks import NETWORKS
 from ood_lib.models.pretrained import find_weights
 from ood_lib.study.measuring import fit_on
+from ood_lib.training.model import resolve
 from ood_lib.training.outside import load_outside
 
 
@@ -99,7 +100,7 @@ def test_a_pretrained_network_is_fine_tuned_at_its_own_size(tmp_path):
         pytest.skip(str(error))
     theirs = timm.create_model(f"local-dir:{folder}", pretrained=True, num_classes=0).eval()
     images = torch.rand(6, 3, 240, 240, generator=torch.Generator().manual_seed(0))
-    network = network_builder("resnet18+finetune")((3, 240, 240), 2).eval()
+    network = resolve("resnet18+finetune").build((3, 240, 240), 2).eval()
     network.adapt(images)
     config, change = theirs.pretrained_cfg, torchvision.transforms.functional
     prepared = change.normalize(change.resize(images[:1], 224), config["mean"], config["std"])
@@ -116,4 +117,4 @@ def test_a_pretrained_network_is_fine_tuned_at_its_own_size(tmp_path):
 
 def test_only_a_pretrained_timm_network_can_be_fine_tuned():
     with pytest.raises(InputError, match="timm has no pretrained model 'resnet81'"):
-        network_builder("resnet81+finetune")
+        resolve("resnet81+finetune")

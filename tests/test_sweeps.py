@@ -625,6 +625,24 @@ def test_a_users_detector_and_network_travel_to_a_cluster_and_an_edit_is_noticed
     assert not records.is_finished(job, records.library_digest())
 
 
+def test_one_notebooks_settings_and_seeds_are_spread_and_gathered(
+    cli, tiny, scheduler, start_worker, empty_cache
+):
+    theirs = empty_cache()
+    start_worker("one")
+    tiny.params.write_text("detectors: [msp]\nepochs: 2\nseeds: [0, 1, 2]")
+    arguments = "run", "benchmark", "--params", tiny.params, "--out"
+    ours = empty_cache()
+    wait_for(lambda: scheduler.scheduler.workers)
+    status, _, errors = cli(*arguments, "far", "--scheduler", scheduler.scheduler_address)
+    assert status == 0, errors
+    assert [len(list(cache.glob("models/*"))) for cache in (theirs, ours)] == [3, 0]
+    assert cli(*arguments, "near", "--jobs", 2)[0] == 0
+    far, near = (pd.read_csv(f"{place}/07_benchmark/results.csv") for place in ("far", "near"))
+    assert far["seed"].tolist() == [0, 1, 2]
+    np.testing.assert_allclose(far["auroc"], near["auroc"], atol=1e-3)
+
+
 def test_a_cluster_that_cannot_run_the_sweep_says_why(
     cli, tiny, scheduler, start_worker, monkeypatch
 ):

@@ -16,16 +16,22 @@ from ood_lib.storage import data_dir, download_error, make_folder
 ARCHIVES = (".gz", ".zip", ".tar", ".mat")  # torchvision checks these, and keeps the whole ones
 
 
+def how_to_get(known: KnownSet) -> str:
+    if known.torchvision:
+        return f"{known.name} is not in {data_dir()}, and is downloaded on first use."
+    zipped = f"{known.name.partition('-')[0]}.zip"
+    content = f"{known.name.replace('-', '/')}/CLASS/FILE, unpacked or in {zipped},"
+    content = next((str(Path(*place)) for place in known.places.items()), content)
+    return (
+        f"{known.name} is not in {data_dir()}, and cannot be downloaded for you. Get it from "
+        f"{known.origin}, so that {content} is there, or point OOD_LIB_DATA at its folder."
+    )
+
+
 def download(known: KnownSet, damaged: Path | None = None) -> Path:
     """Return its folder. Of the files that are there already, only ``damaged`` is replaced."""
     if not known.torchvision:
-        zipped = f"{known.name.partition('-')[0]}.zip"
-        content = f"{known.name.replace('-', '/')}/CLASS/FILE, unpacked or in {zipped},"
-        content = next((str(Path(*place)) for place in known.places.items()), content)
-        raise InputError(
-            f"{known.name} is not in {data_dir()}, and cannot be downloaded for you. Get it from "
-            f"{known.origin}, so that {content} is there, or point OOD_LIB_DATA at its folder."
-        )
+        raise InputError(how_to_get(known))
     import torchvision.datasets
 
     root = make_folder(data_dir())

@@ -66,7 +66,7 @@ def load_outliers(
     if not len(positions):
         raise InputError(
             f"{name} has no images apart from the test set. Set a test_size that leaves some "
-            "over, or name other outliers."
+            "over, such as 0.8, or name other outliers."
         )
     if resize not in (None, setting.resize):
         pieces = [replace(chosen, resize=resize).pool("train").subset(positions[:count]).take()]

@@ -192,12 +192,12 @@ def _draw(
     return train, known, unknown, "; ".join(filter(None, notes))
 
 
-def _test_counts(known: int, unknown: int, size: int | None, ratio: float | None) -> list[int]:
+def _test_counts(known: int, unknown: int, size: float | None, ratio: float | None) -> list[int]:
     if size is None and ratio is None:
         return [known, unknown]
     ratio = unknown / (known + unknown) if ratio is None else ratio
     largest = int(min(known / (1 - ratio), unknown / ratio) + 1e-6)
-    size = largest if size is None else size
+    size = largest if size is None else int(size if size > 1 else size * largest)
     counts = [size - round(size * ratio), round(size * ratio)]
     if counts[0] > known or counts[1] > unknown:
         raise InputError(
@@ -233,7 +233,7 @@ def load_setting(
     ood_data: str,
     *,
     train_size: int | None = None,
-    test_size: int | None = None,
+    test_size: float | None = None,
     ood_ratio: float | None = None,
     seed: int = 0,
     resize: str | None = None,
@@ -248,8 +248,9 @@ def load_setting(
         The known and the unknown images, each as ``source[:classes][+corruption@severity]``.
     train_size : int, optional
         How many training images to draw, in the classes' proportions. By default, all.
-    test_size : int, optional
-        The size of the batch. By default, the whole test split of both sides.
+    test_size : int or float, optional
+        The size of the batch; below 1, its share of the largest that the data allow. By default,
+        the whole test split of both sides.
     ood_ratio : float, optional
         The share of unknown images in the batch.
     seed : int
@@ -273,7 +274,8 @@ def load_setting(
     """
     check_seed(seed)
     is_pair = isinstance(image_size, list | tuple) and len(image_size) == 2
-    sizes = [("train_size", train_size), ("test_size", test_size)]
+    is_share = isinstance(test_size, float) and 0 < test_size < 1
+    sizes = [("train_size", train_size), ("test_size", None if is_share else test_size)]
     sizes += [("image_size", side) for side in (image_size if is_pair else [image_size])]
     for name, size in sizes:
         if size is not None:

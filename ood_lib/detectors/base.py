@@ -105,7 +105,8 @@ class Detector(Arguments, ABC):
         super().__init_subclass__(**options)
         cls.name = vars(cls).get("name", cls.__name__)
         saving.DEFINED[name_of(cls)] = cls
-        if is_ours(cls) and cls.__doc__ and (parent := cls.__bases__[0]) is not Detector:
+        parent = next(base for base in cls.__bases__ if issubclass(base, Detector))
+        if is_ours(cls) and cls.__doc__ and parent is not Detector:
             cls.__doc__ = _with_inherited_parameters(cls.__doc__, parent.__doc__ or "")
         if any(isinstance(v, Field) and "check" in v.metadata for v in vars(cls).values()):
             dataclass(eq=False, repr=False)(cls)

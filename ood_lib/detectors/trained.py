@@ -78,6 +78,7 @@ class NetworkDetector(Detector):
 
     def _check_settings(self) -> None:
         super()._check_settings()
+        self._files: list[str] = []  # in the cache, of each training since
         ADAM.changed(self.recipe)
         if self.epochs == 0 and not (self.can_skip_training and self._model.module is not None):
             check_count("epochs", self.epochs)
@@ -151,6 +152,7 @@ class NetworkDetector(Detector):
     def _train(self, tasks: Sequence[Task], description: str) -> list[Record]:
         records = train_members(self.networks_, tasks, description)
         self._last_recipe = tasks[0].recipe
+        self._files += [record.file for record in records]
         tables = [record.history().assign(member=member) for member, record in enumerate(records)]
         self.history_ = pd.concat(tables, ignore_index=True)[HISTORY_COLUMNS]
         return records

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ood_lib.cluster import INSTALL, Watch, distributed
+from ood_lib.cluster import INSTALL, Watch
 from ood_lib.device import choose_device
 from ood_lib.errors import InputError
 from ood_lib.features.backbones import Backbone
@@ -30,25 +30,10 @@ def encoded(
         waiting.append((tag, client.submit(_encode, backbone, expected, images, pure=False)))
         threads = max(threads, watch.threads())
         while waiting and (len(waiting) > 2 * threads or waiting[0][1].done()):
-            yield _finished(*waiting.popleft(), watch)
-    while waiting:
-        yield _finished(*waiting.popleft(), watch)
-
-
-def _finished(tag: Any, future: Any, watch: Watch) -> tuple[Any, np.ndarray]:
-    try:
-        return tag, watch.result(future)
-    except InputError:
-        raise
-    except distributed.KilledWorker as error:
-        raise InputError(
-            "Each worker that took these images died. Give them more memory."
-        ) from error
-    except (Exception, distributed.client.FutureCancelledError) as error:
-        raise InputError(
-            f"The cluster failed ({type(error).__name__}: {error}). Check that it runs and can "
-            "import your model. What is finished is cached."
-        ) from error
+            done, future = waiting.popleft()
+            yield done, watch.result(future)
+    for done, future in waiting:
+        yield done, watch.result(future)
 
 
 def _kind_of(backbone: Backbone, device: torch.device) -> str:

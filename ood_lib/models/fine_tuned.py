@@ -6,10 +6,10 @@ from typing import Any
 
 import torch
 from torch import nn
-from torch.nn import functional
 
 from ood_lib.errors import InputError
 from ood_lib.models.parts import Network, Shape, channels_of
+from ood_lib.models.preparation import resized
 from ood_lib.models.pretrained import find_weights, loading
 
 SUFFIX = "+finetune"
@@ -42,7 +42,7 @@ class _AsInPretraining(nn.Module):
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
         if images.shape[2:] != self.size:
-            images = functional.interpolate(images, self.size, mode="bilinear", antialias=True)
+            images = resized(images, self.size)
         return (images - self.mean) / self.std
 
 

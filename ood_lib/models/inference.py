@@ -2,33 +2,64 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
 from torch import nn
+from torch.autograd.graph import saved_tensors_hooks
 
-from ood_lib.device import laid_out, threads_for
+from ood_lib.device import laid_out, memory_of, threads_for
 from ood_lib.models.networks import MLP
-from ood_lib.models.parts import Network, Readable, probe
+from ood_lib.models.parts import Network, Readable, Shape, probe
 from ood_lib.storage import digest
 
 MOST_REMEMBERED_NETWORKS = 8
+LARGEST_BATCH = 1024
+_bytes_by_shape: WeakKeyDictionary[nn.Module, dict[Shape, int]] = WeakKeyDictionary()
 _remembered: ContextVar[dict[str, dict[int, np.ndarray]] | None] = ContextVar(
     "outputs by network and image", default=None
 )
+
+
+def bytes_for_a_gradient(network: nn.Module, shape: Shape, device: torch.device) -> int:
+    """What a pass keeps of each input for its backward pass. A plain pass needs less."""
+
+    def kept_for(count: int) -> int:
+        sizes: dict[int, torch.Tensor] = {}  # held, so that no id comes twice
+        inputs = torch.zeros(count, *shape, device=device, requires_grad=True).clone()
+        with saved_tensors_hooks(lambda t: sizes.setdefault(id(t), t), lambda t: t):
+            network(inputs)
+        return sum(tensor.nbytes for tensor in sizes.values())
+
+    with torch.inference_mode(False), torch.enable_grad():
+        return max(kept_for(3) - kept_for(2), 4 * math.prod(shape))  # the weights cancel
+
+
+def fitting_batch(network: nn.Module, shape: Shape, device: torch.device, memory: int) -> int:
+    """As many inputs as fill a quarter of ``memory``, also where their gradient is taken."""
+    measured = _bytes_by_shape.setdefault(network, {})
+    if shape not in measured:
+        measured[shape] = bytes_for_a_gradient(network, shape, device)
+    return max(1, min(LARGEST_BATCH, memory // 4 // measured[shape]))
 
 
 def batches(network: nn.Module, inputs: torch.Tensor) -> Iterator[torch.Tensor]:
     """Puts the network in evaluation mode, and each batch on its device."""
     network.eval()
     device = next(network.parameters()).device
-    # Small batches of feature maps stay in a CPU's cache; large images must fit a GPU's memory.
-    size = 64 if device.type == "cpu" else max(16, min(1024, 2**22 // inputs[0].numel()))
+    if isinstance(network, MLP):
+        size = LARGEST_BATCH
+    elif device.type == "cpu":  # small batches of feature maps stay in its cache
+        size = 64
+    else:
+        size = fitting_batch(network, inputs.shape[1:], device, memory_of(device))
     with threads_for(network, inputs.shape[1:]):
-        for batch in inputs.split(1024 if isinstance(network, MLP) else size):
+        for batch in inputs.split(size):
             yield laid_out(batch.to(device), plain=not isinstance(network, Network))
 
 

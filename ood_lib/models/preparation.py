@@ -35,7 +35,7 @@ class Preparation:
 
     def __call__(self, images: torch.Tensor) -> torch.Tensor:
         if self.size and images.shape[2:] != self.size:
-            images = functional.interpolate(images, self.size, mode="bilinear", antialias=True)
+            images = resized(images, self.size)
         if (self.channels, images.shape[1]) == (3, 1):
             images = images.repeat(1, 3, 1, 1)
         elif (self.channels, images.shape[1]) == (1, 3):
@@ -72,6 +72,12 @@ class Preparation:
 
 
 IMAGENET = Preparation(mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225))
+
+
+def resized(images: torch.Tensor, size: tuple[int, ...]) -> torch.Tensor:
+    """On MPS, PyTorch has long lacked antialiasing or its gradient, so the CPU stands in."""
+    source = images.cpu() if images.device.type == "mps" else images
+    return functional.interpolate(source, size, mode="bilinear", antialias=True).to(images.device)
 
 
 def height_and_width(size: Any) -> tuple[int, int]:

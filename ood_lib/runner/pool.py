@@ -7,11 +7,13 @@ see it. The workers need not share a disk with this machine.
 from __future__ import annotations
 
 import os
+import re
 import sys
 import threading
 from collections.abc import Generator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from functools import partial
+from queue import Queue
 from typing import Any
 
 from ood_lib.runner.execute import Execution, execute
@@ -19,6 +21,8 @@ from ood_lib.runner.plan import Job, Task
 from ood_lib.runner.records import library_digest
 from ood_lib.storage import explain
 
+# How a notebook's own settings and seeds are spread: over so many processes, or on this cluster.
+JOBS, SCHEDULER = "OOD_LIB_JOBS", "OOD_LIB_SCHEDULER"
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 # What Dask raises, by name, as it may not be installed.
 CLUSTER_FAILURES = {
@@ -35,10 +39,16 @@ def execute_all(
     With a Dask ``client``, they run on its cluster, which gives a dead worker's run to another.
     """
     closed, watch = threading.Event(), None
-    if client is None:
-        at_once = max(1, min(at_once, len(jobs)))
-        pool = ThreadPoolExecutor(at_once)
-        calls = [partial(_execute_here, job, at_once, closed) for job in jobs]
+    # A few notebooks stay here and hand their settings to the cluster. A sweep's go there whole.
+    is_here = client is None or all(map(_can_spread_on_a_cluster, jobs))
+    if is_here:
+        asked, at_once = at_once, max(1, min(at_once, len(jobs)))
+        spread = {SCHEDULER: client.scheduler.address} if client else {}
+        spread |= {JOBS: str(asked // at_once)} if asked > 1 else {}
+        pool, slots = ThreadPoolExecutor(at_once), Queue[int]()
+        for slot in range(at_once):
+            slots.put(slot)
+        calls = [partial(_execute_here, job, at_once, spread, slots, closed) for job in jobs]
     else:
         from ood_lib import cluster
 
@@ -56,7 +66,7 @@ def execute_all(
                 yield from ((job, Execution(error=cluster.NO_WORKERS)) for job in waiting.values())
                 return
     finally:
-        if client is None:  # a cluster's runs end when its client is closed
+        if is_here:  # a cluster's runs end when its client is closed
             pool.shutdown(wait=False, cancel_futures=True)
             closed.set()
             pool.shutdown()
@@ -81,10 +91,21 @@ def _share_threads(runs: int) -> dict[str, str]:
     return dict.fromkeys(THREAD_VARIABLES, str(share)) if runs > 1 else {}
 
 
-def _execute_here(job: Job, at_once: int, closed: threading.Event) -> Execution:
+def _can_spread_on_a_cluster(job: Job) -> bool:
+    """A user's modules travel only with a whole notebook."""
+    return not (job.point or job.own_code) and bool(re.search(r"run\.(each|rows)\(", job.source))
+
+
+def _execute_here(
+    job: Job, at_once: int, spread: dict[str, str], slots: Queue[int], closed: threading.Event
+) -> Execution:
     sys.stderr.write(f"Running {job} ...\n")  # in one piece, as other threads write too
-    environment = _share_threads(at_once) | ({"OOD_LIB_PROGRESS": "0"} if at_once > 1 else {})
-    return execute(job, environment, closed.is_set)
+    slot = slots.get()
+    among_others = {"OOD_LIB_PROGRESS": "0", "OOD_LIB_SLOT": str(slot)} if at_once > 1 else {}
+    try:
+        return execute(job, _share_threads(at_once) | spread | among_others, closed.is_set)
+    finally:
+        slots.put(slot)
 
 
 def _execute_on_worker(task: Task, library: str) -> Execution:

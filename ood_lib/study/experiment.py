@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import json
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
+
+import numpy as np
+import torch
 
 from ood_lib.data.corruptions import CORRUPTIONS
 from ood_lib.data.outliers import load_outliers
@@ -19,6 +23,7 @@ from ood_lib.detectors.trained import OF_A_TRAINING
 from ood_lib.detectors.two_stage import TwoStageDetector
 from ood_lib.errors import InputError, as_number, check_choice, check_seed
 from ood_lib.models.parts import Network
+from ood_lib.plugins import name_of
 from ood_lib.training.model import resolve
 
 VARIANTS: dict[str, tuple[str, dict[str, str]]] = {
@@ -59,6 +64,26 @@ def each_name(names: Any) -> Iterator[str]:
 def check_method(method: str) -> None:
     if ":" not in str(method):  # else it is module:Class, which is checked when it is imported
         check_choice("detector", method, [*DETECTORS, *VARIANTS])
+
+
+def recordable(value: Any) -> Any:
+    """What stands in a JSON record for another kind of value: images by number, code by name."""
+    if isinstance(value, np.ndarray | torch.Tensor) and value.ndim > 1:
+        return f"{len(value)} images"
+    if isinstance(value, np.ndarray | np.generic | torch.Tensor):
+        return value.tolist()
+    return name_of(value) if callable(value) else str(value)
+
+
+def settings_as_text(detector: Detector) -> str:
+    """JSON. Once it is fitted, with the values that took the place of None."""
+    given = (
+        detector._settings_used() if hasattr(detector, "format_") else detector.get_params(False)
+    )
+    settings = {name: value for name, value in given.items() if value is not None}
+    if validation := settings.get("validation"):
+        settings["validation"] = f"{len(validation[1])} images"
+    return json.dumps(settings, default=recordable)
 
 
 def as_mapping(name: str, value: Any) -> dict[str, Any]:
@@ -122,7 +147,7 @@ class Experiment:
     seeds: Sequence[int] = (0,)
     members: int | None = None
     train_size: int | None = None
-    test_size: int | None = None
+    test_size: float | None = None
     ood_ratio: float | None = None
     epochs: int | None = None
     learning_rate: float | None = None

@@ -2,25 +2,28 @@
 
 from __future__ import annotations
 
-import json
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import combinations, product
 from typing import Any
 
 import numpy as np
-import torch
 
+from ood_lib.cache import cached, entry_of
 from ood_lib.data.names import parse_name
 from ood_lib.data.settings import Setting
 from ood_lib.detectors.base import Detector
 from ood_lib.detectors.classifiers import ClassifierDetector
-from ood_lib.detectors.reto import RETO
+from ood_lib.detectors.reto import RETO, STATISTICS
+from ood_lib.detectors.two_stage import TwoStageDetector
+from ood_lib.device import arithmetic_of
 from ood_lib.errors import InputError
 from ood_lib.metrics import all_metrics
 from ood_lib.models.inference import running_each_image_once
-from ood_lib.plugins import name_of
+from ood_lib.models.networks import NETWORKS
+from ood_lib.plugins import is_ours
 from ood_lib.progress import progress_bar
 from ood_lib.storage import digest
 from ood_lib.study.experiment import (
@@ -30,8 +33,12 @@ from ood_lib.study.experiment import (
     as_list,
     as_mapping,
     each_name,
+    settings_as_text,
 )
+from ood_lib.study.planning import code_digest, note_finished, trainings_of
+from ood_lib.training.augment import AUGMENTATIONS
 from ood_lib.training.outside import checkpoint_path
+from ood_lib.training.task import STOPPING_RULES
 
 
 @dataclass
@@ -42,6 +49,13 @@ class Measurement:
     rows: list[dict[str, Any]] = field(default_factory=list)
     scores: dict[str, np.ndarray] = field(default_factory=dict)
     fitted: dict[str, Any] = field(default_factory=dict)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """It may be sent from a worker to a machine without a GPU."""
+        for detector in self.fitted.values():
+            for network in getattr(detector, "networks_", ()):
+                network.cpu()
+        return vars(self)
 
 
 @running_each_image_once()
@@ -74,47 +88,71 @@ def measure(
     >>> found.rows[0]["auroc"] > 0.9
     True
     """
-    setting = setting or experiment.setting(seed)
-    found = Measurement(setting)
+    is_as_named = setting is None and experiment.prepared is None
+    found = Measurement(setting := setting or experiment.setting(seed))
     for name in experiment.detectors:
         detector, started = experiment.detector(name, seed), time.perf_counter()
         outliers = experiment.outlier_name(name, detector)
         outliers = outliers or ("photos" if detector.outliers is None else "your own")
         experiment.give_outliers(name, detector, setting)
-        found.scores[name] = fit_on(detector, setting).ood_score(setting.test_images)
+        key, fit = _key_of_scores(detector, setting), partial(_outcome, detector, setting)
+        outcome = cached("scores", [key], fit) if key and not keep_fitted else fit()
+        if is_as_named:
+            file = key and entry_of("scores", [key]).name
+            note_finished(trainings_of(experiment, name, seed), detector, file)
+        found.scores[name] = outcome["scores"]
         row = experiment.describe(name, detector, setting)
-        row |= all_metrics(setting.is_ood, found.scores[name])
-        row["id_accuracy"] = _known_accuracy(detector, setting)
+        row |= all_metrics(setting.is_ood, outcome["scores"])
+        row["id_accuracy"] = outcome["id_accuracy"]
         row["seconds"] = round(time.perf_counter() - started, 2)
         if detector.needs_outliers:
             row |= {"outliers": outliers, "is_oracle": experiment.is_oracle(name, detector)}
         if given := _given_network(detector):
             row["given_network"] = given
-        row["detector_settings"] = _settings_as_text(detector)
+        row["detector_settings"] = outcome["settings"]
         found.rows.append(row | {"data_note": setting.note})
         if keep_fitted:
             found.fitted[name] = detector
     return found
 
 
+def measured_rows(experiment: Experiment, seed: int) -> list[dict[str, Any]]:
+    return measure(experiment, seed).rows
+
+
+def _outcome(detector: Detector, setting: Setting) -> dict[str, Any]:
+    return {
+        "scores": fit_on(detector, setting).ood_score(setting.test_images),
+        "id_accuracy": _known_accuracy(detector, setting),
+        "settings": settings_as_text(detector),
+    }
+
+
+def _key_of_scores(detector: Detector, setting: Setting) -> str | None:
+    """For networks that learn one batch, which the cache drops first. None with a user's code."""
+    if not isinstance(detector, TwoStageDetector) or detector.model not in NETWORKS:
+        return None
+    parts = [
+        type(detector),
+        AUGMENTATIONS.get((detector.recipe or {}).get("augmentation", ""), digest),
+    ]
+    is_plain = not isinstance(detector, RETO) or (
+        detector.statistic in STATISTICS
+        and detector.stop_on in STOPPING_RULES
+        and not detector.validation
+    )
+    if not (
+        is_plain and all(map(is_ours, parts)) and isinstance(detector.outliers, np.ndarray | None)
+    ):
+        return None
+    code = code_digest(), arithmetic_of(detector._device()), _given_network(detector)
+    labels = setting.train_labels.tolist(), setting.test_labels.tolist(), setting.is_ood
+    images = setting.train_images, setting.test_images, detector.outliers
+    return digest(code, detector.name, settings_as_text(detector), labels, *images)
+
+
 def fit_on(detector: Any, setting: Setting) -> Any:
     return detector.fit(setting.train_images, setting.train_labels, unlabeled=setting.test_images)
-
-
-def recordable(value: Any) -> Any:
-    """What stands in a JSON record for another kind of value: images by number, code by name."""
-    if isinstance(value, np.ndarray | torch.Tensor) and value.ndim > 1:
-        return f"{len(value)} images"
-    if isinstance(value, np.ndarray | np.generic | torch.Tensor):
-        return value.tolist()
-    return name_of(value) if callable(value) else str(value)
-
-
-def _settings_as_text(detector: Detector) -> str:
-    settings = {k: v for k, v in detector._settings_used().items() if v is not None}
-    if validation := settings.get("validation"):
-        settings["validation"] = f"{len(validation[1])} images"
-    return json.dumps(settings, default=recordable)
 
 
 def _given_network(detector: Detector) -> str | None:
@@ -169,6 +207,7 @@ def each_seed(experiments: Sequence[Experiment]) -> Iterator[tuple[Experiment, i
     >>> [seed for _, seed in each_seed([experiment])]
     [3, 4]
     """
+    check_detectors_are_named(experiments)
     check_ahead(experiments)
     total = sum(len(experiment.seeds) for experiment in experiments)
     with progress_bar("settings", total, "setting") as bar:
@@ -178,10 +217,13 @@ def each_seed(experiments: Sequence[Experiment]) -> Iterator[tuple[Experiment, i
                 bar.update()
 
 
-def check_ahead(experiments: Sequence[Experiment], data: bool = True) -> None:
-    """Refuse a wrong setting or missing data in any experiment, before the first one trains."""
+def check_detectors_are_named(experiments: Sequence[Experiment]) -> None:
     if not all(experiment.detectors for experiment in experiments):
         raise InputError("detectors is empty. Name at least one, as in [reto, knn].")
+
+
+def check_ahead(experiments: Sequence[Experiment], data: bool = True) -> None:
+    """Refuse a wrong setting or missing data in any experiment, before the first one trains."""
     # All names first: they are quick to check.
     made = [
         {name: each.detector(name, each.seeds[0]) for name in each.detectors}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import html
 import json
+import os
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -13,16 +14,20 @@ import pandas as pd
 from IPython.display import HTML
 
 from ood_lib.errors import InputError, check_choice
+from ood_lib.runner.dry_run import DRY_RUN
 from ood_lib.runner.earlier import copy_aside
 from ood_lib.runner.injected import changed_values, injected
 from ood_lib.runner.params import TRAINING, read_params
 from ood_lib.runner.plan import bundled, declared_parameters
 from ood_lib.runner.records import RECEIPT, read_record
 from ood_lib.storage import PathLike, make_folder, replace_files, to_json, turn_to_write
+from ood_lib.study.effect import agreed, check_has_effect
 from ood_lib.study.environment import environment
-from ood_lib.study.experiment import PARAMETERS, Experiment, as_mapping
+from ood_lib.study.experiment import Experiment, as_mapping, recordable
 from ood_lib.study.kept import RESULTS_VERSION, caption, read_run
-from ood_lib.study.measuring import recordable
+from ood_lib.study.measuring import check_detectors_are_named, measured_rows
+from ood_lib.study.planning import at_hand, dry_run
+from ood_lib.study.spreading import Result, Work, side_by_side
 from ood_lib.tables import to_csv
 
 
@@ -51,6 +56,8 @@ class Run:
         A label. It loads no values.
     out_dir : path, optional
         By default, runs/PROFILE/NAME.
+    also : list of Experiment
+        Further ones, which differ by design. A dry run counts their trainings too.
     **parameters
         The notebook's other parameters, which no experiment holds.
 
@@ -68,29 +75,59 @@ class Run:
         experiments: Sequence[Experiment] = (),
         profile: str = "smoke",
         out_dir: PathLike | None = None,
+        also: Sequence[Experiment] = (),
         **parameters: Any,
     ) -> None:
         if isinstance(experiments, Mapping):
             raise InputError("Run takes a list of experiments, not globals(). See template.ipynb.")
         self.name, self._note = name, ""
+        self._missing: set[str] = set()
+        if "detectors" not in parameters:  # else the notebook has some of its own
+            check_detectors_are_named(experiments)
         used = [experiment.used() for experiment in experiments]
         file = bundled("params") / name / f"{profile}.yaml"
         of_profile = read_params(file) if file.is_file() else {}
         values, typed = changed_values(of_profile)
         for each in sorted(values.keys() - parameters.keys()):
-            _check_has_effect(each, values[each], each in typed, experiments)
+            check_has_effect(each, values[each], each in typed, experiments)
         # As text and back, so that a later change to a list cannot change the record.
-        self.parameters = json.loads(json.dumps(_agreed(used) | parameters, default=recordable))
+        self.parameters = json.loads(json.dumps(agreed(used) | parameters, default=recordable))
         self.profile = self._true_label(profile, of_profile)
         self.parameters = {"profile": self.profile} | self.parameters
+        if report := os.environ.get(DRY_RUN):
+            Path(report).write_text(to_json(dry_run([*experiments, *also], parameters)), "utf-8")
+            raise SystemExit(0)  # which ends the notebook, and is no failure
         self.folder = make_folder(out_dir or Path("runs", self.profile, name))
+
+    def at_hand(self, experiments: Sequence[Experiment]) -> list[Experiment]:
+        """Without what lacks its data. The results then say what was left out."""
+        kept, missing = at_hand(experiments)
+        for reason in {missing[name] for name in missing.keys() - self._missing}:
+            warnings.warn(f"{reason} What needs it is left out.", stacklevel=2)
+        self._missing |= missing.keys()
+        return kept
+
+    def each(self, work: Work[Result], experiments: Sequence[Experiment]) -> list[Result]:
+        """``work(experiment, seed)`` for each whose data are at hand, and for each of its seeds.
+
+        Under ``--jobs`` or ``--scheduler`` they run side by side, in other processes. So ``work``
+        must return all that it finds, and change nothing in the notebook.
+        """
+        return side_by_side(work, self.at_hand(experiments))
+
+    def rows(self, experiments: Sequence[Experiment], work: Any = measured_rows) -> pd.DataFrame:
+        """As ``each``, for work that returns rows. By default they are those of ``measure``."""
+        return pd.DataFrame([row for rows in self.each(work, experiments) for row in rows])
 
     def save(self, results: pd.DataFrame, summary: pd.DataFrame, note: str | None = "") -> None:
         """Write results.csv, summary.csv and run.json. Those of other parameters go to earlier/.
 
         ``note`` says what is special about the data. The column ``data_note`` is added to it.
         """
-        notes = "; ".join([note or "", *results.get("data_note", pd.Series()).dropna()]).split("; ")
+        lacking = self._missing and f"left out for lack of {', '.join(sorted(self._missing))}"
+        notes = "; ".join(
+            [note or "", lacking or "", *results.get("data_note", pd.Series()).dropna()]
+        ).split("; ")
         self._note = "; ".join(filter(None, dict.fromkeys(notes)))
         results = results.drop(columns="data_note", errors="ignore")
         tables = {"results": results.round(5), "summary": summary.reset_index()}
@@ -144,29 +181,6 @@ class Run:
             stacklevel=3,
         )
         return "custom"
-
-
-def _agreed(used: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    """The parameters that have one value wherever they are used. The rows hold the others."""
-    values = {name: [each[name] for each in used if name in each] for name in PARAMETERS}
-    return {name: v[0] for name, v in values.items() if v and all(each == v[0] for each in v)}
-
-
-def _check_has_effect(
-    name: str, value: Any, is_typed: bool, experiments: Sequence[Experiment]
-) -> None:
-    """A params file may hold more than a narrower choice of detectors uses."""
-    if name not in PARAMETERS or not experiments:
-        cause = f"Leave it out or, if your own cells use it, pass it on: Run(..., {name}={name})"
-    elif not (holding := [each for each in experiments if each.holds(name, value)]):
-        cause = "Other parameters, such as settings, replace it everywhere. Change it there"
-        is_typed = True  # since a reader of the file would take it for the value that ran
-    elif not any(name in experiment.used() for experiment in holding):
-        cause = "None of its detectors takes that. Leave it out, or choose other detectors"
-    else:
-        return
-    if is_typed:
-        raise InputError(f"{name} would do nothing in this run. {cause}.")
 
 
 def _panel(title: str, label: str, table: pd.DataFrame) -> str:

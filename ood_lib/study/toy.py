@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
@@ -162,9 +161,7 @@ def fit(
     """One member for each class, by default on the CPU: at this size any other device is slower."""
     settings = {"reset_weights": True, "device": "cpu", **settings}
     detector = kind(module, scene.classes, learning_rate=rate, batch_size=BATCH_SIZE, **settings)
-    with warnings.catch_warnings():  # in the plane, random weights can be right by chance
-        warnings.filterwarnings("ignore", "The model already classifies")
-        return detector.fit(scene.train, scene.labels, unlabeled=scene.batch)
+    return detector.fit(scene.train, scene.labels, unlabeled=scene.batch)
 
 
 def opinions_of(detector: Any, scene: Scene) -> Opinions:
@@ -211,9 +208,7 @@ def film(scene: Scene, model: str, epochs: int, seed: int = 0) -> Film:
     filmed = _Filmed(build(scene.classes), scene.probes, wanted)
     reto = fit(RETO, scene, filmed, rate, epochs=epochs, stop_on="last", seed=seed)
     vanilla = fit(Ensemble, scene, build(scene.classes), rate, epochs=VANILLA_EPOCHS, seed=seed)
-    frames = {
-        epoch: Opinions(scene, np.stack([member.frames[epoch] for member in reto.networks_]))
-        for epoch in wanted
-    }
+    films = [member.module.frames for member in reto.networks_]
+    frames = {epoch: Opinions(scene, np.stack([each[epoch] for each in films])) for epoch in wanted}
     loss = reto.history_.pivot(index="member", columns="epoch", values="validation_loss")
     return Film(frames, loss.to_numpy(), opinions_of(vanilla, scene))

@@ -10,6 +10,7 @@ import pandas as pd
 import torch
 from torch import nn
 
+from ood_lib.cache import ONE_BATCH, keep_within_limit
 from ood_lib.storage import (
     Arrays,
     cache_dir,
@@ -22,6 +23,7 @@ from ood_lib.storage import (
 
 VERSION = 3
 SECONDS_BETWEEN_SAVES = 20.0
+SHARE_FOR_SAVING = 0.02  # of the time: a large network is saved more rarely
 
 
 def weights_of(module: nn.Module) -> Arrays:
@@ -39,6 +41,7 @@ class Record:
     curves: dict[str, list[np.ndarray]] = field(default_factory=dict)  # one entry an epoch
     best_epoch: int = 0  # counted from 1; 0 while there is none
     weights: Arrays = field(default_factory=dict)
+    file: str = ""  # in the cache, if it is kept
 
     @property
     def epochs(self) -> int:
@@ -79,14 +82,14 @@ class Record:
 class Checkpoint:
     """One training's place in the cache. Without a key, nothing is read or written."""
 
-    def __init__(self, key: str | None) -> None:
-        self.key = key
+    def __init__(self, key: str | None, is_for_one_batch: bool = False) -> None:
+        self.key = key and key + ONE_BATCH * is_for_one_batch
         folder = cache_dir() / "models"
         if key:
             make_folder(folder)  # which fails now, and not after the training
-        self.finished = folder / f"{key}-v{VERSION}.safetensors"
+        self.finished = folder / f"{self.key}-v{VERSION}.safetensors"
         self.unfinished = self.finished.with_suffix(".unfinished")
-        self.saved_at = time.monotonic()
+        self.saved_at, self.seconds_to_save = time.monotonic(), 0.0
 
     def load_finished(self) -> Record | None:
         entry = self.key and read_cached(self.finished, "checkpoint", VERSION)
@@ -109,17 +112,23 @@ class Checkpoint:
     def save_now_and_then(
         self, record: Record, network: nn.Module, optimizer: torch.optim.Optimizer
     ) -> None:
-        if self.key and time.monotonic() - self.saved_at >= SECONDS_BETWEEN_SAVES:
+        started = time.monotonic()
+        pause = SECONDS_BETWEEN_SAVES and max(
+            SECONDS_BETWEEN_SAVES, self.seconds_to_save / SHARE_FOR_SAVING
+        )
+        if self.key and started - self.saved_at >= pause:
             arrays = record.to_arrays() | prefixed("last", weights_of(network))
             for index, moments in optimizer.state_dict()["state"].items():
                 arrays |= {f"optimizer{index}/{k}": v.cpu().numpy() for k, v in moments.items()}
             write_bundle(self.unfinished, "checkpoint", VERSION, {}, arrays)
             self.saved_at = time.monotonic()
+            self.seconds_to_save = self.saved_at - started
 
     def finish(self, record: Record) -> None:
         if self.key:
             write_bundle(self.finished, "checkpoint", VERSION, {}, record.to_arrays())
             self.unfinished.unlink(missing_ok=True)
+            keep_within_limit(but=self.finished)
 
 
 def _like(weight: torch.Tensor, moment: np.ndarray) -> torch.Tensor:

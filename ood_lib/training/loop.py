@@ -93,7 +93,7 @@ def _train_epoch(
         optimizer.step()
         losses.append(step_loss)
         correct.append(step_correct)
-    is_labelled = torch.cat(batches) < task.labelled
+    is_labelled = (torch.cat(batches) < task.labelled).to(task.targets.device)
     accuracy = (torch.cat(correct) * is_labelled).sum() / is_labelled.sum()
     return {
         "train_loss": torch.cat(losses).mean().cpu().numpy(),
@@ -125,6 +125,7 @@ def step_losses(
     if task.companions is not None:
         drawn = torch.randint(len(task.companions), (count,), generator=generator)
         batch = torch.cat([batch, task.companions[sent(drawn, rows.device)]])
+    batch = batch.to(wanted.device)
     if recipe.augment:
         batch = shift_and_flip(batch, generator, recipe.shift, recipe.padding, recipe.mirror)
     if recipe.augmentation:

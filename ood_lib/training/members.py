@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import functools
 import inspect
+import os
 from collections.abc import Sequence
-from dataclasses import asdict
+from contextlib import nullcontext
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from torch import nn
 
-from ood_lib.device import arithmetic_of
+from ood_lib.device import SLOT, arithmetic_of
 from ood_lib.models.own import OwnNetwork
 from ood_lib.plugins import is_ours, package_of
-from ood_lib.storage import digest
+from ood_lib.storage import digest, turn_to_write
 from ood_lib.training.augment import AUGMENTATIONS
 from ood_lib.training.checkpoints import Checkpoint, Record, weights_of
 from ood_lib.training.loop import train
@@ -33,7 +35,12 @@ def train_members(
     records = []
     for number, (network, task) in enumerate(zip(networks, tasks, strict=True), start=1):
         name = description if len(tasks) == 1 else f"{description} {number}/{len(tasks)}"
-        records.append(train(network, task, Checkpoint(_cache_key(network, task, data)), name))
+        checkpoint = Checkpoint(_cache_key(network, task, data), task.is_for_one_batch)
+        # Of processes that run side by side, one trains a shared classifier and the others wait.
+        is_shared = checkpoint.key and SLOT in os.environ and not task.is_for_one_batch
+        with turn_to_write(checkpoint.finished) if is_shared else nullcontext():
+            record = train(network, task, checkpoint, name)
+        records.append(replace(record, file=checkpoint.finished.name if checkpoint.key else ""))
     return records
 
 
@@ -60,6 +67,6 @@ def _cache_key(network: nn.Module, task: Task, data: str) -> str | None:
 @functools.cache
 def _source(objectives_file: str) -> list[str]:
     """Of all that a training runs, so that an edit trains anew."""
-    files = [*PACKAGE.glob("training/*.py"), *PACKAGE.glob("models/*.py")]
+    files = [*PACKAGE.glob("training/**/*.py"), *PACKAGE.glob("models/*.py")]
     files.append(Path(objectives_file))
     return [file.read_text("utf-8") for file in sorted(files)]

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from ood_lib.device import laid_out
+from ood_lib.device import laid_out, memory_of
 from ood_lib.training.recipes import Recipe
 
 STOPPING_RULES = ("loss", "accuracy", "last")
@@ -47,6 +47,11 @@ class Task:
     companions: torch.Tensor | None = None  # unlabelled; a step draws as many as it has inputs
 
     @property
+    def is_for_one_batch(self) -> bool:
+        """Then no other setting or detector can use the network."""
+        return len(self.inputs) > self.labelled or self.companions is not None
+
+    @property
     def steps_in_an_epoch(self) -> int:
         return math.ceil(len(self.inputs) / self.recipe.batch_size)
 
@@ -57,12 +62,20 @@ class Task:
         return replace(self, recipe=replace(self.recipe, max_steps=steps), track=False)
 
     def on(self, device: torch.device) -> Task:
+        """Images that would fill a quarter of the device stay behind, and go there by the batch."""
+        parts = [
+            part
+            for part in (self.inputs, self.validation_inputs, self.companions)
+            if part is not None
+        ]
+        fits = sum(part.nbytes for part in parts) < memory_of(device) // 4
+        place = device if fits else self.inputs.device
         return replace(
             self,
-            inputs=laid_out(self.inputs.to(device)),
+            inputs=laid_out(self.inputs.to(place)),
             targets=self.targets.to(device),
-            validation_inputs=laid_out(self.validation_inputs.to(device)),
-            companions=None if self.companions is None else laid_out(self.companions.to(device)),
+            validation_inputs=laid_out(self.validation_inputs.to(place)),
+            companions=None if self.companions is None else laid_out(self.companions.to(place)),
         )
 
 

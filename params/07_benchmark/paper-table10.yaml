@@ -8,6 +8,7 @@ epochs: 100
 fine_tune_epochs: 10
 outliers: cifar100
 ood_ratio: 0.5
+test_size: 0.8  # which leaves a fifth of CIFAR-10.1 for the oracle to tune on
 detectors: [knn, dpn, ensemble, outlier-exposure, mahalanobis-oracle, mahalanobis-transductive, mcd,
   reto, reto-pretrained]
 per_detector:  # Appendix A.1

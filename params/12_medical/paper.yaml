@@ -5,8 +5,8 @@ profile: paper
 stand_in: null
 model: densenet121-imagenet
 members: null  # five, or as many as there are classes
-image_size: 128  # DenseNet's usual 224 needs 21 GB of GPU memory for 35,000 images, and this 7
-test_size: null
+image_size: 128  # DenseNet's usual 224 needs 21 GB of memory for 35,000 images, and this 7
+test_size: 0.8  # which leaves a fifth of even a short list for the oracle to tune on
 seeds: [0, 1, 2]
 epochs: 100
 fine_tune_epochs: 10
