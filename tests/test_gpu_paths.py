@@ -31,7 +31,7 @@ def test_no_tensor_is_on_the_wrong_device(name):
     with PretendGPU() as gpu:
         _, error = GPU["check"](PATHS[name], "mps")
     assert error < 0.01
-    assert gpu.operations or name == "detector knn"  # which stays on the CPU
+    assert gpu.operations or name in ("detector knn", "resizing")  # which stay on the CPU
 
 
 MISTAKES = {

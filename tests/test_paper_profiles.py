@@ -22,7 +22,7 @@ from ood_lib.runner.params import read_params, settable
 from ood_lib.runner.plan import bundled, declared_parameters, find_notebook
 from ood_lib.study import experiment, toy
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*partial copy")
+pytestmark = pytest.mark.filterwarnings("ignore:.*(partial copy|labelled 'custom')")
 FILES = sorted(bundled("params").glob("*/paper*.yaml"))
 SIZES = ("train_size", "test_size", "test_sizes")
 FEWER = {"seeds": [0], "members": 2, "draws": 1, "corruptions": ["snow"]}
@@ -89,9 +89,7 @@ def test_a_paper_profile_runs_to_its_end(file, run_cells, tmp_path):
         if file.parent.name == "00_index":  # which only shows the results of others
             continue
         results = pd.read_csv(run.folder / "results.csv")
-        assert (
-            "left out for lack"
-            not in json.loads((run.folder / "run.json").read_text())["data_note"]
-        )
+        record = json.loads((run.folder / "run.json").read_text())
+        assert "left out for lack" not in record["data_note"]
         assert len(results)
         assert set(params.get("detectors", ())) <= set(results.get("detector", ()))

@@ -30,10 +30,11 @@ def dry_run(jobs: Sequence[Job]) -> int:
             print("{}: {trainings:,} training(s), of which {cached:,} cached.".format(job, **needs))
             size += needs["bytes"]
         print("".join(f"  missing: {reason}\n" for reason in needs.get("missing", ())), end="")
-    print(
-        f"Disk: the networks still to train take about {size / 1e9:,.2f} GB. The cache keeps at "
-        f"most {cache.limit() / 1e9:g} GB (OOD_LIB_CACHE_GB)."
-    )
+    if size:
+        print(
+            f"Disk: the networks still to train take about {size / 1e9:,.2f} GB. The cache keeps "
+            f"at most {cache.limit() / 1e9:g} GB (OOD_LIB_CACHE_GB)."
+        )
     return status
 
 

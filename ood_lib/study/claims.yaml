@@ -1,109 +1,121 @@
 # What scorecard.py reads.
 #
-# A run names a table in results/, and says how it was scaled down, or what it needs if it is not
-# there. A claim takes the first of its runs that has its rows. Its entries are pandas queries:
+# A run names a table in results/, and what it `needs` if that is not there. Unless it follows the
+# paper's protocol, it says how it `departs`. A claim takes the first of its runs that has its rows.
+# Its entries are pandas queries:
 #   rows          the part of the table that it is about
 #   ours          the rows whose `column` (auroc) is averaged
 #   minus         rows to subtract; of several detectors, the best
 #   with, over    rows to correlate with, over the values of a column
 #   change_from   rows to subtract first, for each detector and seed
-#   figure        the row of published.csv, and figure_minus as minus
-# It expects ours to be `near` the figure or a `level`, or `above` or `below` a level (0).
+#   figure        the rows of published.csv, and figure_minus as minus
+# It expects ours to be `near` the figure or a `level` (0), or `above` or `below` 0.
 runs:
+  headline:
+    table: benchmarks/headline.csv
+    rows: members == 5
+    needs: headline.py
   cifar-full:
     table: benchmarks/cifar10_split.csv
-    rows: part in ["readers", "fine-tuned-five", "from-scratch"]
-    scale: "{model}, 100 epochs, half of the images, {seeds} seed"
+    rows: part in ["readers", "fine-tuned-five"]
+    departs: "{model} on half of the images, and any fine-tuning for 3 epochs"
     needs: cifar10_split.py
   cifar-small-batch:
     table: benchmarks/cifar10_split.csv
     rows: part == "batch-of-1000"
-    scale: "{model}, 100 epochs, 2 members, half of the images, {seeds} seed"
+    departs: 2 members, half of the images, fine-tuned for 3 epochs
     needs: cifar10_split.py
   cifar-scratch:
     table: benchmarks/training_budget.csv
     rows: epochs == 100
     constants: {detector: reto, test_size: 10000, ood_ratio: 0.5}
-    scale: "resnet20, {members} members, half of the images, {seeds} seed"
+    departs: "{members} members, half of the images"
     needs: training_budget.py
   cifar-short:
     table: laptop-cifar10/01_tour/results.csv
-    scale: "{model}, 20 epochs, 3 members, half of the images, {seeds} seed"
+    departs: 20 epochs, 3 members, half of the images
     needs: notebook tour, laptop-cifar10.yaml
   cifar-small:
     table: laptop/07_benchmark/results.csv
     rows: id_data == "cifar10:0-4"
-    scale: "CIFAR-10 split, {model}, 15 epochs, {train_size:,} images, {seeds} seed"
+    departs: "15 epochs, {train_size:,} images"
     needs: notebook benchmark
   cifar-pixels:
     table: laptop-cifar10/01_tour/results.csv
-    scale: half of the images
+    departs: half of the images
     needs: notebook tour, laptop-cifar10.yaml
-  fashion:
-    table: laptop/07_benchmark/results.csv
-    rows: id_data.str.startswith("fashion")
-    scale: "Fashion-MNIST split in full, {seeds} seeds"
-    needs: notebook benchmark
+  table8: &table8
+    table: paper-table8/07_benchmark/results.csv
+    needs: "MNIST: benchmark, paper-table8.yaml"
+  table8-rivals:
+    <<: *table8
+    departs: the rivals have the MLP, where the paper's appendix names wide ResNets
+  table8-outliers:
+    <<: *table8
+    departs: the MLP in place of a wide ResNet, and CIFAR-100 as outliers
+  fashion-accuracy:
+    <<: *table8
+    rows: id_data == "fashion-mnist:0,2,3,7,8"
+    departs: the Fashion-MNIST split with the MLP
   toy:
     table: laptop/06_why_it_works/results.csv
-    scale: "trained on points in the plane, {seeds} seeds"
+    departs: trained on points in the plane, where the paper has a drawing
     needs: notebook why-it-works
   curves:
     table: laptop/02_learning_curves/results.csv
-    scale: &fashion "Fashion-MNIST split, {model}, {train_size:,} images, {seeds} seeds"
+    departs: &fashion "the Fashion-MNIST split, {model}, {train_size:,} images"
     needs: notebook learning-curves
-  size: {table: laptop/03_ensemble_size/results.csv, scale: *fashion, needs: notebook ensemble-size}
-  ablations: {table: laptop/11_ablations/results.csv, scale: *fashion, needs: notebook ablations}
+  size: {table: laptop/03_ensemble_size/results.csv, departs: *fashion, needs: notebook ensemble-size}
+  ablations: {table: laptop/11_ablations/results.csv, departs: *fashion, needs: notebook ablations}
   composition:
     table: laptop/08_test_set_composition/results.csv
-    scale: "CIFAR-10 split, frozen {model}, {train_size:,} images, {seeds} seeds"
+    departs: "frozen {model}, {train_size:,} images, a batch of {test_size}"
     needs: notebook test-set-composition
   hardness:
     table: laptop/09_task_hardness/results.csv
-    scale: "small networks and samples, {seeds} seed(s)"
+    departs: small networks and samples, seven settings
     needs: notebook task-hardness
   corruptions-long:
     table: laptop-long/10_corruptions/results.csv
-    scale: "generated corruptions of five classes, {model}, 100 epochs, a batch of {test_size:,}, {seeds} seed"
+    departs: "generated corruptions of five classes, a batch of {test_size:,}"
     needs: notebook corruptions, laptop-long.yaml
   corruptions:
     table: laptop/10_corruptions/results.csv
-    scale: "generated corruptions, {model}, 12 epochs, a batch of {test_size}, {seeds} seeds"
+    departs: "generated corruptions, {model}, 12 epochs, a batch of {test_size}"
     needs: notebook corruptions
   medical:
     table: laptop/12_medical/results.csv
-    scale: "a stand-in: brain MRI at 32 pixels, {model}, {seeds} seeds"
+    departs: "brain MRI at 32 pixels, {model}"
     needs: notebook medical
   resizing:
     table: laptop/13_resize_effects/results.csv
-    scale: "flowers as OOD, {model}, {train_size:,} images, {seeds} seeds"
+    departs: "flowers as OOD, {model}, {train_size:,} images"
     needs: notebook resize-effects
   variations-seeds:
     table: laptop-seeds/14_training_variations/results.csv
-    scale: "{model}, 12 epochs, {train_size:,} images, {seeds} paired seeds"
+    departs: "{model}, 12 epochs, {train_size:,} images"
     needs: notebook training-variations, laptop-seeds.yaml
   variations:
     table: laptop/14_training_variations/results.csv
     rows: model == "quicknet"
-    scale: "{model}, 12 epochs, half of the images, {seeds} seed(s)"
+    departs: "{model}, 12 epochs, half of the images"
     needs: notebook training-variations
   overlap:
     table: laptop/15_class_overlap/results.csv
     rows: model == "quicknet"
-    scale: "a stand-in: model-labelled groups of CIFAR-100, {model}, 12 recipes"
+    departs: "model-labelled groups of CIFAR-100, {model}, 12 recipes"
     needs: notebook class-overlap
-  table1: {table: paper/07_benchmark/results.csv, scale: &full "in full, {seeds} seeds", needs: "a GPU: benchmark, paper.yaml"}
-  table6: {table: paper-table6/07_benchmark/results.csv, scale: *full, needs: "a GPU: benchmark, paper-table6.yaml"}
-  table7: {table: paper-table7/07_benchmark/results.csv, scale: *full, needs: "a GPU: benchmark, paper-table7.yaml"}
-  table8: {table: paper-table8/07_benchmark/results.csv, scale: *full, needs: "MNIST: benchmark, paper-table8.yaml"}
-  table10: {table: paper-table10/07_benchmark/results.csv, scale: *full, needs: "a GPU and CIFAR-10.1: benchmark, paper-table10.yaml"}
-  medical-paper: {table: paper/12_medical/results.csv, scale: *full, needs: "a GPU and Cao et al.'s data: medical, paper.yaml"}
-  variations-paper: {table: paper/14_training_variations/results.csv, scale: *full, needs: "a GPU: training-variations, paper.yaml"}
+  table1: {table: paper/07_benchmark/results.csv, needs: "a GPU: benchmark, paper.yaml"}
+  table6: {table: paper-table6/07_benchmark/results.csv, needs: "a GPU: benchmark, paper-table6.yaml"}
+  table7: {table: paper-table7/07_benchmark/results.csv, needs: "a GPU: benchmark, paper-table7.yaml"}
+  table10: {table: paper-table10/07_benchmark/results.csv, needs: "a GPU and CIFAR-10.1: benchmark, paper-table10.yaml"}
+  medical-paper: {table: paper/12_medical/results.csv, needs: "a GPU and Cao et al.'s data: medical, paper.yaml"}
+  variations-paper: {table: paper/14_training_variations/results.csv, needs: "a GPU: training-variations, paper.yaml"}
 
 claims:
 - source: Tifrea, Table 1
   claim: 'CIFAR-10 split: RETO from scratch'
-  runs: [cifar-full, cifar-scratch]
+  runs: [headline, cifar-scratch]
   ours: detector == 'reto'
   figure: table == 1 and id_data == 'cifar10:0-4' and ood_data == 'cifar10:5-9' and detector == 'reto'
   expect: near
@@ -166,7 +178,7 @@ claims:
   expect: near
 - source: Tifrea, Section 4.3
   claim: RETO keeps the vanilla ensemble's accuracy
-  runs: [fashion]
+  runs: [fashion-accuracy]
   ours: detector == 'reto'
   minus: detector == 'ensemble'
   column: id_accuracy
@@ -174,7 +186,7 @@ claims:
   level: -0.014
   expect: near
 - source: Tifrea, Table 2
-  claim: 'A class split is harder than a strong corruption: the gap in hardness'
+  claim: 'The CIFAR-10 split is harder than noise and snow at severity 5: the gap in hardness'
   runs: [hardness]
   rows: detector == 'hardness'
   ours: ood_data == 'cifar10:5-9'
@@ -183,17 +195,16 @@ claims:
   published: 0.45 against 0.08
   expect: above
 - source: Tifrea, Table 3
-  claim: RETO scores held-out images as well as the batch
+  claim: Fine-tuned RETO scores held-out images as well as the batch
   runs: [ablations]
   rows: ablation == 'held-out images'
   ours: variant == 'held out'
   minus: variant == 'in the batch'
   published: within 0.01
-  level: 0
   tolerance: 0.01
   expect: near
 - source: Tifrea, Table 4
-  claim: The discriminator trails RETO on a class split
+  claim: The discriminator trails RETO on the CIFAR-10 split
   runs: [cifar-small]
   ours: detector == 'discriminator'
   minus: detector == 'reto'
@@ -201,14 +212,14 @@ claims:
   figure_minus: table == 1 and id_data == 'cifar10:0-4' and ood_data == 'cifar10:5-9' and detector == 'reto'
   expect: below
 - source: Tifrea, Table 5
-  claim: Fine-tuned RETO on CIFAR-10's corruptions, severity 2
+  claim: Fine-tuned RETO on CIFAR-10's corruptions, their mean at severity 2
   runs: [corruptions-long]
   rows: severity == 2
   ours: detector == 'reto-pretrained'
-  figure: table == 3 and ood_data == 'cifar10+mean@2' and variant == ''
+  figure: table == 5 and id_data == 'cifar10' and ood_data.str.endswith('@2') and detector == 'reto-pretrained'
   expect: near
 - source: Tifrea, Tables 1 and 5
-  claim: Fine-tuned RETO on CIFAR-10's corruptions, severity 5
+  claim: Fine-tuned RETO on CIFAR-10's corruptions, their mean at severity 5
   runs: [corruptions-long]
   rows: severity == 5
   ours: detector == 'reto-pretrained'
@@ -230,73 +241,112 @@ claims:
   expect: near
 - source: Tifrea, Table 8
   claim: 'Fashion-MNIST split: RETO from scratch'
-  runs: [fashion]
+  runs: [table8]
+  rows: id_data == 'fashion-mnist:0,2,3,7,8'
   ours: detector == 'reto'
   figure: table == 8 and id_data == 'fashion-mnist:0,2,3,7,8' and ood_data == 'fashion-mnist:1,4,5,6,9' and detector == 'reto'
   expect: near
 - source: Tifrea, Table 8
   claim: 'Fashion-MNIST split: fine-tuned RETO'
-  runs: [fashion]
+  runs: [table8]
+  rows: id_data == 'fashion-mnist:0,2,3,7,8'
   ours: detector == 'reto-pretrained'
   figure: table == 8 and id_data == 'fashion-mnist:0,2,3,7,8' and ood_data == 'fashion-mnist:1,4,5,6,9' and detector == 'reto-pretrained'
   expect: near
 - source: Tifrea, Table 8
   claim: 'Fashion-MNIST split: the vanilla ensemble'
-  runs: [fashion]
+  runs: [table8]
+  rows: id_data == 'fashion-mnist:0,2,3,7,8'
   ours: detector == 'ensemble'
   figure: table == 8 and id_data == 'fashion-mnist:0,2,3,7,8' and ood_data == 'fashion-mnist:1,4,5,6,9' and detector == 'ensemble'
   expect: near
 - source: Tifrea, Table 8
   claim: 'Fashion-MNIST split: kNN on pixels'
-  runs: [fashion]
+  runs: [table8]
+  rows: id_data == 'fashion-mnist:0,2,3,7,8'
   ours: detector == 'knn'
   figure: table == 8 and id_data == 'fashion-mnist:0,2,3,7,8' and ood_data == 'fashion-mnist:1,4,5,6,9' and detector == 'knn'
   expect: near
 - source: Tifrea, Table 8
   claim: 'Fashion-MNIST split: outlier exposure'
-  runs: [fashion]
+  runs: [table8-outliers]
+  rows: id_data == 'fashion-mnist:0,2,3,7,8'
   ours: detector == 'outlier-exposure'
   figure: table == 8 and id_data == 'fashion-mnist:0,2,3,7,8' and ood_data == 'fashion-mnist:1,4,5,6,9' and detector == 'outlier-exposure'
   expect: near
 - source: Tifrea, Table 8
   claim: 'Fashion-MNIST split: DPN'
-  runs: [fashion]
+  runs: [table8-outliers]
+  rows: id_data == 'fashion-mnist:0,2,3,7,8'
   ours: detector == 'dpn'
   figure: table == 8 and id_data == 'fashion-mnist:0,2,3,7,8' and ood_data == 'fashion-mnist:1,4,5,6,9' and detector == 'dpn'
   expect: near
 - source: Tifrea, Table 8
   claim: 'Fashion-MNIST split: Mahalanobis, an oracle'
-  runs: [fashion]
+  runs: [table8-rivals]
+  rows: id_data == 'fashion-mnist:0,2,3,7,8'
   ours: detector == 'mahalanobis-oracle'
   figure: table == 8 and id_data == 'fashion-mnist:0,2,3,7,8' and ood_data == 'fashion-mnist:1,4,5,6,9' and detector == 'mahalanobis-oracle'
   expect: near
 - source: Tifrea, Table 8
   claim: 'Fashion-MNIST split: transductive Mahalanobis'
-  runs: [fashion]
+  runs: [table8-rivals]
+  rows: id_data == 'fashion-mnist:0,2,3,7,8'
   ours: detector == 'mahalanobis-transductive'
   figure: table == 8 and id_data == 'fashion-mnist:0,2,3,7,8' and ood_data == 'fashion-mnist:1,4,5,6,9' and detector == 'mahalanobis-transductive'
   expect: near
 - source: Tifrea, Table 8
   claim: 'Fashion-MNIST split: MCD'
-  runs: [fashion]
+  runs: [table8-rivals]
+  rows: id_data == 'fashion-mnist:0,2,3,7,8'
   ours: detector == 'mcd'
   figure: table == 8 and id_data == 'fashion-mnist:0,2,3,7,8' and ood_data == 'fashion-mnist:1,4,5,6,9' and detector == 'mcd'
   expect: near
 - source: Tifrea, Table 8
   claim: 'Fashion-MNIST split: RETO leads the best rival'
-  runs: [fashion]
+  runs: [table8-rivals]
+  rows: id_data == 'fashion-mnist:0,2,3,7,8'
   ours: detector == 'reto'
   minus: not detector.str.startswith('reto')
   figure: table == 8 and id_data == 'fashion-mnist:0,2,3,7,8' and ood_data == 'fashion-mnist:1,4,5,6,9' and detector == 'reto'
   figure_minus: table == 8 and id_data == 'fashion-mnist:0,2,3,7,8' and ood_data == 'fashion-mnist:1,4,5,6,9' and detector not in ['reto', 'reto-pretrained']
   expect: above
 - source: Tifrea, Table 8
-  claim: 'The settings with MNIST: RETO on its split, for one'
+  claim: 'The mean of the three settings with MNIST: RETO from scratch'
   runs: [table8]
-  rows: id_data == 'mnist:0-4'
+  rows: id_data != 'fashion-mnist:0,2,3,7,8'
   ours: detector == 'reto'
-  figure: table == 8 and id_data == 'mnist:0-4' and ood_data == 'mnist:5-9' and detector == 'reto'
+  figure: table == 8 and id_data != 'fashion-mnist:0,2,3,7,8' and detector == 'reto'
   expect: near
+- source: Tifrea, Table 8
+  claim: 'The mean of the three settings with MNIST: fine-tuned RETO'
+  runs: [table8]
+  rows: id_data != 'fashion-mnist:0,2,3,7,8'
+  ours: detector == 'reto-pretrained'
+  figure: table == 8 and id_data != 'fashion-mnist:0,2,3,7,8' and detector == 'reto-pretrained'
+  expect: near
+- source: Tifrea, Table 8
+  claim: 'The mean of the three settings with MNIST: the vanilla ensemble'
+  runs: [table8]
+  rows: id_data != 'fashion-mnist:0,2,3,7,8'
+  ours: detector == 'ensemble'
+  figure: table == 8 and id_data != 'fashion-mnist:0,2,3,7,8' and detector == 'ensemble'
+  expect: near
+- source: Tifrea, Table 8
+  claim: 'The mean of the three settings with MNIST: kNN on pixels'
+  runs: [table8]
+  rows: id_data != 'fashion-mnist:0,2,3,7,8'
+  ours: detector == 'knn'
+  figure: table == 8 and id_data != 'fashion-mnist:0,2,3,7,8' and detector == 'knn'
+  expect: near
+- source: Tifrea, Table 8
+  claim: 'The mean of all four settings: RETO leads the best rival'
+  runs: [table8-rivals]
+  ours: detector == 'reto'
+  minus: not detector.str.startswith('reto')
+  figure: table == 8 and detector == 'reto'
+  figure_minus: table == 8 and detector not in ['reto', 'reto-pretrained']
+  expect: above
 - source: Tifrea, Table 9
   claim: Outlier exposure, as an oracle of the corruption, at severity 5
   runs: [corruptions]
@@ -359,10 +409,16 @@ claims:
   other_column: test_id
   expect: above
 - source: Tifrea, Figures 6 (left), 13
-  claim: RETO leads the best rival on medical images
+  claim: On medical images, fine-tuned RETO leads the best rival that does not see the batch
   runs: [medical]
   ours: detector == 'reto-pretrained'
   minus: detector not in ['reto-pretrained', 'discriminator']
+  expect: above
+- source: Tifrea, Figures 6 (left), 13
+  claim: It also leads the discriminator, which sees the batch and is not in the paper's figure
+  runs: [medical]
+  ours: detector == 'reto-pretrained'
+  minus: detector == 'discriminator'
   expect: above
 - source: Tifrea, Figures 6 (right), 11
   claim: RETO's lead on the vanilla ensemble holds with half of the batch unknown
@@ -378,24 +434,14 @@ claims:
   ours: detector == 'reto'
   minus: detector == 'ensemble'
   published: comparable
-  level: 0
   expect: near
-- source: Tifrea, Figures 7 to 9
-  claim: Sample images
-  runs: []
-  why: they make no claim
 - source: Tifrea, Figure 10
   claim: Two members do nearly as well as five
   runs: [size]
   rows: detector == 'reto'
   ours: members == 2
   minus: members == 5
-  level: 0
   expect: near
-- source: Tifrea, Figure 12
-  claim: The effect of the learning rate and the batch size, for WRN-28-10 on CIFAR-100
-  runs: []
-  why: 'a GPU: ablations, paper.yaml'
 - source: Tifrea, Figures 14 to 16
   claim: RETO leads on X-rays and fundus images
   runs: [medical-paper]
@@ -410,9 +456,14 @@ claims:
   minus: variant == 'entropy'
   expect: above
 - source: Tifrea, Figure 18
-  claim: Early-stopped members are confident on unknown images alone
-  runs: []
-  why: the notebook ablations draws it, and keeps no figure
+  claim: 'Early-stopped members are surer of unknown than of known images: the gap in confidence'
+  runs: [ablations]
+  rows: ablation == 'RETO, stopped early' and variant == 'disagreement'
+  ours: detector == 'reto'
+  minus: detector == 'reto'
+  column: sure_of_unknown
+  other_column: sure_of_known
+  expect: above
 - source: Tifrea, Section 3
   claim: Early stopping beats the last epoch
   runs: [ablations]
@@ -421,7 +472,7 @@ claims:
   minus: ablation == 'RETO, last epoch'
   expect: above
 - source: Mariani, Figure 1
-  claim: 'Aliased resizing adds noise: the energy of high frequencies'
+  claim: 'Bilinear resizing without antialiasing adds noise: the energy of high frequencies'
   runs: [resizing]
   ours: resize == 'bilinear-aliased'
   minus: resize == 'bilinear'
@@ -474,28 +525,28 @@ claims:
   column: test_accuracy
   expect: above
 - source: Mariani, Table 1, Figure 4
-  claim: MixUp harms maximum softmax
+  claim: MixUp harms maximum softmax, in the mean of CIFAR-100 and eight photographs as OOD
   runs: [variations-seeds]
   rows: detector == 'msp'
   ours: variation == 'mixup'
   minus: variation == 'base'
   expect: below
 - source: Mariani, Table 1, Figure 4
-  claim: No weight decay harms it
+  claim: No weight decay harms it, in the same mean
   runs: [variations-seeds]
   rows: detector == 'msp'
   ours: variation == 'no-weight-decay'
   minus: variation == 'base'
   expect: below
 - source: Mariani, Table 1, Figure 4
-  claim: The multi-step schedule harms it
+  claim: The multi-step schedule harms it, in the same mean
   runs: [variations-seeds]
   rows: detector == 'msp'
   ours: variation == 'multi-step'
   minus: variation == 'base'
   expect: below
 - source: Mariani, Table 2
-  claim: 'Erasing helps it: CIFAR-10 against CIFAR-100'
+  claim: 'Erasing helps maximum softmax: CIFAR-10 against CIFAR-100'
   runs: [variations-seeds]
   rows: detector == 'msp' and ood_data == 'cifar100'
   ours: variation == 'erase'

@@ -13,6 +13,7 @@ import pandas as pd
 import yaml
 from scipy import stats
 
+from ood_lib.errors import check_choice
 from ood_lib.runner.plan import bundled
 from ood_lib.storage import PathLike, user_path
 from ood_lib.study.intervals import auroc_variance
@@ -20,6 +21,8 @@ from ood_lib.study.published import published_figures
 
 TOLERANCE = 0.02  # the papers print two decimals of one run
 FEWEST_SEEDS = 3
+PAPERS = ("Tifrea", "Mariani")
+VERDICTS = ("reproduced", "contradicted", "inconclusive", "not run")
 
 
 class Estimate(NamedTuple):
@@ -33,76 +36,117 @@ class Estimate(NamedTuple):
         return f"{self.value:.3f} ({interval}{self.caution})"
 
 
-def scorecard(results: PathLike | None = None) -> pd.DataFrame:
+class Agreeing(NamedTuple):
+    """The values that agree with a claim."""
+
+    low: float
+    high: float
+
+    def __str__(self) -> str:
+        if math.isinf(self.high - self.low):
+            return f"direction: {'above' if math.isinf(self.high) else 'below'} 0"
+        return f"figure: {self.low:.3f} to {self.high:.3f}"
+
+
+def scorecard(
+    results: PathLike | None = None, *, paper: str | None = None, verdict: str | None = None
+) -> pd.DataFrame:
     """What each paper reports, what we measured, and whether the two agree.
 
     Parameters
     ----------
     results : path, optional
         A folder laid out like the project's ``results/``, which is the default.
+    paper : {"Tifrea", "Mariani"}, optional
+        Keeps the claims of one paper.
+    verdict : {"reproduced", "contradicted", "inconclusive", "not run"}, optional
+        Keeps the claims with one verdict.
 
     Returns
     -------
     DataFrame
-        A row for each claim: its ``source``, the ``claim``, the ``published`` figure, ``ours``
-        with its 95% interval, our ``run`` and how it was scaled down, and the ``verdict``.
+        A row for each claim: its ``source``, the ``claim``, the ``published`` figure, what it is
+        ``judged by``, ``ours`` with its 95% interval, our ``run``, and the ``verdict``.
 
     Examples
     --------
-    >>> card = scorecard()
-    >>> card["verdict"].str.match("reproduced|not reproduced|not run").all().item()
-    True
+    >>> set(scorecard(paper="Mariani", verdict="reproduced")["source"].str[:7])
+    {'Mariani'}
     """
     folder = bundled("results") if results is None else user_path(results)
     listed = yaml.safe_load(Path(__file__).with_name("claims.yaml").read_bytes())
-    rows = []
-    for claim in listed["claims"]:
-        published = claim.get("published", "")
-        figure = math.nan
-        if "figure" in claim:
-            figure = _published(claim)
-            published = f"{figure:.3f}".removesuffix("0")
-        runs = [listed["runs"][name] for name in claim["runs"]]
-        row = {"source": claim["source"], "claim": claim["claim"], "published": published}
-        rows.append(row | _outcome(claim, runs, folder, figure))
-    return pd.DataFrame(rows)
+    card = pd.DataFrame(_row(claim, listed["runs"], folder) for claim in listed["claims"])
+    if paper is not None:
+        check_choice("paper", paper, PAPERS)
+        card = card[card["source"].str.startswith(paper)]
+    if verdict is not None:
+        check_choice("verdict", verdict, VERDICTS)
+        card = card[card["verdict"] == verdict]
+    return card
 
 
-def _published(claim: dict[str, Any]) -> float:
-    figures = published_figures()
-    (value,) = figures.query(claim["figure"])["auroc"].unique()
-    if "figure_minus" in claim:
-        return value - figures.query(claim["figure_minus"])["auroc"].max()
-    return value
+def judge(ours: Estimate, agreeing: Agreeing, is_at_protocol: bool) -> str:
+    """The one rule. A run that departs from the paper may fall short for that reason alone."""
+    if agreeing.low < ours.low and ours.high < agreeing.high:
+        return "reproduced"
+    is_outside = ours.high < agreeing.low or ours.low > agreeing.high
+    return "contradicted" if is_outside and is_at_protocol else "inconclusive"
 
 
-def _outcome(
-    claim: dict[str, Any], runs: list[dict[str, Any]], folder: Path, figure: float
-) -> dict[str, str]:
-    """From the first of ``runs`` that has the claim's rows."""
-    for run in runs:
-        if "ours" not in claim or not (folder / run["table"]).is_file():
+def _row(claim: dict[str, Any], runs: dict[str, Any], folder: Path) -> dict[str, str]:
+    """From the first of the claim's runs that has its rows."""
+    figure = _published(claim) if "figure" in claim else claim.get("level", 0)
+    agreeing = _agreeing(claim, figure)
+    printed = f"{figure:.3f}".removesuffix("0") if "figure" in claim else claim.get("published", "")
+    row = {"source": claim["source"], "claim": claim["claim"], "published": printed}
+    row["judged by"] = str(agreeing)
+    for run in map(runs.__getitem__, claim["runs"]):
+        if not (folder / run["table"]).is_file():
             continue
         table = pd.read_csv(folder / run["table"]).query(run.get("rows", "seed >= 0"))
         table = table.query(claim.get("rows", "seed >= 0")).assign(**run.get("constants", {}))
         if len(ours := table.query(claim["ours"])):
-            estimate = _estimate(claim, table, ours)
-            scale = run["scale"].format(**ours.iloc[0], seeds=ours["seed"].nunique())
-            return {
+            estimate, is_at_protocol = _estimate(claim, table, ours), "departs" not in run
+            how = f"departs: {run['departs']}" if "departs" in run else "the paper's protocol"
+            seeds = ours["seed"].nunique()
+            return row | {
                 "ours": str(estimate),
-                "run": scale,
-                "verdict": _verdict(claim, estimate, figure),
+                "run": f"{how.format(**ours.iloc[0])}; {seeds} seed{'s' * (seeds > 1)}",
+                "verdict": judge(estimate, agreeing, is_at_protocol),
             }
-    return {"ours": "", "run": runs[0]["needs"] if runs else claim["why"], "verdict": "not run"}
+    return row | {"ours": "", "run": runs[claim["runs"][0]]["needs"], "verdict": "not run"}
+
+
+def _agreeing(claim: dict[str, Any], figure: float) -> Agreeing:
+    if claim["expect"] == "near":
+        tolerance = claim.get("tolerance", TOLERANCE)
+        return Agreeing(figure - tolerance, figure + tolerance)
+    return Agreeing(0, math.inf) if claim["expect"] == "above" else Agreeing(-math.inf, 0)
+
+
+def _published(claim: dict[str, Any]) -> float:
+    """Over several settings, their mean."""
+    figures = published_figures()
+    (value,) = figures.query(claim["figure"]).groupby("detector")["auroc"].mean()
+    if "figure_minus" in claim:
+        value -= figures.query(claim["figure_minus"]).groupby("detector")["auroc"].mean().max()
+    return value
+
+
+def _correlation(first: pd.Series, second: pd.Series) -> Estimate:
+    """The interval also holds with any one point left out, which could carry it all."""
+    first, second = first.align(second, join="inner")
+    whole = stats.pearsonr(first, second)
+    fewer = [stats.pearsonr(first.drop(point), second.drop(point)) for point in first.index]
+    lows, highs = zip(*(each.confidence_interval() for each in [whole, *fewer]), strict=True)
+    return Estimate(whole.statistic, min(lows), max(highs))
 
 
 def _estimate(claim: dict[str, Any], table: pd.DataFrame, ours: pd.DataFrame) -> Estimate:
     column = claim.get("column", "auroc")
     if "with" in claim:
         sides = (ours, column), (table.query(claim["with"]), claim.get("other_column", column))
-        first, second = (rows.groupby(claim["over"])[name].mean() for rows, name in sides)
-        correlation = stats.pearsonr(*first.align(second, join="inner"))
-        return Estimate(correlation.statistic, *correlation.confidence_interval())
+        return _correlation(*(rows.groupby(claim["over"])[name].mean() for rows, name in sides))
     if "change_from" in claim:
         keys = ["detector", "seed"]
         start = table.query(claim["change_from"]).groupby(keys)[column].mean().rename("start")
@@ -131,16 +175,3 @@ def _difference(column: str, ours: pd.DataFrame, other: pd.DataFrame | None = No
     is_paired = first.index.equals(second.index)
     test = stats.ttest_rel(first, second) if is_paired else stats.ttest_ind(first, second)
     return Estimate(value, *test.confidence_interval())
-
-
-def _verdict(claim: dict[str, Any], ours: Estimate, figure: float) -> str:
-    if claim["expect"] in ("above", "below"):
-        level = claim.get("level", 0)
-        found = "above" if ours.low > level else "below" if ours.high < level else None
-        if found == claim["expect"]:
-            return "reproduced"
-        return "not reproduced: the opposite" if found else "not reproduced: within noise"
-    gap = ours.value - claim.get("level", figure)
-    if abs(gap) <= claim.get("tolerance", TOLERANCE):
-        return "reproduced"
-    return f"not reproduced: ours is {'higher' if gap > 0 else 'lower'}"
