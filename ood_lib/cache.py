@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import warnings
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -12,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import safetensors
 
-from ood_lib.errors import as_number, check_choice, check_positive
+from ood_lib.errors import InputError, as_number, check_choice, check_positive
 from ood_lib.storage import cache_dir, digest, is_abandoned, read_cached, write_bundle
 
 DIGEST = "[0-9a-f]{32}"
@@ -54,7 +55,10 @@ def cached(kind: str, key: Iterable[Any], build: Callable[[], dict[str, Any]]) -
     values = build()
     arrays = {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
     plain = {name: value for name, value in values.items() if name not in arrays}
-    write_bundle(path, "cache entry", 1, plain, arrays)
+    try:
+        write_bundle(path, "cache entry", 1, plain, arrays)
+    except InputError as error:  # which only costs the next run time
+        warnings.warn(f"Nothing is cached. {error}", stacklevel=2)
     if kind != "scores":  # which are small
         keep_within_limit(but=path)
     return values

@@ -87,7 +87,7 @@ def _parser() -> argparse.ArgumentParser:
     _add_seed_and_device(parser, seed=False)
 
     add = command(
-        commands.history, "draw the flags, classes and new kinds of several runs"
+        commands.history, "draw the flags, classes and causes of several runs"
     ).add_argument
     add("folders", nargs="+", metavar="DIR", help="output folders of detect, the oldest first")
     add("--out", type=_path, required=True, metavar="PNG", help="for the figure")

@@ -2,6 +2,7 @@ import ast
 import io
 import os
 import re
+import warnings
 from contextlib import redirect_stdout
 
 import nbformat
@@ -77,13 +78,12 @@ def run_cells(tmp_path):
     """Runs a smoke profile in this process, which spares a kernel's ten seconds of imports.
 
     Returns the notebook's variables. What ends a cell is drawn, as Jupyter would draw it.
-    Each exercise's check must pass its solution, and catch each of its wrong answers.
+    Each exercise's check must pass its solution, and fail constants, identities and its mistakes.
     """
 
     def run(notebook, params_file=None, **overrides):
         (job,) = plan([str(notebook)], "smoke", params_file, overrides, tmp_path)
         variables, drawn, solutions = {}, [], _solutions(job.notebook)
-        mistakes = list(WRONG_ANSWERS.get(job.notebook.stem, []))
         for cell in nbformat.reads(job.source, 4).cells:
             if cell.cell_type == "code":
                 shown, tags = _execute(cell.source, variables), cell.metadata.get("tags", [])
@@ -92,7 +92,7 @@ def run_cells(tmp_path):
                     variables |= job.parameters
                     given = {name: variables[name] for name in declared_parameters(job.notebook)}
                 if "check" in tags:
-                    _try_answers(cell.source, variables, solutions.pop(0), mistakes.pop(0))
+                    _try_answers(cell.source, variables, solutions.pop(0))
         assert not solutions, "A solution has no exercise."
         changed = [name for name in given if variables[name] != given[name]]
         assert not changed, "A cell overwrites a parameter."
@@ -117,15 +117,29 @@ def _solutions(notebook):
     return parts[1:]
 
 
-def _try_answers(check, variables, solution, mistakes):
+LAZY_ANSWERS = ["0", "1", "0.5", "given[0]", "given[-1]", "np.ones(len(given[-1]))"]
+
+
+def _try_answers(check, variables, solution):
+    name = re.search(r"def (\w+)", solution)[1]
+    mistakes = WRONG_ANSWERS.get(name, [])
+
     def verdict(answer):
         exec(answer, variables)
         with redirect_stdout(io.StringIO()) as printed:
             exec(check, variables)
-        return printed.getvalue().splitlines()[-1]
+        said = printed.getvalue().strip()
+        return "Right." if said.endswith("Right.") else said
 
     assert verdict("").startswith("Not solved yet")
-    assert mistakes, f"No wrong answer tests this check: {check}"
+    for lazy in LAZY_ANSWERS:
+        with warnings.catch_warnings(action="ignore"):  # a constant has no correlation
+            assert verdict(f"def {name}(*given): return {lazy}").startswith("Not yet."), (
+                name,
+                lazy,
+            )
+
+    assert mistakes or "assert_as_in_key" in check, f"No wrong answer tests this check: {check}"
     for right, wrong, hint in mistakes:
         assert right in solution
         said = verdict(solution.replace(right, wrong))

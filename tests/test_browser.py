@@ -16,6 +16,7 @@ from urllib.parse import unquote, urldefrag
 import nbformat
 import pytest
 
+from ood_lib import detect, load_setting
 from ood_lib.images.review import read_review
 from ood_lib.runner import dispatch
 from ood_lib.runner.execute import Execution
@@ -276,6 +277,35 @@ def reader():
         browser = playwright.chromium.launch(executable_path=CHROMIUM, timeout=PATIENCE * 1000)
         yield browser.new_page(viewport={"width": 390, "height": 800}, offline=True)
         browser.close()
+
+
+def test_a_colleague_labels_the_flags_in_the_report(reader, tmp_path, save_image):
+    data = load_setting("digits:0,2,4,6", "digits:5,7")
+    for index, (image, label) in enumerate(zip(data.train_images, data.train_labels, strict=True)):
+        save_image(image, tmp_path / f"train/{label}/{index}.png")
+    for index, (image, label) in enumerate(zip(data.test_images, data.test_labels, strict=True)):
+        if label != 5 or index % 2:
+            save_image(image, tmp_path / f'day{index % 4 // 2}/{label}, "{index}".png')
+    first = detect(tmp_path / "train", tmp_path / "day0", model="pixels", out=tmp_path / "out")
+    reader.goto((tmp_path / "out/report.html").as_uri())
+    reader.get_by_label("Group 0", exact=True).select_option("new")
+    reader.get_by_label("The new class of: Group 0").fill("=sévèn")
+    card = reader.locator("figure.flagged").first
+    card.locator("select").select_option("reject")
+    reader.reload()
+    assert reader.evaluate("document.documentElement.scrollWidth") <= 390
+    with reader.expect_download() as download:
+        reader.get_by_role("button", name="Download review.csv").click()
+    download.value.save_as(review := tmp_path / "downloads/review.csv")
+
+    labels = {Path(address).name: mark.label for address, mark in read_review(review).items()}
+    expected = dict.fromkeys(first.table["path"][first.kinds == 0], "=sévèn")
+    assert labels == expected | {card.locator("b").inner_text(): "junk"}
+    later = detect(tmp_path / "train", tmp_path / "day1", model="pixels", confirmed=review)
+    assert len(later.known_images) == len(first.known_images) + len(labels) - 1
+    is_seven = later.table["path"].str.startswith("7").to_numpy()
+    assert later.flagged[is_seven].mean() < 0.2
+    assert later.flagged[later.table["path"].str.startswith("5")].mean() > 0.7
 
 
 @pytest.fixture

@@ -172,9 +172,19 @@ def test_a_full_feature_cache_is_explained_and_loses_nothing(empty_cache, monkey
     features = FeatureCache("net")
     features.put({"old": ENTRY})
     monkeypatch.setattr(sqlite3, "connect", connect_to_a_full_disk)
-    with pytest.raises(InputError, match="disk is full. Free some space"):
+    with pytest.warns(UserWarning, match="disk is full. Free some space"):
         features.put({"new": ENTRY})
     assert list(features.get(["old", "new"])) == ["old"]
+
+
+def test_the_oldest_features_make_room(empty_cache, monkeypatch):
+    empty_cache()
+    monkeypatch.setenv("OOD_LIB_CACHE_GB", "0.004")
+    features, entry = FeatureCache("net"), Entry("print", np.ones(2500, np.float32))
+    for step in range(50):
+        features.put({f"{step}-{row}": entry for row in range(20)})
+    assert features.path.stat().st_size < 1.5e6
+    assert list(features.get(["0-0", "49-0"])) == ["49-0"]
 
 
 def test_a_spent_quota_is_a_full_disk(tmp_path, monkeypatch):

@@ -10,7 +10,7 @@ import pytest
 from sklearn.metrics import adjusted_rand_score
 
 from ood_lib import detect, history, load_setting, widgets
-from ood_lib.images.review import read_review
+from ood_lib.images.review import read_review, write_review
 from ood_lib.study.demo import found_from_a_notebook
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -157,7 +157,7 @@ def test_a_script_reads_the_outcome(cli, week, tmp_path, monkeypatch, day, rate,
     assert cli(*command, "--out", tmp_path / "out")[0] == 0
 
 
-def test_the_history_knows_a_kind_again(cli, week, tmp_path):
+def test_the_history_counts_each_days_flags_by_cause(cli, week, tmp_path):
     folders = [tmp_path / name for name in ("mon", "tue", "$wed$", "thu")]
     results = [
         detect(week / "train", week / f"day{day}", model="pixels", out=folder)
@@ -165,15 +165,14 @@ def test_the_history_knows_a_kind_again(cli, week, tmp_path):
     ]
     for file in folders[0].glob("*.json"):  # as release 0.1.0 left a folder
         file.unlink()
-    found = history(folders)
+    found = history([*folders, folders[1]])
     assert found.runs["flagged_share"].tolist() == [result.flagged.mean() for result in results]
-    days = (found.kinds > 0).to_numpy().T.tolist()
-    assert days.count([0, 1, 1, 1]) == days.count([0, 0, 0, 1]) == 1
-    assert found.kinds.iloc[3, -1] == pytest.approx(24, abs=4)
+    assert found.causes["kind"].tolist()[1:] == [sum(r.causes == "kind") for r in results[1:]]
+    assert found.causes.sum(axis=1).tolist() == [result.flagged.sum() for result in results]
     assert found.classes.loc["mon", "4"] == np.mean(results[0].table["predicted_class"] == "4")
     status, printed, _ = cli("history", *folders, "--out", tmp_path / "history.png")
     assert (status, (tmp_path / "history.png").read_bytes()[1:4]) == (0, b"PNG")
-    assert "tue, kind 0" in printed
+    assert "$wed$" in printed
 
 
 def test_a_history_opens_after_a_german_spreadsheet_saved_the_scores(week, tmp_path):
@@ -192,3 +191,47 @@ def test_the_notebook_takes_one_file_by_a_path_from_the_folder_above(week, run_c
     assert found_from_a_notebook(one) == week / one
     variables = run_cells("your-own-images", train_dir="train", new_dir=one, model="pixels")
     assert variables["summary"]["files"].to_dict() == {"flagged": 1}
+
+
+def test_three_days_with_reviews_and_reruns_keep_their_findings(week, run_cells, tmp_path):
+    days = [
+        shutil.copytree(week / f"day{day}", tmp_path / f"{9 - day}/images") for day in (1, 2, 3)
+    ]
+
+    def play(new, train=week / "train"):
+        return run_cells("your-own-images", train_dir=str(train), new_dir=str(new), model="pixels")
+
+    monday = play(days[0])
+    flags = monday["result"].flagged
+    sevens = {str(file): "7" for file in days[0].glob("7-*")}
+    write_review(monday["today"] / "review.csv", sevens)
+    tuesday, wednesday = (play(day)["result"] for day in days[1:])
+    assert tuesday.flagged[digit_of(tuesday) == 7].mean() < 0.2 < 0.8 < flags[-20:].mean()
+    assert wednesday.flagged[digit_of(wednesday) == 5].mean() > 0.8
+
+    again = play(days[0])
+    assert (again["today"], again["result"].flagged.tolist()) == (monday["today"], flags.tolist())
+    runs = history(sorted(file.parent for file in again["project"].glob("*/scores.csv"))).runs
+    assert runs["flagged"].tolist() == [sum(f) for f in (flags, tuesday.flagged, wednesday.flagged)]
+    other = play(days[1], shutil.copytree(week / "train", tmp_path / "other/train"))["result"]
+    assert other.flagged[digit_of(other) == 7].mean() > 0.8
+
+
+@pytest.mark.parametrize("label", ["reject", "Rejected.", "not a digit", "not_an_image", "junk"])
+def test_a_rejected_image_never_becomes_known(week, tmp_path, label):
+    rows = "".join(f"{file},{label}\n" for file in week.glob("day1/7-*"))
+    (review := tmp_path / "review.csv").write_text(f"path,label\n{rows}")
+    result = detect(week / "train", week / "day2", model="pixels", confirmed=review)
+    assert len(result.known_images) == 400
+
+
+@pytest.mark.parametrize("name", ["scores.csv", "kinds.csv"])
+def test_what_someone_typed_into_a_table_outlives_the_next_run(week, tmp_path, name):
+    for _ in range(2):
+        detect(week / "train", week / "day1", model="pixels", out=tmp_path)
+    assert not (tmp_path / "edited").exists()
+    typed = (tmp_path / name).read_bytes().replace(b"\r\n7-", b",seven\r\n7-")
+    (tmp_path / name).write_bytes(typed)
+    with pytest.warns(UserWarning, match="is kept as"):
+        detect(week / "train", week / "day1", model="pixels", out=tmp_path)
+    assert [file.read_bytes() for file in tmp_path.glob("edited/*/*")] == [typed]

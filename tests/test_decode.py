@@ -15,7 +15,7 @@ from sklearn.datasets import load_sample_image
 
 from ood_lib import InputError
 from ood_lib.images import decode, tiff
-from ood_lib.images.decode import open_picture
+from ood_lib.images.decode import open_picture, read_values
 from ood_lib.images.files import UnreadableImageError
 from ood_lib.images.folders import class_labels, list_files
 from ood_lib.images.reading import read_table
@@ -173,12 +173,18 @@ def test_an_animation_is_told_of(tmp_path, save_image, suffix):
     assert "more frames than are read" in read_table(tmp_path, "train").warnings[0]
 
 
-@pytest.mark.parametrize(
-    ("options", "kept"), [({}, 40_000), ({"imagej": True, "truncate": True}, None)]
-)
-def test_a_stack_whose_pages_cannot_be_found_is_told_of(tmp_path, options, kept):
-    tifffile.imwrite(tmp_path / "a.tif", np.uint8([WIDE] * 5), **options)
-    (tmp_path / "a.tif").write_bytes((tmp_path / "a.tif").read_bytes()[:kept])
+@pytest.mark.parametrize("byteorder", "<>")
+def test_every_plane_behind_one_page_of_imagej_is_read(tmp_path, byteorder):
+    planes = np.random.default_rng(0).integers(60_000, size=(4, 3, 9, 7), dtype=np.uint16)
+    options = {"imagej": True, "truncate": True, "metadata": {"axes": "ZCYX"}}
+    tifffile.imwrite(tmp_path / "a.tif", planes, byteorder=byteorder, **options)
+    values = [read_values(each) for each in read_table(tmp_path, "train").pictures]
+    np.testing.assert_array_equal(values, planes.transpose(0, 2, 3, 1))
+
+
+def test_a_stack_whose_pages_cannot_be_found_is_told_of(tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", np.uint8([WIDE] * 5))
+    (tmp_path / "a.tif").write_bytes((tmp_path / "a.tif").read_bytes()[:40_000])
     assert "more frames than are read" in read_table(tmp_path, "train").warnings[0]
 
 
@@ -214,6 +220,7 @@ def write_dicom(path, values, shade="MONOCHROME2", preamble=True, **tags):
     return path
 
 
+INVERSE = {"PresentationLUTShape": "INVERSE"}
 HOUNSFIELD = {"RescaleSlope": 2, "RescaleIntercept": -1000}
 WINDOW = {"WindowCenter": [40, 0], "WindowWidth": [401, 9]}
 WINDOWED = np.clip((WIDE * 8 - 1000 - 39.5) / 400 + 0.5, 0, 1)[..., None] * 255
@@ -225,6 +232,8 @@ WINDOWED = np.clip((WIDE * 8 - 1000 - 39.5) / 400 + 0.5, 0, 1)[..., None] * 255
         (np.uint16(WIDE * 16), {}, RAMP),
         (np.uint16(WIDE * 16), {"preamble": False}, RAMP),
         (np.uint16(4095 - WIDE * 16), {"shade": "MONOCHROME1"}, RAMP),
+        (np.uint16(4095 - WIDE * 16), INVERSE, RAMP),
+        (np.uint16(4095 - WIDE * 16), INVERSE | {"shade": "MONOCHROME1"}, RAMP),
         (np.int16(WIDE * 4 - 100), HOUNSFIELD, RAMP),
         (np.uint16(WIDE * 4), HOUNSFIELD | WINDOW, WINDOWED),
         (np.uint16(WIDE * 4), HOUNSFIELD | WINDOW | {"shade": "MONOCHROME1"}, 255 - WINDOWED),

@@ -175,7 +175,8 @@ def test_names_stay_text(folders, tmp_path):
     assert {"./=cmd.png", "./@a.png", "./-b.png", *names[3:]} < set(rows)
     assert "'=1+1" in {row["predicted_class"] for row in rows.values()}
     page = Page(tmp_path / "out/report.html")
-    assert not page.tags & {"script", "iframe"}
+    assert "iframe" not in page.tags
+    assert (tmp_path / "out/report.html").read_text().count("<script") <= 1  # that of the review
     assert "<iframe>.txt" in page.text
 
 
@@ -356,7 +357,8 @@ def test_patches_find_a_speck_and_show_where_it_is(tmp_path):
     assert auroc(is_defective, result.scores) >= max(0.98, auroc(is_defective, whole.scores))
     assert result.flagged[is_defective].mean() > 0.7 > 3 * result.flagged[~is_defective].mean()
     worst = int(result.scores.argmax())
-    assert np.unravel_index(result.heatmap(worst).argmax(), (8, 8)) == (2, 5)
+    hottest = np.unravel_index(result.heatmap(worst).argmax(), (32, 32))
+    assert hottest == pytest.approx((10, 22), abs=1)
     assert whole.heatmap(worst) is None
     assert len(Page(tmp_path / "report.html").sources) >= 3 * result.flagged.sum()
     result.detector.save(tmp_path / "saved")

@@ -46,8 +46,9 @@ def test_what_detect_saved_in_version_2_gives_its_scores_also_when_saved_again(n
 def test_a_released_output_folder_opens_and_may_be_written_again(tmp_path):
     folder = shutil.copytree(STORED / "detect-v1", tmp_path / "monday")
     found = history([folder])
-    assert found.runs["flagged"].item() == found.kinds.sum(axis=None) == SECOND["flagged"]
-    detect(*np.random.default_rng(0).normal(size=(2, 50, 4)), out=folder)
+    assert found.runs["flagged"].item() == found.causes.sum(axis=None) == SECOND["flagged"]
+    with pytest.warns(UserWarning, match="may have been edited"):
+        detect(*np.random.default_rng(0).normal(size=(2, 50, 4)), out=folder)
     assert history([folder]).runs["scored"].item() == 50
 
 

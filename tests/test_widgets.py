@@ -286,3 +286,14 @@ def test_a_damaged_run_is_reported_and_a_name_stays_text(tmp_path):
     browser.choice.value = odd
     assert (browser.problem.value, browser.view.means["detector"].iloc[0][:4]) == ("", "reto")
     assert "&lt;script&gt;" in browser.words()
+
+
+def test_the_thresholds_line_moves_where_most_scores_are_nearly_equal():
+    scores = np.random.default_rng(0).random(400) ** 20
+    explorer = widgets.threshold_explorer(scores, scores > 1e-5, np.zeros((400, 8, 8), np.uint8))
+    axes = explorer.canvas.figure.axes[0]
+    for share in (25, 75):
+        explorer["share"] = share
+        left, right = axes.get_xlim()
+        shaded = (right - axes.lines[-1].get_xdata()[0]) / (right - left)
+        assert shaded == pytest.approx(share / 100, abs=0.05)

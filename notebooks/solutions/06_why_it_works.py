@@ -1,5 +1,5 @@
 # %% Exercise 1
-# Yes: the check's first point is disputed at a disagreement of 0.02, and its second is not at 0.6.
+# Yes: (0.51, 0.49) and (0.49, 0.51) dispute a point, and (1, 0) and (0.6, 0.4) do not.
 def is_disputed(first, second):
     return first.argmax(axis=1) != second.argmax(axis=1)
 

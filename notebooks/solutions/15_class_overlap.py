@@ -2,7 +2,7 @@
 from itertools import permutations
 
 
-def p_value(a, b):
+def luck_of_r(a, b):
     observed = np.corrcoef(a, b)[0, 1]
     return np.mean([np.corrcoef(a, order)[0, 1] >= observed - 1e-12 for order in permutations(b)])
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import hashlib
-import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
@@ -55,7 +54,10 @@ def extracting_on(scheduler: str | None) -> Iterator[None]:
             _cluster.reset(token)
 
 
-def extract_features(pictures: Pictures, backbone: Backbone, device: torch.device) -> Features:
+def extract_features(
+    pictures: Pictures, backbone: Backbone, device: torch.device, is_batch: bool = False
+) -> Features:
+    """Of a batch, what came from memory is not cached: a service would keep every upload."""
     keys: dict[int, str] = {}
     problems: dict[int, str] = {}
     file_hash = functools.lru_cache(maxsize=1)(_file_hash)  # once for all pages of a file
@@ -69,16 +71,16 @@ def extract_features(pictures: Pictures, backbone: Backbone, device: torch.devic
     entries = cache.get(keys.values())
     missing = list({key: pictures[at] for at, key in keys.items() if key not in entries}.items())
     reasons: dict[str, str] = {}
-    # The threads change the warning filters in no fixed order; this puts them back.
+    fleeting = {key for key, picture in missing if is_batch and _is_in_memory(picture)}
     with (
-        warnings.catch_warnings(action="ignore"),
         ThreadPoolExecutor(min(MOST_DECODING_THREADS, torch.get_num_threads())) as pool,
         progress_bar(backbone.full_name, len(missing), "image") as bar,
     ):
         chunks = _decoded(missing, backbone.shape, pool, reasons)
         for prints, vectors in _encoded(chunks, backbone, device):
             fresh = dict(zip(prints, map(Entry, prints.values(), vectors), strict=True))
-            cache.put(fresh)
+            if to_keep := {key: fresh[key] for key in fresh if key not in fleeting}:
+                cache.put(to_keep)
             entries |= fresh
             bar.update(len(fresh))
 
@@ -126,11 +128,15 @@ def _encoded(chunks: Iterator[Chunk], backbone: Backbone, device: torch.device) 
     return encoded(chunks, backbone, device, client)
 
 
+def _is_in_memory(picture: Picture) -> bool:
+    return isinstance(picture, np.ndarray) or ImageFile.at(picture).upload is not None
+
+
 def _content_key(picture: Picture, file_hash: Callable[[ImageFile], str]) -> str:
     if isinstance(picture, np.ndarray):
         return digest(picture)
     file = ImageFile.at(picture)
-    key = file_hash(ImageFile(file.path, file.member))
+    key = file_hash(file.whole)
     return key if file.page is None and file.scale is None else digest(key, *file.reading)
 
 

@@ -61,10 +61,15 @@ class _PatchEncoder:
 
 
 def extract_patches(
-    pictures: Pictures, backbone: Backbone, block: int | None, device: torch.device
+    pictures: Pictures,
+    backbone: Backbone,
+    block: int | None,
+    device: torch.device,
+    is_batch: bool = False,
 ) -> np.ndarray:
     """float16, of shape (images, rows, columns, features), as ``Backbone.encode_patches``."""
-    found = extract_features(pictures, cast(Backbone, _PatchEncoder(backbone, block)), device)
+    encoder = cast(Backbone, _PatchEncoder(backbone, block))
+    found = extract_features(pictures, encoder, device, is_batch)
     for reason in found.problems.values():
         raise InputError(f"An image changed during the run ({reason}). Run it again.")
     rows, columns = found.vectors[0, :2].astype(int)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from numbers import Number
 from typing import Any
@@ -29,8 +30,8 @@ from ood_lib.images.rows import (
 
 def rows_in_memory(source: Any, name: str, features: tuple[str, ...] = ()) -> Rows:
     """Each item is fetched once, since a Dataset may transform it at random."""
-    if isinstance(source, Image.Image):
-        return Rows([source])
+    if isinstance(source, Image.Image) or _is_upload(source):
+        return Rows([_content(source)])
     if isinstance(source, Mapping):
         return _rows_of_mapping(source, name, features)
     if _is_images_and_labels(source):
@@ -42,7 +43,7 @@ def rows_in_memory(source: Any, name: str, features: tuple[str, ...] = ()) -> Ro
         if not source.columns.is_unique:  # such headings cannot be matched
             return Rows(source.to_numpy())
         rows = rows_of_columns({key: each.tolist() for key, each in source.items()}, name, features)
-    elif not has_items or hasattr(source, "__array__") or isinstance(source, str | bytes):
+    elif not has_items or hasattr(source, "__array__") or isinstance(source, str):
         return Rows(source)
     elif (columns := _columns_of_records(source)).keys() <= {"image", "label"}:
         rows = Rows(columns["image"], labels=columns.get("label"))
@@ -55,8 +56,18 @@ def rows_in_memory(source: Any, name: str, features: tuple[str, ...] = ()) -> Ro
     return rows
 
 
+def _is_upload(value: Any) -> bool:
+    return isinstance(value, bytes | bytearray) or hasattr(value, "read")
+
+
 def _content(image: Any) -> Any:
     """Hugging Face keeps an image that is not yet decoded as {"bytes": ..., "path": ...}."""
+    if hasattr(image, "read"):
+        with suppress(AttributeError, OSError):  # the program may have looked into it
+            image.seek(0)
+        image = image.read()
+    if isinstance(image, bytearray):
+        return bytes(image)
     return image.get("bytes") or image.get("path") if isinstance(image, Mapping) else image
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import io
+import re
 import threading
 import warnings
 from collections.abc import Iterator, Sequence
@@ -31,6 +32,8 @@ DEEP_PNG = "16-bit colour PNG"  # of which Pillow keeps the high bytes only
 # By EXIF orientation: whether to swap rows and columns, then the steps down and across.
 UPRIGHT = {2: (0, 1, -1), 3: (0, -1, -1), 4: (0, -1, 1), 5: (1, 1, 1), 6: (1, 1, -1)}
 UPRIGHT |= {7: (1, -1, -1), 8: (1, -1, 1)}
+OF_DECODERS = "ignore", None, Warning, re.compile(r"PIL|pydicom|tifffile|.*\.(dicom|tiff)$"), 0
+HUGE = 2**24  # pixels
 _one_stack = threading.Lock()
 
 
@@ -44,9 +47,18 @@ class Contents(NamedTuple):
 
 @contextmanager
 def _decoding() -> Iterator[None]:
-    """Silences Pillow's own size limit, odd EXIF blocks and odd DICOM tags."""
-    with warnings.catch_warnings(action="ignore"), files.explained():
-        yield
+    """Silences Pillow's own size limit, odd EXIF blocks and odd DICOM tags.
+
+    catch_warnings would do, but in threads it puts back another thread's filters, for good.
+    """
+    filters: Any = warnings.filters
+    filters.insert(0, OF_DECODERS)
+    try:
+        with files.explained():
+            yield
+    finally:
+        with suppress(ValueError):  # the program has reset its filters meanwhile
+            filters.remove(OF_DECODERS)
 
 
 def _format(content: IO[bytes]) -> str:
@@ -99,7 +111,7 @@ def survey(file: ImageFile) -> Contents:
 
 
 def _stack(file: ImageFile) -> Any:
-    return _parsed(ImageFile(file.path, file.member), file.version)
+    return _parsed(file.whole, file.upload is None and file.version)
 
 
 @functools.lru_cache(maxsize=1)
@@ -111,8 +123,8 @@ def _parsed(file: ImageFile, _version: Any) -> Any:
 
 
 def read_values(file: ImageFile | bytes, side: int | None = None) -> np.ndarray:
-    """The stored values, upright, as (height, width, 1 or 3). A large JPEG is decoded at a
-    fraction of its size that is still well above ``side``."""
+    """The stored values, upright, as (height, width, 1 or 3). A large JPEG, and any huge
+    image, comes at a fraction of its size that is still well above ``side``."""
     with _decoding():
         if isinstance(file, bytes):
             return _upright(*_decode(io.BytesIO(file), 0, side))
@@ -139,11 +151,20 @@ def _decode(content: IO[bytes], page: int, side: int | None) -> tuple[np.ndarray
         field = image.getexif()[ExifTags.Base.Orientation]
         orientation = max(field) if isinstance(field, bytes) else int(field)
     if kind != DEEP_PNG:
-        return values_of(image), orientation
+        is_huge = image.width * image.height > HUGE and not image.mode.startswith(("I", "F"))
+        return values_of(_reduced(image, side) if side and is_huge else image), orientation
     content.seek(0)
     values = imagecodecs.png_decode(content.read())
     has_alpha = values.shape[2] in (2, 4)
     return on_white(values[..., :-1], values[..., -1:]) if has_alpha else values, orientation
+
+
+def _reduced(image: Image.Image, side: int) -> Image.Image:
+    """Strip by strip, since each whole copy would take up to 400 MB."""
+    factor = max(min(image.size) // (4 * max(side, 256)), 1)
+    tops = range(0, image.height, step := 64 * factor)
+    strips = (image.crop((0, top, image.width, min(top + step, image.height))) for top in tops)
+    return Image.fromarray(np.vstack([np.asarray(_rgb(strip).reduce(factor)) for strip in strips]))
 
 
 def _upright(values: np.ndarray, orientation: Any) -> np.ndarray:

@@ -55,6 +55,7 @@ class Scan:
     def _settings(self, frame: int) -> Any:
         data, settings = self.data, self.data.group_dataset(0x0028)
         settings.file_meta = data.file_meta
+        settings.PresentationLUTShape = data.get("PresentationLUTShape")
         own = data.get("PerFrameFunctionalGroupsSequence", [])[frame : frame + 1]
         for group in (*data.get("SharedFunctionalGroupsSequence", []), *own):
             for name in FRAME_SETTINGS:
@@ -79,7 +80,9 @@ class Scan:
 def _grey(stored: np.ndarray, settings: Any) -> np.ndarray:
     from pydicom import pixels
 
+    # A valid MONOCHROME1 file says INVERSE too, and means the same inversion.
     is_inverted = settings.PhotometricInterpretation == "MONOCHROME1"
+    is_inverted |= settings.get("PresentationLUTShape") == "INVERSE"
     is_padding = np.zeros(stored.shape, bool)
     if isinstance(padding := settings.get("PixelPaddingValue"), int):
         ends = np.array([padding, settings.get("PixelPaddingRangeLimit", padding)])

@@ -1,4 +1,4 @@
-"""Where an image is stored: a file, a member of a zip archive, or one page of either."""
+"""Where an image is stored: a file, a member of a zip archive or an upload, or a page of one."""
 
 from __future__ import annotations
 
@@ -95,6 +95,7 @@ class ImageFile:
     member: str = ""
     page: int | None = None  # from 0, in a file of several
     scale: Scale | None = field(default=None, compare=False)  # None for 8-bit values
+    upload: bytes | None = field(default=None, repr=False)  # the content, if it is not on disk
 
     @classmethod
     def at(cls, address: PathLike | ImageFile) -> ImageFile:
@@ -120,12 +121,19 @@ class ImageFile:
         return self.page, {kind: each[:2] for kind, each in ranges.items()}
 
     @property
+    def whole(self) -> ImageFile:
+        return replace(self, page=None, scale=None)
+
+    @property
     def version(self) -> tuple[Path, int, int]:
         """Changes when the file does."""
         status = self.path.stat()
         return self.path.absolute(), status.st_size, status.st_mtime_ns
 
     def open(self) -> IO[bytes]:
+        if self.upload is not None:
+            _check_bytes(len(self.upload))
+            return io.BytesIO(self.upload)
         with explained():
             if self.path.is_symlink() and not self.path.exists():
                 raise UnreadableImageError("broken link")

@@ -27,6 +27,7 @@ CLUTTER = re.compile(
     r"|\.(ds_store|directory|gitkeep|gitignore|localized))$)"
 )
 ANNOTATION = r"(?i)\.(txt|xml|(geo)?json|csv|ya?ml|mat|np[yz]|xmp|aae|tfw)$"
+NOTE = rf"{ANNOTATION}|\.(md|html|log|ini|toml|py|ipynb|safetensors)$|(^|/)(readme|licen[cs]e)$"
 NO_LIST = re.compile(r"(review|licen[cs]e|readme)[^/]*$|(^|/)(scores|kinds)\.csv", re.IGNORECASE)
 LABEL_FILE = r"(?i)(^|/)[^/]*(labels?\.\w+|(label|meta|annot|truth)[^/]*\.(xlsx?|ods|parquet))$"
 MOST_BITS_IN_A_MASK = 2.5
@@ -35,7 +36,7 @@ Files = dict[str, ImageFile]  # by their names below the folder
 
 def rows_of_folder(path: Path, skip: Sequence[Path], is_known: bool) -> Rows:
     files, skipped = list_files(path, skip)
-    images, others, left_out = sort_files(files)
+    images, others, left_out = sort_files(files, with_masks=not is_known)
     if not images:
         name, reason = next(iter(others.items()))
         raise InputError(f"{path} holds no readable image ({name}: {reason}). Check the path.")
@@ -94,8 +95,11 @@ def _walk(root: Path, skip: Sequence[Path]) -> tuple[list[str], dict[str, str]]:
     return names, problems
 
 
-def sort_files(files: Files) -> tuple[Files, dict[str, str], list[str]]:
-    """The images; why each other file is none; and a count of what only accompanies images."""
+def sort_files(files: Files, with_masks: bool = False) -> tuple[Files, dict[str, str], list[str]]:
+    """The images; why each other file is none; and a count of what only accompanies images.
+
+    A batch is read ``with_masks``: they are known by a guess, which a blank image also fits.
+    """
     copies = _find_copies(files)
     left_out = [f"{folder}, a copy of {original or './'}" for folder, original in copies.items()]
     files = {name: file for name, file in files.items() if not name.startswith(tuple(copies))}
@@ -103,7 +107,7 @@ def sort_files(files: Files) -> tuple[Files, dict[str, str], list[str]]:
     images = {name: file for name, file in files.items() if not problems.get(name)}
     stems = {spelling for name in images for spelling in (_stem(name), os.path.basename(name))}
     annotations = {n for n in problems if re.search(ANNOTATION, n) and _stem(n) in stems}
-    masks = _find_masks(images)
+    masks = set() if with_masks else _find_masks(images)
     for names, noun in ((annotations, "annotation file"), (masks, "mask")):
         if names:
             left_out.append(f"{counted(len(names), noun)}, such as {min(names)}")

@@ -25,6 +25,7 @@ from ood_lib.images.files import ImageFile, UnreadableImageError, are_files, is_
 from ood_lib.images.rows import Rows, counted, known_rows, some
 from ood_lib.images.scale import Scale, find_scale, sample
 from ood_lib.images.table import ImageTable
+from ood_lib.images.tiff import MORE_FRAMES
 from ood_lib.storage import user_path
 
 SECONDS_FOR_A_PATTERN = 5.0
@@ -85,6 +86,9 @@ def read_rows(
     if are_files(rows.images):
         rows.names = [os.fspath(each) if is_path(each) else each.address for each in rows.images]
         rows.images = list(map(ImageFile.at, rows.names))
+    elif isinstance(rows.images, list) and {*map(type, rows.images)} == {bytes}:
+        rows.names = list(map(str, range(len(rows.images))))
+        rows.images = [ImageFile(Path(), upload=content) for content in rows.images]
     if labels is not None:
         rows.labels, rows.labels_from, rows.class_names = labels, "the argument labels", {}
     return rows
@@ -144,7 +148,8 @@ def table_of(rows: Rows, name: str, known: Scale | None, strict: bool = True) ->
     names = rows.names or list(map(str, range(len(rows.images))))
     groups, splits = (np.array(rows.column(role), str) for role in ("groups", "splits"))
     columns = names, pictures, vectors, np.array(rows.column("labels")), groups, splits
-    return ImageTable(*columns, scale, rows.skipped, warnings=rows.warnings + cautions)
+    told = {"warnings": rows.warnings + cautions, "partly_read": rows.partly_read}
+    return ImageTable(*columns, scale, rows.skipped, "", **told)
 
 
 def _survey_files(rows: Rows, name: str, known: Scale | None) -> tuple[Scale, list[str]]:
@@ -171,7 +176,7 @@ def _survey_files(rows: Rows, name: str, known: Scale | None) -> tuple[Scale, li
     scale, cautions = find_scale(chain(deep, islice(plain, 1)), name, known)
     scale = replace(scale, window=max(windows, key=windows.__getitem__, default=""))
     rows.keep(origins)
-    rows.names = names
+    rows.names, rows.partly_read = names, remarks.get(MORE_FRAMES, [])
     rows.images = [replace(f, scale=scale) if is_deep[at] else f for at, f in enumerate(files)]
     for remark, found in remarks.items():
         cautions.append(f"{len(found):,} file(s) of {name} hold {remark}, such as {found[0]}.")

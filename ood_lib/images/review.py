@@ -27,6 +27,8 @@ from ood_lib.storage import PathLike, user_path, write_atomically
 from ood_lib.tables import as_text, from_text
 
 JUNK = "junk"
+# What people write for an image that must never pass as known.
+REJECTED = r"(?i)junk|reject(ed)?|discard|delete|remove|ignore|skip|trash|not[\W_]+an?[\W_].*"
 # Optional columns, which the widget fills: what the file held, and the label that its group got.
 CHECKSUM, GROUP_LABEL = "checksum", "group_label"
 
@@ -42,7 +44,7 @@ def label_of(known_class: Any) -> str:
     return str(known_class) or "known"
 
 
-def _checksum(address: str) -> str:
+def checksum_of(address: str) -> str:
     with suppress(UnreadableImageError):
         return f"sha256:{hashlib.sha256(ImageFile.at(address).read()).hexdigest()[:16]}"
     return ""
@@ -89,7 +91,7 @@ class _Review:
                 continue
             is_stale, picture = False, ImageFile.at(address).path
             if checksum := cells.get(CHECKSUM):
-                is_stale = _checksum(address) not in (checksum.lower(), "")
+                is_stale = checksum_of(address) not in (checksum.lower(), "")
             elif any(found[at] is not None for found in places) and picture.exists():
                 is_stale = picture.stat().st_mtime > self.path.stat().st_mtime
             is_of_group = cells.get(GROUP_LABEL) == label
@@ -131,7 +133,7 @@ def write_review(
             rows_at[place].append(row)
         for row in rows_at[place]:
             row[review.label_column] = as_text(label)
-            row[header.index(CHECKSUM)] = _checksum(address)
+            row[header.index(CHECKSUM)] = checksum_of(address)
             row[header.index(GROUP_LABEL)] = as_text(label) if as_group else ""
     table = io.StringIO()
     csv.writer(table, delimiter=review.sheet.delimiter).writerows([header, *rows])
@@ -173,7 +175,7 @@ def read_confirmed(
     sizes = some(f"{label_of(each)}: {count:,}" for each, count in Counter(kept.values()).items())
     understood = f"confirmed: {counted(len(kept), 'image')} ({sizes})."
     if dropped := len(table) - len(kept):
-        understood += f"\n  Left out: {counted(dropped, 'image')}, junk or unlabelled."
+        understood += f"\n  Left out: {counted(dropped, 'image')}, rejected or unlabelled."
     table = replace(table.take(list(kept)), labels=np.array(list(kept.values())))
     return replace(table, understood=understood, warnings=table.warnings + cautions)
 
@@ -187,10 +189,15 @@ def _known_spellings(labels: list[Any], known: ImageTable) -> dict[int, Any]:
     for row, label in enumerate(map(str, labels)):
         if label in classes and label != JUNK:
             kept[row] = classes[label]
-        elif label_key(label) not in (JUNK, "") and not unlabelled([label]):
+        elif label_key(label) in spellings.keys() - {JUNK} or _names_a_class(label):
             bare = label.strip(STRAY)
             spelt = label if re.search(r'["(\[]', bare) else bare  # as in: rose (red)
             kept[row], *others = spellings.setdefault(label_key(label), [spelt])
             if others:
                 raise InputError(f"The label {label} may be {kept[row]} or {others[0]}. Write one.")
     return kept
+
+
+def _names_a_class(label: str) -> bool:
+    key = label_key(label)
+    return bool(key) and not (re.fullmatch(REJECTED, key) or unlabelled([label]))

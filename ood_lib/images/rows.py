@@ -66,6 +66,7 @@ class Rows:
     left_out: list[str] = field(default_factory=list)  # such as "150 masks"
     skipped: dict[str, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+    partly_read: list[str] = field(default_factory=list)
 
     def column(self, role: str) -> list[Any]:
         """The labels, splits or groups as plain numbers or texts, with "" for none."""

@@ -47,6 +47,7 @@ class ImageTable:
     skipped: dict[str, str] = field(default_factory=dict)  # why a file never became a row
     understood: str = ""  # how the source was read, for the user
     warnings: list[str] = field(default_factory=list)
+    partly_read: list[str] = field(default_factory=list)  # files with more frames than rows
 
     def __post_init__(self) -> None:
         for name in TEXT_COLUMNS:
@@ -83,7 +84,7 @@ class ImageTable:
         skipped, warnings = self.skipped | other.skipped, self.warnings + other.warnings
         return replace(self, skipped=skipped, warnings=warnings, **joined)
 
-    def open(self, row: int, side: int) -> Image.Image | None:
+    def open(self, row: int, side: int | None) -> Image.Image | None:
         """RGB, perhaps reduced towards ``side``. None for features, and for a file that is gone."""
         try:
             return None if self.pictures is None else open_picture(self.pictures[row], side)
@@ -92,7 +93,7 @@ class ImageTable:
 
     def _place(self, row: int) -> ImageFile | None:
         picture = None if self.pictures is None else self.pictures[row]
-        return picture if isinstance(picture, ImageFile) else None
+        return picture if isinstance(picture, ImageFile) and picture.upload is None else None
 
     def file(self, row: int) -> Path | None:
         """The file that holds the picture, which may be an archive."""

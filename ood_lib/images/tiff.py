@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from functools import partial
 from typing import IO, Any
 
 import numpy as np
@@ -41,8 +42,7 @@ class Stack:
         self.pages = sorted(self.planes)
         self.is_deep = any(page.dtype not in ("uint8", "bool") for page, *_ in self.planes.values())
         file.seek(tiff.pages.next_page_offset or 0)
-        points_on = any(file.read(tiff.tiff.offsetsize))
-        if points_on or any(series.is_truncated for series in tiff.series):
+        if any(file.read(tiff.tiff.offsetsize)):  # the last page points to another
             self.unused = MORE_FRAMES
 
     def read(self, number: int) -> tuple[np.ndarray, Any] | None:
@@ -77,7 +77,7 @@ def _has_alpha(page: Any) -> bool:
 
 def _planes(series: Any) -> list[list[Any]]:
     """Its pages, with those that differ only in their channel put together."""
-    pages = list(series)
+    pages = _behind_one_page(series) if series.is_truncated else list(series)
     channel = series.axes.find("C")
     outer = int(np.prod(series.shape[: channel + 1]))
     if channel < 0 or len(pages) % outer:  # no channels, or all of them within a page
@@ -86,6 +86,20 @@ def _planes(series: Any) -> list[list[Any]]:
     planes = order.swapaxes(1, 2).reshape(-1, series.shape[channel])
     present = ([pages[at] for at in plane if pages[at] is not None] for plane in planes)
     return list(filter(None, present))
+
+
+def _behind_one_page(series: Any) -> list[Any]:
+    """ImageJ describes only the first plane of a large stack. The others follow it."""
+    first = series.keyframe
+    offsets = range(series.dataoffset, series.dataoffset + series.nbytes, first.nbytes)
+    if offsets[-1] > series.parent.filehandle.size:
+        raise UnreadableImageError("truncated: its planes end early")
+    frame = partial(tifffile.TiffFrame, series.parent, keyframe=first)
+    shifts = (np.array(first.dataoffsets) + offset - offsets[0] for offset in offsets)
+    return [
+        frame(index, dataoffsets=tuple(strips.tolist()), databytecounts=first.databytecounts)
+        for index, strips in enumerate(shifts)
+    ]
 
 
 def _values(page: Any) -> np.ndarray:

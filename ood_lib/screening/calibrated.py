@@ -90,7 +90,7 @@ class CalibratedDetector:
         Parameters
         ----------
         new : path, array, list or Dataset
-            One file, a folder, or anything else that docs/images.md names.
+            One file as a path, as bytes or opened; a folder; or whatever else docs/images.md names.
         fdr, fpr : float, optional
             The promise, as for ``detect``. For single images, only ``fpr`` says much.
         groups : str or array, optional
@@ -170,6 +170,8 @@ class CalibratedDetector:
             # Beside a user's network stand the pixels, which are not what model means.
             is_pixels = isinstance(record, dict) and record["weights"] is None
             backbone = backbone_from_record(record, None if is_pixels else model)
+            # A service must learn of missing weights as it starts, and not at its first request.
+            backbone.encode(np.zeros((1, *backbone.shape, 3), np.uint8), choose_device(device))
         scorer: Scorer
         if "kernel" in header:
             scorer = KernelScorer.from_bundle(state)

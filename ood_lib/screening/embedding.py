@@ -84,7 +84,7 @@ def features_of(
             "The known and the new images must both be pictures, or both be feature vectors. "
             "Pass a single image as [image]."
         )
-    features = extract_features(table.pictures, backbone, device)
+    features = extract_features(table.pictures, backbone, device, is_batch=name == "new")
     if not len(features.readable):
         row, reason = next(iter(features.problems.items()))
         raise InputError(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from datetime import datetime
@@ -11,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from ood_lib.calibration import Calibration, Scored
+from ood_lib.images.folders import NOTE
 from ood_lib.screening.causes import Finding
 from ood_lib.screening.changes import show_processing
 from ood_lib.screening.decision import Decision, Promise
@@ -88,6 +90,13 @@ class Evidence:
         return len(self.batch.skipped) + len(self.batch.images.skipped)
 
     @property
+    def unread(self) -> list[str]:
+        """The files that hold, or may hold, an image that got no score."""
+        images = self.batch.images
+        others = [name for name in images.skipped if not re.search(NOTE, name)]
+        return [images.names[row] for row in self.batch.skipped] + others + images.partly_read
+
+    @property
     def readable(self) -> int:
         return len(self.batch.images) - len(self.batch.skipped)
 
@@ -120,7 +129,7 @@ class Evidence:
             "alone": self.calibration is None,
             "seen": not self.known.is_held_out,
             "suspects": (self.decision.stands_out | self.decision.set_apart).any(),
-            "unreadable": self.skipped > max(1, (self.skipped + self.readable) / 5),
+            "unreadable": self.unread,
             "repeats": len(self.largest_repeat),
             "unrehearsed": self.sensitivity is None,
             "blind": (self.sensitivity or 0) < CLEAR_SENSITIVITY,

@@ -2,31 +2,39 @@
 
 from __future__ import annotations
 
+import hashlib
+import json
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
+from warnings import warn
 
 import numpy as np
 
 from ood_lib.errors import InputError
-from ood_lib.geometry import unit_length
 from ood_lib.images.files import is_path
 from ood_lib.screening.causes import nearest_known
 from ood_lib.screening.evidence import COLUMNS, Evidence
-from ood_lib.screening.kinds import Clusters, usual_separation
 from ood_lib.screening.report import render
 from ood_lib.screening.verdict import verdict
-from ood_lib.storage import PathLike, make_folder, replace_files, to_json, user_path
+from ood_lib.storage import (
+    PathLike,
+    make_folder,
+    replace_files,
+    to_json,
+    user_path,
+    write_atomically,
+)
 from ood_lib.tables import looks_like_formula, to_csv
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 # Each file, and what any release wrote into it. A spreadsheet may have changed the separators.
 FILES = {
     "scores": ("scores.csv", rb"path\W+score\W+p_value\W+flagged"),
     "report": ("report.html", rb"Made by ood_lib"),
     "kinds": ("kinds.csv", rb"path\W+kind\W+nearest_known"),
-    "kind_features": ("kind_features.json", rb'"yardstick"'),
     "summary": ("summary.json", rb'"rate_kind"'),
 }
 
@@ -60,14 +68,29 @@ def _holds_images(folder: Path) -> bool:
 
 def write_files(evidence: Evidence, warnings: list[str], folder: PathLike) -> None:
     check_output(folder)
+    _keep_edited_tables(user_path(folder))
     contents = {
         "scores": scores_csv(evidence),
         "report": render(evidence, warnings),
         "kinds": _kinds_csv(evidence),
-        "kind_features": to_json(_kind_features(evidence)),
         "summary": to_json(summary(evidence, warnings, folder), indent=2) + "\n",
     }
     replace_files(folder, {FILES[name][0]: content for name, content in contents.items()})
+
+
+def _checksum(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]
+
+
+def _keep_edited_tables(folder: Path) -> None:
+    """Someone may have typed labels into them. Before version 3, that cannot be ruled out."""
+    written = {}
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        written = dict(json.loads((folder / "summary.json").read_bytes())["checksums"])
+    for file in filter(Path.exists, (folder / "scores.csv", folder / "kinds.csv")):
+        if (checksum := _checksum(content := file.read_bytes())) != written.get(file.name):
+            write_atomically(copy := folder / "edited" / checksum / file.name, content)
+            warn(f"{file} may have been edited, so it is kept as {copy}.", stacklevel=2)
 
 
 def scores_csv(evidence: Evidence) -> str:
@@ -101,6 +124,10 @@ def summary(evidence: Evidence, warnings: list[str], folder: PathLike | None) ->
         "rate_kind": stated and stated.kind,
         "warnings": warnings,
         "paths": paths,
+        "checksums": {
+            name: _checksum(table(evidence).encode("utf-8", "backslashreplace"))
+            for name, table in (("scores.csv", scores_csv), ("kinds.csv", _kinds_csv))
+        },
     }
 
 
@@ -118,20 +145,6 @@ def _kinds_csv(evidence: Evidence) -> str:
         for row, twin in zip(rows, twins, strict=True)
     ]
     return to_csv(["path", "kind", "nearest_known", "cause"], lines)
-
-
-def _kind_features(evidence: Evidence) -> dict[str, Any]:
-    """What a history needs to know a group of flags again."""
-    rows = np.flatnonzero(evidence.kinds >= 0)
-    points = unit_length(evidence.batch.tested.tokens[evidence.batch.index[rows]])
-    clusters = Clusters.of(points, evidence.kinds[rows])
-    return clusters._asdict() | {
-        "format_version": FORMAT_VERSION,
-        "features": evidence.features,
-        "centres": clusters.centres.round(5),
-        "causes": [finding.cause for finding in evidence.findings],
-        "yardstick": usual_separation(evidence.known),
-    }
 
 
 def _safe(path: str) -> str:

@@ -1,7 +1,4 @@
-"""Several runs' output folders, read as one table.
-
-A kind is known again by its mean features, so only among runs that share a backbone.
-"""
+"""Several runs' output folders, read as one table."""
 
 from __future__ import annotations
 
@@ -11,7 +8,6 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 import pandas as pd
 
 from ood_lib.errors import InputError
@@ -19,12 +15,9 @@ from ood_lib.images.files import ImageFile, is_path
 from ood_lib.images.lists import read_sheet
 from ood_lib.screening.evidence import COLUMNS, SET_APART
 from ood_lib.screening.files import FORMAT_VERSION
-from ood_lib.screening.kinds import FEWEST_IN_A_KIND, Clusters
 from ood_lib.storage import PathLike, user_path
 
-# Two kinds are the same if their separation is below the first, or below the second times that of
-# the known classes.
-SAME_KIND, VARIETY = 0.12, 0.35
+CAUSES = ["kind", "look", "unclear"]
 HEADERS = {"scores.csv": COLUMNS, "kinds.csv": ["path"]}
 
 
@@ -33,18 +26,18 @@ class Runs(NamedTuple):
 
     runs: pd.DataFrame  # time, outcome, scored, flagged, set_apart, flagged_share
     classes: pd.DataFrame  # each known class's share of the images without a flag
-    kinds: pd.DataFrame  # the flagged images of each new kind, named after its first run
+    causes: pd.DataFrame  # the number of flags with each cause
 
 
 def read_runs(folders: Iterable[PathLike]) -> Runs:
     paths = [user_path(folder) for folder in ([folders] if is_path(folders) else folders)]  # type: ignore[list-item,arg-type]
     if not paths:
         raise InputError("There is no folder. Give the output folders of some runs of detect.")
+    paths = list({path.resolve(): path for path in paths}.values())
     names = [path.resolve().name for path in paths]
     names = names if len(set(names)) == len(names) else [str(path) for path in paths]
-    runs, classes, kinds = [], [], []
-    seen: list[tuple[str, str, Clusters]] = []
-    for name, path in zip(names, paths, strict=True):
+    runs, classes, causes = [], [], []
+    for path in paths:
         scores, summary = _table(path / "scores.csv"), _record(path / "summary.json")
         scores = scores[scores["score"] != ""]
         flagged, set_apart = _flagged(scores, path), scores["status"] == SET_APART
@@ -63,9 +56,11 @@ def read_runs(folders: Iterable[PathLike]) -> Runs:
         classes.append(
             scores.loc[~flagged & ~set_apart, "predicted_class"].value_counts(normalize=True)
         )
-        kinds.append(_recognised(_record(path / "kind_features.json"), name, seen))
+        # Before version 2, no cause was told.
+        counts = summary.get("causes", {"unclear": flagged.sum()})
+        causes.append({cause: counts.get(cause, 0) for cause in CAUSES})
     tables = (
-        pd.DataFrame(rows).set_axis(pd.Index(names, name="run")) for rows in (runs, classes, kinds)
+        pd.DataFrame(rows).set_axis(pd.Index(names, name="run")) for rows in (runs, classes, causes)
     )
     return Runs(*(table.fillna(0) for table in tables))
 
@@ -101,24 +96,3 @@ def _record(file: Path) -> dict[str, Any]:
     if is_newer:
         raise InputError(f"{file} is from a later release. Upgrade ood_lib.")
     return record
-
-
-def _recognised(
-    record: dict[str, Any], run: str, seen: list[tuple[str, str, Clusters]]
-) -> dict[str, int]:
-    """The size of each kind of this run, under the name of the earlier kind that it repeats."""
-    sizes: dict[str, int] = {}
-    earlier = [(name, kind) for features, name, kind in seen if features == record.get("features")]
-    for number, size in enumerate(record.get("sizes", ())):
-        if size < FEWEST_IN_A_KIND:
-            continue
-        centre, spread = (np.array([record[part][number]]) for part in ("centres", "spreads"))
-        cause = record["causes"][number] if "causes" in record else "kind"
-        kind, name = Clusters(centre, spread, np.array([size])), f"{run}, {cause} {number}"
-        # Small kinds have uncertain centres, and get more room.
-        gaps = [kind.separations(old).item() - 1 / size - 1 / old.sizes[0] for _, old in earlier]
-        if gaps and min(gaps) < max(SAME_KIND, VARIETY * record["yardstick"]):
-            name = earlier[int(np.argmin(gaps))][0]
-        sizes[name] = sizes.get(name, 0) + size
-        seen.append((record["features"], name, kind))
-    return sizes

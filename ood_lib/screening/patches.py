@@ -138,9 +138,10 @@ def _patches_of(
     sample: Sample, backbone: Backbone, blocks: tuple[int | None, ...], device: str | None
 ) -> Iterator[np.ndarray]:
     pictures, chosen = sample.images.pictures or [], choose_device(device)
+    is_batch = not isinstance(sample, KnownImages)
     for start in range(0, len(pictures), 256):
         chunk = pictures[start : start + 256]
-        by_block = [extract_patches(chunk, backbone, block, chosen) for block in blocks]
+        by_block = [extract_patches(chunk, backbone, block, chosen, is_batch) for block in blocks]
         yield from np.concatenate(by_block, axis=3)
 
 

@@ -2,6 +2,11 @@
 
 from __future__ import annotations
 
+import base64
+import hashlib
+import json
+import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +14,14 @@ import jinja2
 import numpy as np
 
 from ood_lib import __version__
+from ood_lib.images.review import checksum_of, label_of
 from ood_lib.images.table import ImageTable
 from ood_lib.screening.causes import nearest_known
 from ood_lib.screening.evidence import Evidence
 from ood_lib.screening.thumbnails import data_uri, thumbnail, with_heat
 from ood_lib.screening.verdict import verdict
+from ood_lib.storage import digest
+from ood_lib.tables import as_text
 
 MOST_SHOWN, MOST_OF_A_LOOK, MOST_UNFLAGGED = 240, 24, 12  # so that the page stays small
 
@@ -30,8 +38,9 @@ def render(evidence: Evidence, warnings: list[str]) -> str:
         for number, finding in enumerate(evidence.findings):
             if finding.cause == cause:
                 cards = _cards(evidence, ranked[np.isin(ranked, finding.rows)][:most])
-                size = np.sum(evidence.kinds == number)
-                groups.append({"number": number, "finding": finding, "size": size, "cards": cards})
+                names = table["path"][evidence.kinds == number].tolist()
+                group = {"number": number, "finding": finding, "names": names, "cards": cards}
+                groups.append(group | {"size": len(names)})
     others = ranked[~(decision.flagged | decision.set_apart)[ranked]]
     suspects = np.clip(decision.stands_out[others].sum(), MOST_UNFLAGGED, MOST_SHOWN)
     skipped = [
@@ -46,11 +55,46 @@ def render(evidence: Evidence, warnings: list[str]) -> str:
         warnings=warnings,
         histogram=_histogram(evidence),
         groups=groups,
+        folder=_folder_of(evidence.batch.images),
+        review=_review(evidence),
         set_apart=_cards(evidence, ranked[decision.set_apart[ranked]][:MOST_UNFLAGGED]),
         unflagged=_cards(evidence, others[: MOST_UNFLAGGED if groups else suspects]),
         skipped=skipped,
         version=__version__,
     )
+
+
+def _folder_of(images: ImageTable) -> str | None:
+    addresses = [images.address(row) or "" for row in range(len(images))]
+    with suppress(ValueError):  # they lie on several drives
+        return os.path.commonpath([os.path.dirname(address) for address in addresses])
+    return None
+
+
+def _review(evidence: Evidence) -> dict[str, Any] | None:
+    """For review.js. None where no later run could find the flagged images again."""
+    batch, rows = evidence.batch, np.flatnonzero(evidence.kinds >= 0)
+    addresses = [batch.images.address(row) or "" for row in rows]
+    if not (evidence.calibration and addresses and all(addresses)):
+        return None
+    flags = [
+        {
+            "path": as_text(address),
+            "checksum": checksum_of(address),
+            "group": int(evidence.kinds[row]),
+            "picture": int(batch.index[row]),
+        }
+        for row, address in zip(rows, addresses, strict=True)
+    ]
+    classes = list(map(label_of, evidence.known.classes))
+    script = Path(__file__).with_name("review.js").read_text("utf-8")
+    return {
+        "flags": json.dumps(flags),
+        "classes": classes,
+        "run": digest(flags, classes),
+        "script": script,
+        "script_hash": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    }
 
 
 def _cards(evidence: Evidence, rows: np.ndarray) -> list[dict[str, Any]]:
@@ -59,6 +103,7 @@ def _cards(evidence: Evidence, rows: np.ndarray) -> list[dict[str, Any]]:
     twins = nearest_known(new, known, 1)[:, 0]
     return [
         {
+            "number": row,
             "score": evidence.scored.scores[row],
             "p_value": evidence.decision.p_values[row],
             "image": _picture(new.images, at, heat[at]),

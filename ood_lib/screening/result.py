@@ -10,6 +10,7 @@ from warnings import warn
 
 import numpy as np
 import pandas as pd
+from PIL import Image
 
 from ood_lib.images.rows import counted
 from ood_lib.screening.causes import nearest_known
@@ -73,10 +74,15 @@ class Detection(Generic[Later]):
         return self._make_detector()
 
     def heatmap(self, row: int) -> np.ndarray | None:
-        """A score for each patch of that row's image. None unless the look was at patches."""
+        """Its patch's score for each pixel of that row's image; None unless patches were used."""
         batch, heatmap = self._evidence.batch, self._evidence.heatmap
         index = batch.by_row(np.arange(len(batch.tested)), -1)[[row]]
-        return heatmap(batch.tested.take(index))[0] if heatmap and index[0] >= 0 else None
+        if heatmap is None or index[0] < 0:
+            return None
+        tested = batch.tested.take(index)
+        patches = Image.fromarray(heatmap(tested)[0].astype(np.float32))
+        image = tested.images.open(0, None) or patches
+        return np.array(patches.resize(image.size, Image.Resampling.BILINEAR))
 
     def nearest_known(self, row: int, count: int = 1) -> np.ndarray:
         """The rows of ``known_images`` that are most like that row's image."""
@@ -103,7 +109,8 @@ class Detection(Generic[Later]):
     def _repr_html_(self) -> str:
         page = html.escape(render(self._evidence, self.warnings))
         style = "width:100%;height:900px;border:1px solid #ccc"
-        return f'<iframe sandbox title="Report" style="{style}" srcdoc="{page}"></iframe>'
+        allowed = 'sandbox="allow-scripts allow-downloads"'
+        return f'<iframe {allowed} title="Report" style="{style}" srcdoc="{page}"></iframe>'
 
 
 def delivered(result: Detection[Later], out: PathLike | None) -> Detection[Later]:

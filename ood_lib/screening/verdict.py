@@ -15,7 +15,7 @@ DOUBTS = {
     "untested": "no image was tested, because all are copies of training images",
     "alone": "no image lies far from the rest, but odd images can hide each other",
     "suspects": "some images stand out, but not clearly enough for a flag",
-    "unreadable": "much of the batch could not be read",
+    "unreadable": "nothing is flagged, but not all of the batch could be read",
     "repeats": "nothing is flagged, but many of the images are copies of one picture",
     "unrehearsed": "nothing stands out, but it cannot be told whether a new kind would have",
     "blind": "nothing stands out, but a new kind could easily have been missed",
@@ -102,12 +102,17 @@ def _suspects(evidence: Evidence) -> list[str]:
 
 
 def _sensitivity(evidence: Evidence) -> list[str]:
-    if evidence.sensitivity is None or not len(evidence.batch.tested):
+    """What a batch without flags is worth."""
+    if (
+        evidence.sensitivity is None
+        or evidence.outcome == "flagged"
+        or evidence.doubt == "untested"
+    ):
         return []
     size = max(1, round(REHEARSED_SHARE * len(evidence.batch.tested)))
     sentences = [
-        f"In a rehearsal, {evidence.sensitivity:.0%} of a new kind of only "
-        f"{counted(size, 'image')} was found."
+        f"In a trial that hid {counted(size, 'image')} of a known class in such a batch, as if of "
+        f"a new kind, {evidence.sensitivity:.0%} were found."
     ]
     if evidence.outcome == "undecided" and evidence.doubt in ("suspects", "blind"):
         sentences.append("More known images, or a higher rate, would help.")
@@ -125,7 +130,9 @@ def _left_out(evidence: Evidence) -> list[str]:
             "views of one thing counted singly."
         )
     if evidence.skipped:
-        sentences.append(f"Skipped: {counted(evidence.skipped, 'file')}; the status says why.")
+        sentences.append(f"Skipped: {counted(evidence.skipped, 'file')}; scores.csv says why.")
+    if partly_read := batch.images.partly_read:
+        sentences.append(f"Not all frames were read of {some(partly_read, 3)}.")
     if untested := int(np.sum(batch.known_twin >= 0)):
         sentences.append(
             f"Not tested: {counted(untested, 'file')} with a training image's picture."

@@ -12,13 +12,18 @@ import matplotlib
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from ood_lib.screening.history import read_runs
 from ood_lib.storage import PathLike
-from ood_lib.viz.style import NEUTRAL, PALETTE, UNKNOWN, panels
+from ood_lib.viz.style import KNOWN, NEUTRAL, PALETTE, UNKNOWN, panels
 
-MOST_CLASSES, MOST_KINDS, MOST_TICKS = 8, 12, 20
+MOST_CLASSES, MOST_TICKS = 8, 20
+CAUSES = {
+    "kind": ("a new kind", UNKNOWN),
+    "look": ("a new look", KNOWN),
+    "unclear": ("unclear", NEUTRAL),
+}
 CLASS_COLOURS = [colour for colour in PALETTE if colour != UNKNOWN]
 
 
@@ -28,7 +33,7 @@ class History:
 
     runs: pd.DataFrame
     classes: pd.DataFrame
-    kinds: pd.DataFrame
+    causes: pd.DataFrame
     figure: Figure
 
     def _repr_png_(self) -> bytes:
@@ -36,11 +41,11 @@ class History:
         return content.getvalue()
 
     def __repr__(self) -> str:
-        return self.runs.join(self.kinds.astype(int)).round(3).to_string()
+        return self.runs.join(self.causes.astype(int)).round(3).to_string()
 
 
 def history(folders: Iterable[PathLike]) -> History:
-    """Draw several days' runs: the flagged share, the known classes' mix and the new kinds.
+    """Draw several days' runs: the flagged share, the known classes' mix and the flags' causes.
 
     Parameters
     ----------
@@ -50,7 +55,7 @@ def history(folders: Iterable[PathLike]) -> History:
     Returns
     -------
     History
-        With the tables ``runs``, ``classes`` and ``kinds``, and the ``figure``.
+        With the tables ``runs``, ``classes`` and ``causes``, and the ``figure``.
 
     Examples
     --------
@@ -60,19 +65,19 @@ def history(folders: Iterable[PathLike]) -> History:
     >>> history(["monday"]).runs["scored"].tolist()
     [200]
     """
-    runs, classes, kinds = read_runs(folders)
+    runs, classes, causes = read_runs(folders)
     with matplotlib.rc_context({"text.parse_math": False}):  # a dollar sign in a name stays one
-        figure, (shares, mix, comebacks) = panels(3, 1, (9, 2.6))
+        figure, (shares, mix, by_cause) = panels(3, 1, (9, 2.6))
         _draw_shares(shares, runs)
         _draw_mix(mix, classes)
-        _draw_kinds(comebacks, kinds)
+        _draw_causes(by_cause, causes)
         ticks = np.arange(0, len(runs), 1 + (len(runs) - 1) // MOST_TICKS)
-        for axes in (shares, mix, comebacks):
+        for axes in (shares, mix, by_cause):
             axes.set(xlim=(-0.6, len(runs) - 0.4), xticks=ticks, xticklabels=[])
         labels = [_short(runs.index[at]) for at in ticks]
-        comebacks.set_xticklabels(labels, size=9, rotation=30, ha="right", rotation_mode="anchor")
-        comebacks.set_xlabel("run")
-    return History(runs, classes, kinds, figure)
+        by_cause.set_xticklabels(labels, size=9, rotation=30, ha="right", rotation_mode="anchor")
+        by_cause.set_xlabel("run")
+    return History(runs, classes, causes, figure)
 
 
 def _short(name: Any) -> str:
@@ -115,25 +120,11 @@ def _draw_mix(axes: Any, classes: pd.DataFrame) -> None:
     axes.yaxis.set_major_formatter(PercentFormatter(1))
 
 
-def _draw_kinds(axes: Any, kinds: pd.DataFrame) -> None:
-    commonest = kinds.sum().sort_values(ascending=False, kind="stable").index[:MOST_KINDS]
-    shown = [name for name in kinds if name in commonest]
-    for line, name in enumerate(shown):
-        (days,) = np.nonzero(sizes := kinds[name].to_numpy())
-        axes.plot(days, [line] * len(days), "o-", color=UNKNOWN)
-        for day in days:
-            axes.annotate(
-                f"{sizes[day]:,.0f}",
-                (day, line),
-                (0, 5),
-                textcoords="offset points",
-                ha="center",
-                size=8,
-            )
-    if not shown:
-        axes.text(0.5, 0.5, "none", transform=axes.transAxes, ha="center", color=NEUTRAL)
-    axes.set_yticks(range(len(shown)), [_short(name) for name in shown], size=9)
-    title = "Flagged images in each group that a run found"
-    if len(shown) < kinds.shape[1]:
-        title += f" (the largest {len(shown)} of {kinds.shape[1]})"
-    axes.set(title=title, ylim=(len(shown) - 0.5, -0.8))
+def _draw_causes(axes: Any, causes: pd.DataFrame) -> None:
+    bottoms = causes.cumsum(axis=1) - causes
+    for cause, (label, colour) in CAUSES.items():
+        style = {"bottom": bottoms[cause], "color": colour, "label": label}
+        axes.bar(range(len(causes)), causes[cause], 0.7, **style)
+    axes.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1), reverse=True)
+    axes.set(title="Flagged images by cause", ylim=(0, 1.1 * max(causes.sum(axis=1).max(), 1)))
+    axes.yaxis.set_major_locator(MaxNLocator(4, integer=True))

@@ -14,7 +14,7 @@ from ood_lib.viz import planes
 from ood_lib.viz.style import COLOURS, KNOWN, UNKNOWN, panels
 from ood_lib.widgets.base import Explorer, heading, menu, row, slider, steps
 
-REACH = toy.EDGE - 0.6  # keeps the unknown cluster in the picture
+REACH = toy.EDGE - 1.1  # keeps the unknown cluster, to three deviations, in the picture
 TOO_EARLY = "they have not learned the known classes yet, so this says little"
 
 

@@ -77,6 +77,15 @@ class ThresholdExplorer(Explorer):
             "passed": passed[~self.is_ood[passed]],
         }
 
+    def _is_crowded(self) -> bool:
+        """A softmax is nearly 1 for most images, whose scores would all fall into one bar."""
+        lowest, lower, high = np.quantile(self.scores[self["detector"]], [0, 0.4, 0.99])
+        return bool(lower - lowest < (high - lowest) / 30)
+
+    def _on_axis(self, values: Any) -> Any:
+        scores = self.scores[self["detector"]]
+        return np.searchsorted(np.sort(scores), values) if self._is_crowded() else values
+
     def backdrop(self) -> Figure:
         figure = Figure((10.8, 5.9), layout="constrained")
         mosaic: Any = {"height_ratios": (4.2, 1, 1, 1), "width_ratios": (1.5, 1, 1.1)}
@@ -84,7 +93,11 @@ class ThresholdExplorer(Explorer):
             "abc;ddd;eee;fff", **mosaic
         ).values()
         name, scores = self["detector"], self.scores[self["detector"]]
-        score_plots.histogram(histogram, scores, self.is_ood)
+        score_plots.histogram(histogram, self._on_axis(scores), self.is_ood)
+        if self._is_crowded():
+            marks = np.quantile(scores, [0.1, 0.5, 0.9], method="nearest")
+            histogram.set_xticks(self._on_axis(marks), [f"{mark:.4g}" for mark in marks])
+            histogram.set_xlabel("OOD score, spaced by rank")
         histogram.set(title=" ", ymargin=0.25)
         histogram.legend(frameon=False, loc="upper center", ncols=2)
         curve.plot(*roc(self.is_ood, scores), color=colour_of(name))
@@ -105,9 +118,10 @@ class ThresholdExplorer(Explorer):
         histogram, curve, counts, *rows = all_axes
         outcomes, threshold = self.outcomes(), self.threshold()
         right = histogram.get_xlim()[1]
+        line_at = min(self._on_axis(threshold), right)
         below_legend = {"ymax": 0.82, "color": "black"}
-        histogram.axvspan(min(threshold, right), right, alpha=0.07, lw=0, **below_legend)
-        histogram.axvline(min(threshold, right), **below_legend)
+        histogram.axvspan(line_at, right, alpha=0.07, lw=0, **below_legend)
+        histogram.axvline(line_at, **below_legend)
         title = f"flagged: a score of {threshold:.3g} or more" if self["share"] else "no flags"
         heading(histogram, title, size=11)
         found, missed, false, passed = map(len, outcomes.values())
