@@ -30,7 +30,7 @@ OF_THE_NOTEBOOKS = {
     "combinations": itertools.combinations,
     "calibration": calibration,
     "auroc": metrics.auroc,
-    "count_pairs": metrics.auroc,
+    "count_pairs": lambda is_ood, s: np.mean(np.sign(s[is_ood, None] - s[~is_ood]) + 1) / 2,
     "disagreement": disagreement,
 }
 

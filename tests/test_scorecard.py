@@ -1,15 +1,18 @@
 import runpy
 from pathlib import Path
 
+import nbformat
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
 
-from ood_lib import metrics
-from ood_lib.study.scorecard import _difference, scorecard
+from ood_lib import RETO, metrics
+from ood_lib.study.measuring import fit_on
+from ood_lib.study.scorecard import _correlation, _difference, scorecard
 
-ERASING = "Erasing helps it: CIFAR-10 against CIFAR-100"
+TABLE_8 = "paper-table8/07_benchmark"
+ERASING = "Erasing helps maximum softmax: CIFAR-10 against CIFAR-100"
 
 
 def runs(values):
@@ -30,24 +33,55 @@ def test_the_interval_of_one_seed_has_the_spread_of_redrawn_images():
     assert found.high - found.value == pytest.approx(1.96 * np.std(draws), rel=0.15)
 
 
+def keep(table, folder):
+    folder.mkdir(parents=True)
+    table.to_csv(folder / "results.csv")
+
+
+@pytest.mark.parametrize(
+    ("values", "at_protocol", "departing"),
+    [
+        ([0.949, 0.95, 0.951], "reproduced", "inconclusive"),
+        ([0.779, 0.78, 0.781], "contradicted", "reproduced"),
+        ([0.93, 0.95, 0.97], "inconclusive", "inconclusive"),
+        ([], "not run", "not run"),
+    ],
+)
+def test_a_figure_is_contradicted_only_at_the_protocol(tmp_path, values, at_protocol, departing):
+    rows = runs(values).assign(id_data="fashion-mnist:0,2,3,7,8")
+    keep(pd.concat([rows.assign(detector=name) for name in ("reto", "mcd")]), tmp_path / TABLE_8)
+    card = scorecard(tmp_path).set_index("claim")["verdict"]
+    assert card["Fashion-MNIST split: RETO from scratch"] == at_protocol  # published: 0.95
+    assert card["Fashion-MNIST split: MCD"] == departing  # published: 0.78
+    assert set(scorecard(tmp_path, paper="Mariani")["verdict"]) == {"not run"}
+    assert len(scorecard(tmp_path, verdict="contradicted")) == (at_protocol == "contradicted")
+
+
 @pytest.mark.parametrize(
     ("effects", "verdict"),
     [
-        ([0.02, 0.03, 0.025], "reproduced"),
-        ([-0.02, -0.03, -0.025], "not reproduced: the opposite"),
-        ([0.05, -0.03, 0.02], "not reproduced: within noise"),
+        ([0.002, 0.003, 0.0025], "reproduced"),
+        ([-0.02, -0.03, -0.025], "inconclusive"),  # since the run is scaled down
+        ([0.05, -0.03, 0.02], "inconclusive"),
     ],
 )
-def test_verdicts_follow_the_results(tmp_path, effects, verdict):
+def test_a_direction_is_judged_by_its_side(tmp_path, effects, verdict):
     base = runs([0.7, 0.8, 0.9]).assign(variation="base")
     table = pd.concat([base, base.assign(variation="erase", auroc=base["auroc"] + effects)])
-    (folder := tmp_path / "laptop-seeds/14_training_variations").mkdir(parents=True)
     table = table.assign(detector="msp", model="m", ood_data="cifar100", train_size=9)
-    table.to_csv(folder / "results.csv")
-    card = scorecard(tmp_path).set_index("claim")
-    assert card.loc[ERASING, "verdict"] == verdict
-    assert card.loc[ERASING, "published"] == "0.024"
-    assert set(card.loc[card["source"].str.startswith("Tifrea"), "verdict"]) == {"not run"}
+    keep(table, tmp_path / "laptop-seeds/14_training_variations")
+    row = scorecard(tmp_path).set_index("claim").loc[ERASING]
+    assert row[["published", "judged by", "verdict"]].tolist() == [
+        "0.024",
+        "direction: above 0",
+        verdict,
+    ]
+
+
+def test_no_single_point_carries_a_correlation():
+    first, second = pd.Series([1, 2, 1, 2, 1, 2, 1, 2, 30]), pd.Series([1, 1, 2, 2, 1, 1, 2, 2, 30])
+    found = _correlation(first, second)
+    assert found.low < 0 < stats.pearsonr(first, second).confidence_interval().low < found.value
 
 
 def test_the_docs_show_the_present_scorecard():
@@ -55,3 +89,26 @@ def test_the_docs_show_the_present_scorecard():
     page = script["PAGE"].read_text("utf-8")
     assert "| reproduced |" in page
     assert script["with_scorecard"](page) == page, "Run python benchmarks/scorecard.py"
+
+
+def test_the_index_and_the_docs_draw_the_same_conclusions():
+    root = Path(__file__).parents[1]
+    page = (root / "docs/study.md").read_text("utf-8")
+    conclusions = page.partition("## Conclusions")[2].partition("##")[0].strip()
+    cells = nbformat.read(root / "notebooks/00_index.ipynb", 4).cells
+    assert conclusions.count("et al.:") == 2
+    assert any(conclusions in cell.source for cell in cells)
+
+
+def test_members_that_train_alone_are_those_of_one_reto(digits, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(benchmarks := Path(__file__).parents[1] / "benchmarks")
+    script, training = (
+        runpy.run_path(str(benchmarks / "headline.py")),
+        {"model": "mlp", "epochs": 3},
+    )
+    files = [tmp_path / f"{member}.safetensors" for member in range(5)]
+    for member, file in enumerate(files):
+        script["train"](member, digits, file, **training)
+    whole = fit_on(RETO(members=5, **training), digits)
+    expected = metrics.auroc(digits.is_ood, whole.ood_score(digits.test_images))
+    assert script["rows_of"](files)[-1]["auroc"] == pytest.approx(expected, abs=1e-3)

@@ -17,7 +17,7 @@ runs:
     needs: headline.py
   cifar-full:
     table: benchmarks/cifar10_split.csv
-    rows: part in ["readers", "fine-tuned-five"]
+    rows: part in ["readers", "fine-tuned-five", "from-scratch"]
     departs: "{model} on half of the images, and any fine-tuning for 3 epochs"
     needs: cifar10_split.py
   cifar-small-batch:
@@ -162,7 +162,7 @@ claims:
   figure: table == 1 and id_data == 'cifar10:0-4' and ood_data == 'cifar10:5-9' and detector == 'mcd'
   expect: near
 - source: Tifrea, Table 1
-  claim: 'CIFAR-10 split: fine-tuned RETO leads the best rival'
+  claim: 'CIFAR-10 split: fine-tuned RETO leads the best rival, of all but DPN and the discriminator'
   runs: [cifar-full]
   ours: detector == 'reto-pretrained'
   minus: not detector.str.startswith('reto')
@@ -303,7 +303,7 @@ claims:
   figure: table == 8 and id_data == 'fashion-mnist:0,2,3,7,8' and ood_data == 'fashion-mnist:1,4,5,6,9' and detector == 'mcd'
   expect: near
 - source: Tifrea, Table 8
-  claim: 'Fashion-MNIST split: RETO leads the best rival'
+  claim: 'Fashion-MNIST split: RETO leads the best rival of the table'
   runs: [table8-rivals]
   rows: id_data == 'fashion-mnist:0,2,3,7,8'
   ours: detector == 'reto'
@@ -340,7 +340,7 @@ claims:
   figure: table == 8 and id_data != 'fashion-mnist:0,2,3,7,8' and detector == 'knn'
   expect: near
 - source: Tifrea, Table 8
-  claim: 'The mean of all four settings: RETO leads the best rival'
+  claim: 'The mean of all four settings: RETO leads the best rival of the table'
   runs: [table8-rivals]
   ours: detector == 'reto'
   minus: not detector.str.startswith('reto')

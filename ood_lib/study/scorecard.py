@@ -105,7 +105,7 @@ def _row(claim: dict[str, Any], runs: dict[str, Any], folder: Path) -> dict[str,
             continue
         table = pd.read_csv(folder / run["table"]).query(run.get("rows", "seed >= 0"))
         table = table.query(claim.get("rows", "seed >= 0")).assign(**run.get("constants", {}))
-        if len(ours := table.query(claim["ours"])):
+        if claim.get("column", "auroc") in table and len(ours := table.query(claim["ours"])):
             estimate, is_at_protocol = _estimate(claim, table, ours), "departs" not in run
             how = f"departs: {run['departs']}" if "departs" in run else "the paper's protocol"
             seeds = ours["seed"].nunique()

@@ -14,6 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from pandas.api.types import is_numeric_dtype
 from PIL import Image, ImageOps
+from scipy.spatial.distance import cdist
 
 from ood_lib.viz.style import COLOURS, NAMES, NEUTRAL, colour_of, legend_below, panels
 
@@ -126,6 +127,21 @@ def heat_maps(results: pd.DataFrame, rows: str, columns: str, less: str | None =
     return figure
 
 
+def _label_apart(axes: Any, labels: list[str], points: np.ndarray) -> None:
+    """Each label takes the nearest free place around its point, and is tied to it by a line."""
+    taken = list(places := (points - points.min(axis=0)) / np.ptp(points, axis=0).clip(1e-9) * 180)
+    angles = np.pi / 4 + np.arange(12) * np.pi / 6
+    offsets = np.concatenate([r * np.c_[np.cos(angles), np.sin(angles)] for r in (14, 24, 36)])
+    for label, point, place in zip(labels, points, places, strict=True):
+        room = cdist(place + offsets, taken).min(axis=1)
+        offset = offsets[room.clip(max=13).argmax()]
+        taken.append(place + offset)
+        line = {"arrowstyle": "-", "lw": 0.5, "color": NEUTRAL, "shrinkA": 0}
+        style = {"textcoords": "offset points", "ha": "center", "va": "center", "size": 9}
+        axes.annotate(label, tuple(point), tuple(offset), arrowprops=line, **style)
+    axes.margins(0.15)
+
+
 def scatter(table: pd.DataFrame, x: str, y: str, diagonal: bool = False) -> Figure:
     """One panel for each detector and data set, and one numbered point for each variation."""
     groups = _panels_by(table, "detector", ["id_data", "pair"])
@@ -133,11 +149,11 @@ def scatter(table: pd.DataFrame, x: str, y: str, diagonal: bool = False) -> Figu
     figure, all_axes = panels(len(groups), 3, (4, 4.6))
     for axes, (title, runs) in zip(all_axes, groups.items(), strict=True):
         colour = colour_of(runs["detector"].iloc[0])
-        for variation, points in runs.groupby("variation", sort=False):
+        for _, points in runs.groupby("variation", sort=False):
             centre, spread = points[[x, y]].mean(), points[[x, y]].std().fillna(0)
             axes.errorbar(*centre, spread[y], spread[x], "o", color=colour)
-            number = str(names.index(variation) + 1)
-            axes.annotate(number, tuple(centre), (4, 4), textcoords="offset points", fontsize=9)
+        centres = runs.groupby("variation", sort=False)[[x, y]].mean()
+        _label_apart(axes, [str(names.index(name) + 1) for name in centres.index], centres.values)
         if diagonal:
             axes.axline((runs[x].mean(),) * 2, slope=1, color=NEUTRAL, ls=":")
         axes.set(xlabel=NAMES.get(x, x), ylabel=NAMES.get(y, y))
