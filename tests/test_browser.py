@@ -284,13 +284,14 @@ def test_a_colleague_labels_the_flags_in_the_report(reader, tmp_path, save_image
     for index, (image, label) in enumerate(zip(data.train_images, data.train_labels, strict=True)):
         save_image(image, tmp_path / f"train/{label}/{index}.png")
     for index, (image, label) in enumerate(zip(data.test_images, data.test_labels, strict=True)):
-        if label != 5 or index % 2:
+        if label != 5 or index % 4 == 2:
             save_image(image, tmp_path / f'day{index % 4 // 2}/{label}, "{index}".png')
     first = detect(tmp_path / "train", tmp_path / "day0", model="pixels", out=tmp_path / "out")
     reader.goto((tmp_path / "out/report.html").as_uri())
     reader.get_by_label("Group 0", exact=True).select_option("new")
     reader.get_by_label("The new class of: Group 0").fill("=sévèn")
     card = reader.locator("figure.flagged").first
+    assert card.evaluate("card => getComputedStyle(card).gridColumnEnd") == "auto"  # not enlarged
     card.locator("select").select_option("reject")
     reader.reload()
     assert reader.evaluate("document.documentElement.scrollWidth") <= 390

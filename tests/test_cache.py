@@ -1,5 +1,6 @@
 import errno
 import os
+import shutil
 import sqlite3
 import subprocess
 import sys
@@ -158,7 +159,8 @@ def test_two_processes_share_a_cache(empty_cache):
 def test_features_outlive_a_cache_that_is_deleted_under_them(empty_cache):
     empty_cache()
     features = FeatureCache("net")
-    features.path.parent.rmdir()
+    features.put({"old": ENTRY})
+    shutil.rmtree(features.path.parent)
     features.put({"key": ENTRY})
     assert list(features.get(["key"])) == ["key"]
 

@@ -170,7 +170,7 @@ def test_each_page_is_an_image_and_a_thumbnail_is_none(tmp_path):
 @pytest.mark.parametrize("suffix", ["gif", "png", "webp"])
 def test_an_animation_is_told_of(tmp_path, save_image, suffix):
     save_image(PHOTO, tmp_path / f"a.{suffix}", save_all=True, append_images=[PHOTO.rotate(9)])
-    assert "more frames than are read" in read_table(tmp_path, "train").warnings[0]
+    assert "more frames than are read" in read_table(tmp_path, "train").warnings[-1]
 
 
 @pytest.mark.parametrize("byteorder", "<>")
@@ -182,10 +182,11 @@ def test_every_plane_behind_one_page_of_imagej_is_read(tmp_path, byteorder):
     np.testing.assert_array_equal(values, planes.transpose(0, 2, 3, 1))
 
 
-def test_a_stack_whose_pages_cannot_be_found_is_told_of(tmp_path):
-    tifffile.imwrite(tmp_path / "a.tif", np.uint8([WIDE] * 5))
+@pytest.mark.parametrize("options", [{}, {"imagej": True, "truncate": True}])
+def test_a_stack_whose_pages_cannot_be_found_is_told_of(tmp_path, options):
+    tifffile.imwrite(tmp_path / "a.tif", np.uint8([WIDE] * 5), **options)
     (tmp_path / "a.tif").write_bytes((tmp_path / "a.tif").read_bytes()[:40_000])
-    assert "more frames than are read" in read_table(tmp_path, "train").warnings[0]
+    assert "more frames than are read" in read_table(tmp_path, "train").warnings[-1]
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))

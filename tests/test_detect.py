@@ -157,7 +157,7 @@ def test_resaved_training_photos_count_once(tmp_path, save_image):
         save_image(crop, tmp_path / f"train/{index}.png")
         save_image(crop.resize((200, 200)), tmp_path / f"train/{index} small.jpg", quality=92)
     result = detect(tmp_path / "train", [photo], model="pixels")
-    assert "24 distinct images count as 12 pieces" in result._repr_html_()
+    assert "count once, which leaves 12." in result._repr_html_()
 
 
 def test_names_stay_text(folders, tmp_path):

@@ -16,7 +16,7 @@ import torch
 from PIL import Image
 from torch.utils import data
 
-from ood_lib.images.files import is_path
+from ood_lib.images.files import ImageFile, is_path
 from ood_lib.images.rows import (
     SPLIT_WORD,
     SPLITS,
@@ -57,17 +57,16 @@ def rows_in_memory(source: Any, name: str, features: tuple[str, ...] = ()) -> Ro
 
 
 def _is_upload(value: Any) -> bool:
-    return isinstance(value, bytes | bytearray) or hasattr(value, "read")
+    is_open = hasattr(value, "read") and not isinstance(value, ImageFile)
+    return is_open or isinstance(value, bytes | bytearray)
 
 
 def _content(image: Any) -> Any:
     """Hugging Face keeps an image that is not yet decoded as {"bytes": ..., "path": ...}."""
-    if hasattr(image, "read"):
-        with suppress(AttributeError, OSError):  # the program may have looked into it
+    if _is_upload(image):
+        with suppress(AttributeError, OSError):  # the program may have looked into an open file
             image.seek(0)
-        image = image.read()
-    if isinstance(image, bytearray):
-        return bytes(image)
+        return bytes(image) if isinstance(image, bytes | bytearray) else image.read()
     return image.get("bytes") or image.get("path") if isinstance(image, Mapping) else image
 
 

@@ -161,7 +161,7 @@ def _decode(content: IO[bytes], page: int, side: int | None) -> tuple[np.ndarray
 
 def _reduced(image: Image.Image, side: int) -> Image.Image:
     """Strip by strip, since each whole copy would take up to 400 MB."""
-    factor = max(min(image.size) // (4 * max(side, 256)), 1)
+    factor = max(min(image.size) // (2 * max(side, 512)), 1)
     tops = range(0, image.height, step := 64 * factor)
     strips = (image.crop((0, top, image.width, min(top + step, image.height))) for top in tops)
     return Image.fromarray(np.vstack([np.asarray(_rgb(strip).reduce(factor)) for strip in strips]))

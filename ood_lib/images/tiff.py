@@ -42,7 +42,9 @@ class Stack:
         self.pages = sorted(self.planes)
         self.is_deep = any(page.dtype not in ("uint8", "bool") for page, *_ in self.planes.values())
         file.seek(tiff.pages.next_page_offset or 0)
-        if any(file.read(tiff.tiff.offsetsize)):  # the last page points to another
+        points_on = any(file.read(tiff.tiff.offsetsize))
+        announced = (tiff.imagej_metadata or {}).get("images", 0)
+        if points_on or announced > sum(map(len, self.planes.values())):
             self.unused = MORE_FRAMES
 
     def read(self, number: int) -> tuple[np.ndarray, Any] | None:
@@ -91,9 +93,8 @@ def _planes(series: Any) -> list[list[Any]]:
 def _behind_one_page(series: Any) -> list[Any]:
     """ImageJ describes only the first plane of a large stack. The others follow it."""
     first = series.keyframe
-    offsets = range(series.dataoffset, series.dataoffset + series.nbytes, first.nbytes)
-    if offsets[-1] > series.parent.filehandle.size:
-        raise UnreadableImageError("truncated: its planes end early")
+    end = min(series.dataoffset + series.nbytes, series.parent.filehandle.size)
+    offsets = range(series.dataoffset, end, first.nbytes)
     frame = partial(tifffile.TiffFrame, series.parent, keyframe=first)
     shifts = (np.array(first.dataoffsets) + offset - offsets[0] for offset in offsets)
     return [

@@ -111,8 +111,8 @@ def _sensitivity(evidence: Evidence) -> list[str]:
         return []
     size = max(1, round(REHEARSED_SHARE * len(evidence.batch.tested)))
     sentences = [
-        f"In a trial that hid {counted(size, 'image')} of a known class in such a batch, as if of "
-        f"a new kind, {evidence.sensitivity:.0%} were found."
+        f"By a trial on the known classes, an image of a new kind had a {evidence.sensitivity:.0%} "
+        f"chance to be found, if the batch held {size:,} of them."
     ]
     if evidence.outcome == "undecided" and evidence.doubt in ("suspects", "blind"):
         sentences.append("More known images, or a higher rate, would help.")
