@@ -4,6 +4,7 @@
 ``release-a4c2f88.zip``, every-parameter.yaml sets all that a notebook of that release declared.
 """
 
+import json
 import os
 import re
 import shlex
@@ -12,11 +13,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
+import safetensors.torch
 from bs4 import BeautifulSoup
+from torch import nn
 
-from ood_lib import widgets
+from ood_lib import CalibratedDetector, history, load, widgets
 from ood_lib.cli import _parser
 from ood_lib.runner.index_page import write_index
 from ood_lib.runner.plan import bundled, plan
@@ -64,10 +68,15 @@ def test_the_released_commands_are_understood(releases):
 
 
 @pytest.mark.parametrize(
-    "pages",
-    ["README.md docs/your-own-images.md", "docs/library.md docs/sweeps.md docs/extending.md"],
+    ("release", "pages"),
+    [
+        ("a4c2f88", "README.md docs/your-own-images.md"),
+        ("a4c2f88", "docs/library.md docs/sweeps.md docs/extending.md"),
+        ("6e68d04", "docs/bench.md"),
+        ("6e68d04", "docs/library.md docs/extending.md"),
+    ],
 )
-def test_the_released_python_examples_run(releases, pages, tmp_path, digits, save_image):
+def test_the_released_python_examples_run(releases, release, pages, tmp_path, digits, save_image):
     for row in range(60):
         label = digits.train_labels[row]
         save_image(digits.train_images[row], tmp_path / f"train/{label}/{row}.png")
@@ -78,7 +87,7 @@ def test_the_released_python_examples_run(releases, pages, tmp_path, digits, sav
 
     program = ""
     for page in pages.split():
-        for code in examples(releases / "a4c2f88" / page, "python"):
+        for code in examples(releases / release / page, "python"):
             if file := re.match(r"# (\w+\.py)\n", code):
                 (tmp_path / file[1]).write_text(code)
             elif "SLURMCluster" not in code:
@@ -90,6 +99,23 @@ def test_the_released_python_examples_run(releases, pages, tmp_path, digits, sav
         pytest.skip("a pretrained model cannot be fetched")
     assert ran.returncode == 0, ran.stderr
     assert len(program.splitlines()) > 10
+
+
+def test_detectors_of_version_3_give_their_scores_also_with_a_users_module(releases):
+    folder = releases / "6e68d04/saved"
+    expected = json.loads((folder / "expected.json").read_text())
+    layers = nn.Conv2d(3, 4, 3), nn.ReLU(), nn.AdaptiveAvgPool2d(2), nn.Flatten(), nn.Linear(16, 3)
+    module, images = nn.Sequential(*layers).eval(), np.uint8(expected["images"])
+    module.load_state_dict(safetensors.torch.load_file(folder / "module.safetensors"))
+    for name, scores in expected["scores"].items():
+        model = module[:3] if name.startswith("feature") else module
+        detector = load(folder / f"{name}.safetensors", model=model)
+        np.testing.assert_allclose(detector.ood_score(images), scores, rtol=1e-3, atol=1e-4)
+    for name, scores in expected["calibrated"].items():
+        model = module if name.endswith("own") else None
+        detector = CalibratedDetector.load(folder / f"{name}.safetensors", model=model)
+        np.testing.assert_allclose(detector.score(images).scores, scores, rtol=1e-3, atol=1e-4)
+    assert history([releases / "6e68d04/detect"]).causes.sum(axis=None) == expected["flagged"] > 0
 
 
 def test_released_result_tables_open(releases):
