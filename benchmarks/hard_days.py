@@ -20,7 +20,7 @@ from real_sets import Day, detected
 
 from ood_lib.calibration import conformal_p_values
 from ood_lib.metrics import auroc
-from ood_lib.screening import decision, folds, groups, looks, pipeline
+from ood_lib.screening import decision, folds, groups, in_batch, looks
 from ood_lib.study.draws import Draw
 
 ALL, TWO = ("flowers", "bloodcells", "steel", "mri", "eurosat"), ("flowers", "steel")
@@ -58,7 +58,7 @@ def _without_mix(scores, calibration, *_):
 
 # Each rule, how it is taken out, and the day on which it should be missed.
 ABLATIONS = {
-    "runs": (patch.object(pipeline, "choose_folds", _at_random), "file order"),
+    "runs": (patch.object(in_batch, "choose_folds", _at_random), "file order"),
     "clusters": (patch.object(folds, "_keeps_to_itself", lambda *_: False), "file order, nameless"),
     "random folds": (patch.object(folds, "_is_named_among", lambda *_: False), "shuffled"),
     "class mix": (patch.object(decision, "p_values_in_batch", _without_mix), "thin class"),
@@ -91,7 +91,7 @@ def facts(day: Day, result) -> dict[str, float]:
 
 def means(draw: Callable[[int], Day], draws: int, rehearse: bool = False) -> dict[str, float]:
     """The rehearsal changes no flag, so it runs only where the outcome is measured."""
-    with nullcontext() if rehearse else patch.object(pipeline, "rehearse", lambda *_: []):
+    with nullcontext() if rehearse else patch.object(in_batch, "rehearse", lambda *_: []):
         days = map(draw, range(draws))
         table = pd.DataFrame([facts(day, detected(day, seed)) for seed, day in enumerate(days)])
     error = {"false_flags_error": table["false_flags"].sem()}
@@ -120,7 +120,7 @@ def ten_days(name: str, runs: int = 20) -> list[dict]:
             batch += files[second][15 * (number == 10) :][:15] if number in (0, 9, 10) else []
             unknown = list({first, second} - set(sets.classes_of(confirmed)))
             day = Day(train, batch, unknown, confirmed)
-            with patch.object(pipeline, "rehearse", lambda *_: []):
+            with patch.object(in_batch, "rehearse", lambda *_: []):
                 result = detected(day, seed)
             rows.append({"day": number} | facts(day, result))
             confirmed += tuple(np.array(batch)[result.flagged]) if number else ()
@@ -135,7 +135,7 @@ def rivals(draw: Callable[[int], Day], draws: int = 5) -> list[dict]:
     rows = []
     for seed in range(draws):
         day = draw(seed)
-        with patch.object(pipeline, "rehearse", lambda *_: []):
+        with patch.object(in_batch, "rehearse", lambda *_: []):
             rows.append({"method": "detect", "setting": ""} | facts(day, detected(day, seed)))
         for features, (train, batch) in sets.rival_features(day).items():
             data = Draw(train, sets.classes_of(day.train), batch, day.is_ood)

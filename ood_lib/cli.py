@@ -28,7 +28,7 @@ def _add_decision(parser: argparse.ArgumentParser) -> None:
     add("--groups", metavar="REGEX", help="finds the patient or object in a path, as in '(.*)_'")
     add("--scheduler", metavar="ADDRESS", help="run the backbone on this Dask cluster")
     add("--json", action="store_true", help="print the summary as one JSON object")
-    add("--exit-code", action="store_true", help="exit with 0 if clear, 3 flagged, 4 undecided")
+    add("--exit-code", action="store_true", help="exit with 3 if flagged, and 4 if undecided")
 
 
 def _add_seed_and_device(parser: argparse.ArgumentParser, seed: bool = True) -> None:

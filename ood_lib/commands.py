@@ -16,7 +16,7 @@ from ood_lib.errors import InputError, check_count
 if TYPE_CHECKING:
     from ood_lib.screening.result import Detection
 
-EXIT_CODES = {"clear": 0, "flagged": 3, "undecided": 4}
+EXIT_CODES = {"clear": 0, "passed": 0, "flagged": 3, "undecided": 4}
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -7,6 +7,7 @@ import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pandas as pd
 import pytest
 from PIL import Image
 
@@ -114,3 +115,26 @@ def test_a_huge_image_is_never_copied_whole(tmp_path, mode):
     assert peak < 20e6  # of 60 MB for one copy
     expected = np.asarray(small.convert("RGB").resize((25, 20)), float)
     assert np.abs(found - expected).max() < 3
+
+
+def test_a_saved_detector_gives_a_batch_the_flags_of_detect(digits, tmp_path):
+    known = digits.train_images, digits.train_labels
+    groups = np.arange(len(digits.train_labels)) // 2, None
+    first, later = digits.test_images[:50], digits.test_images[50:200]
+    detect(known, first, groups=groups, model="pixels", seed=3).detector.save(tmp_path / "saved")
+    found = CalibratedDetector.load(tmp_path / "saved").score(later, fdr=0.1)
+    expected = detect(known, later, groups=groups, model="pixels", seed=3)
+    pd.testing.assert_frame_equal(found.table, expected.table)
+    assert (found.verdict, found.flagged.sum() > 50) == (expected.verdict, True)
+
+
+def test_at_an_fpr_an_image_gets_the_same_answer_in_any_company(digits, detector):
+    zeros = digits.test_images[digits.test_labels == 0][:40]
+    images = np.concatenate([zeros, zeros // 2 + 100, digits.test_images[:40]])
+    together = detector.score(images, fpr=0.05)
+    alone = [detector.score(image[None], fpr=0.05) for image in images[::6]]
+    assert together.p_values[::6] == pytest.approx([each.p_values.item() for each in alone])
+    outcomes = np.where(together.flagged[::6], "flagged", "passed").tolist()
+    assert [each.outcome for each in alone] == outcomes
+    assert len(set(outcomes)) == 2
+    assert detector.score(images[:1], fpr=0.001).outcome == "undecided"  # as none could be flagged

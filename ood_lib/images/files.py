@@ -112,7 +112,8 @@ class ImageFile:
     @property
     def address(self) -> str:
         page = "" if self.page is None else f"#{self.page + 1}"
-        return os.path.abspath(self.path / self.member) + page
+        place = os.path.abspath(self.path / self.member) if self.upload is None else self.path
+        return f"{place}{page}"
 
     @property
     def reading(self) -> tuple[Any, ...]:

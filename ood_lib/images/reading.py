@@ -83,12 +83,11 @@ def read_rows(
     rows = rows_in_memory(source, name, known.features if known else ())
     if not isinstance(rows.images, list) and not np.ndim(rows.images):
         raise InputError(f"{name} is {rows.images!r:.60}. Give images, their paths or a folder.")
+    if isinstance(rows.images, list) and {*map(type, rows.images)} == {bytes}:
+        rows.images = [ImageFile(Path(str(at)), upload=each) for at, each in enumerate(rows.images)]
     if are_files(rows.images):
         rows.names = [os.fspath(each) if is_path(each) else each.address for each in rows.images]
-        rows.images = list(map(ImageFile.at, rows.names))
-    elif isinstance(rows.images, list) and {*map(type, rows.images)} == {bytes}:
-        rows.names = list(map(str, range(len(rows.images))))
-        rows.images = [ImageFile(Path(), upload=content) for content in rows.images]
+        rows.images = list(map(ImageFile.at, rows.images))
     if labels is not None:
         rows.labels, rows.labels_from, rows.class_names = labels, "the argument labels", {}
     return rows
@@ -148,7 +147,7 @@ def table_of(rows: Rows, name: str, known: Scale | None, strict: bool = True) ->
     names = rows.names or list(map(str, range(len(rows.images))))
     groups, splits = (np.array(rows.column(role), str) for role in ("groups", "splits"))
     columns = names, pictures, vectors, np.array(rows.column("labels")), groups, splits
-    told = {"warnings": rows.warnings + cautions, "partly_read": rows.partly_read}
+    told: dict[str, Any] = {"warnings": rows.warnings + cautions, "partly_read": rows.partly_read}
     return ImageTable(*columns, scale, rows.skipped, "", **told)
 
 

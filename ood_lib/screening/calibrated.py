@@ -21,12 +21,13 @@ from ood_lib.images.reading import read_table
 from ood_lib.images.table import ImageTable
 from ood_lib.progress import say
 from ood_lib.screening.any_detector import DetectorScorer
-from ood_lib.screening.conclusion import conclude
+from ood_lib.screening.conclusion import conclude, conclude_singly
 from ood_lib.screening.decision import Promise, sensitivity
 from ood_lib.screening.embedding import KnownImages, embed_batch, embed_known
-from ood_lib.screening.evidence import Evidence
+from ood_lib.screening.evidence import FEWEST_IN_A_BATCH, Evidence
 from ood_lib.screening.files import check_output
 from ood_lib.screening.groups import Side, copy_radius, grouped
+from ood_lib.screening.in_batch import screen_batch
 from ood_lib.screening.patches import PatchScorer
 from ood_lib.screening.result import Detection, delivered
 from ood_lib.screening.scoring import KernelScorer, Scores, calibration_of
@@ -47,6 +48,8 @@ class CalibratedDetector:
         What gives the scores, from which features, and where.
     known, calibration, rehearsals
         The known images, their scores when hidden, and those of classes played as a new kind.
+    seed : int, optional
+        That of ``detect``, if ``known`` holds all that it needs to screen a batch.
 
     Examples
     --------
@@ -65,11 +68,13 @@ class CalibratedDetector:
         known: KnownImages,
         calibration: Calibration,
         rehearsals: list[np.ndarray],
+        seed: int | None = None,
     ) -> None:
         self._scorer, self._backbone, self._device = scorer, backbone, device
         # How the known images were read was told when they were read.
         images = replace(known.images, skipped={}, warnings=[])
         self._known = replace(known, images=images, vectors=known.tokens)
+        self._seed, self._vectors = seed, None if seed is None else known.vectors
         self._calibration, self._rehearsals = calibration, rehearsals
 
     @cached_property
@@ -92,7 +97,8 @@ class CalibratedDetector:
         new : path, array, list or Dataset
             One file as a path, as bytes or opened; a folder; or whatever else docs/images.md names.
         fdr, fpr : float, optional
-            The promise, as for ``detect``. For single images, only ``fpr`` says much.
+            With ``fdr``, a batch of 20 or more gets the flags of ``detect``. With ``fpr``, each
+            image is judged alone, which is quick, and the outcome is "flagged" or "passed".
         groups : str or array, optional
             A regular expression that finds each name's group, or a group for each image.
         out : path, optional
@@ -108,9 +114,17 @@ class CalibratedDetector:
         say(table.understood)
         batch = embed_batch(table, known, self._backbone, choose_device(self._device))
         tested = grouped(batch.tested, self._radius)
+        is_batch = promise.kind == "fdr" and len(batch.images) >= FEWEST_IN_A_BATCH
+        if is_batch and self._seed is not None and self._vectors is not None:
+            sides = replace(known, vectors=self._vectors), replace(batch, tested=tested)
+            evidence = screen_batch(*sides, self._backbone, promise, self._seed)
+            return delivered(Detection(evidence, lambda: self), out)
         scores = Scores(scorer.score(_as_given(tested, arrays), known), self._calibration)
         tested = replace(tested, vectors=tested.tokens)
-        scores, decision, findings = conclude(known, tested, batch.copies, scores, promise)
+        if is_single := promise.kind == "fpr":
+            scores, decision, findings = conclude_singly(known, tested, scores, promise.rate)
+        else:
+            scores, decision, findings = conclude(known, tested, batch.copies, scores, promise)
         evidence = Evidence(
             known=known,
             batch=replace(batch, tested=tested),
@@ -123,6 +137,7 @@ class CalibratedDetector:
             method=f"{scorer.describe(self._backbone)}, fitted earlier",
             features=str(self._backbone),
             heatmap=scorer.heatmap if isinstance(scorer, PatchScorer) else None,
+            is_single=is_single,
         )
         return delivered(Detection(evidence, lambda: self), out)
 
@@ -140,7 +155,9 @@ class CalibratedDetector:
         arrays = prefixed("detector", state) | prefixed("known", known_arrays)
         arrays |= prefixed("reserve", self._calibration._asdict())
         arrays |= {f"rehearsals/{turn}": each for turn, each in enumerate(self._rehearsals)}
-        header |= {"known": known, "backbone": backbone}
+        if self._vectors is not None:
+            arrays |= {"known/features": self._vectors, "known/groups": self._known.groups}
+        header |= {"known": known, "backbone": backbone, "seed": self._seed}
         write_bundle(path, FORMAT, FORMAT_VERSION, header, arrays)
 
     @classmethod
@@ -187,7 +204,7 @@ class CalibratedDetector:
         weights = reserve.get("weights", np.ones(len(reserve["scores"])))  # none in version 1
         calibration = Calibration(reserve["scores"], reserve["true_classes"], weights)
         rehearsals = list(under("rehearsals", arrays).values())
-        return cls(scorer, backbone, device, known, calibration, rehearsals)
+        return cls(scorer, backbone, device, known, calibration, rehearsals, header.get("seed"))
 
 
 def _known_to_bundle(known: KnownImages) -> tuple[dict[str, Any], Arrays]:
@@ -204,10 +221,10 @@ def _known_from_bundle(header: dict[str, Any], arrays: Arrays) -> KnownImages:
     tokens, targets, rows = arrays["vectors"], arrays["targets"], np.arange(len(arrays["targets"]))
     return KnownImages(
         images=replace(ImageTable.from_header(header), labels=np.array(header["classes"])[targets]),
-        vectors=tokens,
+        vectors=arrays.get("features", tokens),
         tokens=tokens,
         fingerprints=np.array(header["fingerprints"]),
-        groups=rows,
+        groups=arrays.get("groups", rows),
         targets=targets,
         is_confirmed=rows >= len(rows) - header.get("confirmed", 0),
         classes=header["classes"],

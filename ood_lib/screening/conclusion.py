@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ood_lib.calibration import Scored, levelled
+from ood_lib.calibration import Scored, conformal_p_values, levelled
 from ood_lib.screening.causes import KIND_SURENESS, Finding, explain
 from ood_lib.screening.decision import Decision, Promise, decide
 from ood_lib.screening.embedding import KnownImages, Sample
@@ -55,3 +55,18 @@ def conclude(
     )
     findings = explain(known, new, outputs, flagged, np.where(for_the_look, looks.numbers, -1))
     return scores, decision, findings
+
+
+def conclude_singly(
+    known: KnownImages, new: Sample, scores: Scores, rate: float
+) -> tuple[Scores, Decision, list[Finding]]:
+    """No flag depends on the other images. Only its cause does, as a look shows in many."""
+    hidden, _, weights = scores.calibration
+    p_values = conformal_p_values(hidden, scores.new.scores, weights)
+    flagged = Promise("fpr", rate).flags(p_values, np.ones(len(new)))
+    outputs = classify(known, new)
+    looks = find_looks(known, new, outputs, flagged).numbers
+    outputs = outputs.without(looks)
+    for_the_look = flagged & (outputs.sureness(outputs.new) >= KIND_SURENESS)
+    findings = explain(known, new, outputs, flagged, np.where(for_the_look, looks, -1))
+    return scores, Decision(p_values, flagged, np.zeros_like(flagged), flagged), findings

@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from ood_lib.calibration import Calibration, Scored
+from ood_lib.calibration import Calibration, Scored, conformal_p_values
 from ood_lib.images.folders import NOTE
 from ood_lib.screening.causes import Finding
 from ood_lib.screening.changes import show_processing
@@ -39,6 +39,7 @@ class Evidence:
     method: str  # how the scores came about, in words
     features: str  # names the backbone
     heatmap: Callable[[Sample], np.ndarray] | None = None
+    is_single: bool = False  # each image was judged alone
     time: datetime = field(default_factory=lambda: datetime.now().astimezone())
 
     @cached_property
@@ -123,7 +124,7 @@ class Evidence:
 
     @cached_property
     def doubt(self) -> str | None:
-        """Why a batch without flags is not clear."""
+        """Why a batch without flags is not clear, or its images have not passed."""
         doubts = {
             "untested": not len(self.batch.tested),
             "alone": self.calibration is None,
@@ -134,10 +135,17 @@ class Evidence:
             "unrehearsed": self.sensitivity is None,
             "blind": (self.sensitivity or 0) < CLEAR_SENSITIVITY,
         }
+        if self.is_single and self.calibration is not None:
+            hidden, _, weights = self.calibration
+            lowest = conformal_p_values(hidden, np.array([np.inf]), weights)
+            doubts = {name: doubts[name] for name in ("seen", "unreadable")}
+            doubts["few"] = not self.promise.flags(lowest, np.ones(1)).item()
         return next((name for name, applies in doubts.items() if applies), None)
 
     @property
     def outcome(self) -> str:
         if self.decision.flagged.any():
             return "flagged"
-        return "undecided" if self.doubt else "clear"
+        if self.doubt:
+            return "undecided"
+        return "passed" if self.is_single else "clear"

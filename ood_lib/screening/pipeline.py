@@ -16,21 +16,17 @@ from ood_lib.screening.any_detector import DetectorScorer, score_by_split
 from ood_lib.screening.calibrated import CalibratedDetector
 from ood_lib.screening.causes import explain
 from ood_lib.screening.conclusion import conclude
-from ood_lib.screening.decision import Promise, decide_alone, sensitivity
+from ood_lib.screening.decision import Promise, decide_alone
 from ood_lib.screening.embedding import Batch, KnownImages
 from ood_lib.screening.evidence import Evidence
 from ood_lib.screening.folds import choose_folds
 from ood_lib.screening.groups import copy_radius, grouped
-from ood_lib.screening.looks import Looks, classify
+from ood_lib.screening.in_batch import screen_batch
+from ood_lib.screening.looks import classify
 from ood_lib.screening.patches import PatchScorer
 from ood_lib.screening.result import Detection
 from ood_lib.screening.scoring import KernelScorer, Scores, balanced, rehearse, score, score_alone
 
-HIDDEN = {
-    "runs": "in runs of neighbouring files",
-    "clusters": "in clusters of similar images",
-    "random": "at random",
-}
 Result = Detection[CalibratedDetector]
 
 
@@ -67,36 +63,8 @@ def screen(known: KnownImages, batch: Batch, method: Method) -> Result:
         scorer, calibration = _fit_patches(known, method)
         scores = Scores(scorer.score(batch.tested, known), calibration)
         return _concluded(known, batch, method, scorer, scores, calibration)
-    return _by_kernel(known, batch, method)
-
-
-def _by_kernel(given: KnownImages, batch: Batch, method: Method) -> Result:
-    promise, seed = method.promise, method.seed
-    known, new = balanced(given, batch.tested, method.backbone)
-    folds = choose_folds(known, new, seed)
-
-    def score_again(looks: Looks) -> Scores:
-        nonlocal folds
-        folds = choose_folds(known, new, seed, looks.numbers)
-        return score(known, looks.taken_off(new), folds, seed, looks.numbers)
-
-    scores = score(known, new, folds, seed)
-    scores, decision, findings = conclude(known, new, batch.copies, scores, promise, score_again)
-    rehearsals = rehearse(given, method.backbone, len(np.unique(new.groups)), folds, seed)
-    evidence = Evidence(
-        known=given,
-        batch=batch,
-        scored=scores.new,
-        calibration=scores.calibration,
-        promise=promise,
-        decision=decision,
-        findings=findings,
-        sensitivity=sensitivity(rehearsals, *scores, new.groups, promise),
-        method=f"kernel-reto on {method.backbone or 'your feature vectors'}, seed {seed}, with "
-        f"known images hidden {HIDDEN[folds.kind]}",
-        features=str(method.backbone),
-    )
-    return Detection(evidence, partial(kernel_detector, given, method))
+    evidence = screen_batch(known, batch, method.backbone, method.promise, method.seed)
+    return Detection(evidence, partial(kernel_detector, known, method))
 
 
 def kernel_detector(given: KnownImages, method: Method) -> CalibratedDetector:
@@ -110,7 +78,7 @@ def kernel_detector(given: KnownImages, method: Method) -> CalibratedDetector:
     calibration = score(known, None, folds, seed).calibration
     rehearsals = rehearse(given, method.backbone, None, folds, seed)
     return CalibratedDetector(
-        scorer, method.backbone, method.device, known, calibration, rehearsals
+        scorer, method.backbone, method.device, given, calibration, rehearsals, seed
     )
 
 

@@ -74,7 +74,7 @@ def _folder_of(images: ImageTable) -> str | None:
 def _review(evidence: Evidence) -> dict[str, Any] | None:
     """For review.js. None where no later run could find the flagged images again."""
     batch, rows = evidence.batch, np.flatnonzero(evidence.kinds >= 0)
-    addresses = [batch.images.address(row) or "" for row in rows]
+    addresses = [batch.images.address(int(row)) or "" for row in rows]
     if not (evidence.calibration and addresses and all(addresses)):
         return None
     flags = [

@@ -42,7 +42,7 @@ class Detection(Generic[Later]):
     sensitivity : float or None
         The share of a new kind, a twentieth of the batch, that a rehearsal found.
     outcome : str
-        "flagged", "clear" or "undecided".
+        "flagged", "clear" or "undecided". Images that were judged alone are "passed", not "clear".
     verdict : str
         The outcome in words.
     warnings : list of str

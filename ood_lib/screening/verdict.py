@@ -16,6 +16,7 @@ DOUBTS = {
     "alone": "no image lies far from the rest, but odd images can hide each other",
     "suspects": "some images stand out, but not clearly enough for a flag",
     "unreadable": "nothing is flagged, but not all of the batch could be read",
+    "few": "the known images are too few for any image to be flagged at this rate",
     "repeats": "nothing is flagged, but many of the images are copies of one picture",
     "unrehearsed": "nothing stands out, but it cannot be told whether a new kind would have",
     "blind": "nothing stands out, but a new kind could easily have been missed",
@@ -28,6 +29,8 @@ def verdict(evidence: Evidence) -> list[str]:
         sentences = [_answer(evidence), *_rate(evidence), *_changes(evidence)]
     elif evidence.outcome == "clear":
         sentences = [f"Clear: nothing of a new kind was found in {_images(evidence)}."]
+    elif evidence.outcome == "passed":
+        sentences = [f"Passed: {_images(evidence)} scored no higher than known images do."]
     else:
         sentences = [f"Undecided: {DOUBTS[str(evidence.doubt)]}.", *_suspects(evidence)]
         sentences += [GIVE_HELD_OUT] if evidence.doubt == "seen" else []
@@ -106,9 +109,12 @@ def _sensitivity(evidence: Evidence) -> list[str]:
     if (
         evidence.sensitivity is None
         or evidence.outcome == "flagged"
-        or evidence.doubt == "untested"
+        or not len(evidence.batch.tested)
     ):
         return []
+    if evidence.is_single:
+        found = f"{evidence.sensitivity:.0%}"
+        return [f"By a trial on the known classes, {found} of a new kind would be flagged."]
     size = max(1, round(REHEARSED_SHARE * len(evidence.batch.tested)))
     sentences = [
         f"By a trial on the known classes, an image of a new kind had a {evidence.sensitivity:.0%} "
