@@ -86,6 +86,10 @@ def _parser() -> argparse.ArgumentParser:
     )
     _add_seed_and_device(parser, seed=False)
 
+    add = command(commands.export, "write a saved detector as one ONNX file").add_argument
+    add("detector", metavar="DETECTOR", help="a file from ood-lib detect --save")
+    add("out", type=_path, metavar="FILE", help="such as gate.onnx")
+
     add = command(
         commands.history, "draw the flags, classes and causes of several runs"
     ).add_argument

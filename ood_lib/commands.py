@@ -141,6 +141,15 @@ def score(arguments: argparse.Namespace) -> int:
     return _tell(result, arguments)
 
 
+def export(arguments: argparse.Namespace) -> int:
+    from ood_lib.screening.calibrated import CalibratedDetector
+
+    with _talking_on_stderr():
+        CalibratedDetector.load(arguments.detector, "cpu").export(arguments.out)
+    print(f"Exported: {arguments.out}")
+    return 0
+
+
 def _tell(result: Detection, arguments: argparse.Namespace, saved: Path | None = None) -> int:
     from ood_lib.storage import to_json
 

@@ -78,6 +78,17 @@ class Cells:
 
         return self._sorted(len(vectors), cut)
 
+    def sides(self) -> np.ndarray:
+        """(cells, planes): 1 where a cell lies above a plane, -1 below, and 0 on both sides."""
+        sides = np.zeros((len(self), len(self) - 1))
+
+        def cut(cells: np.ndarray, plane: int, _: float) -> list[np.ndarray]:
+            sides[cells, plane] = np.where(cells > plane, 1, -1)
+            return [cells[cells <= plane], cells[cells > plane]]
+
+        self._sorted(len(self), cut)
+        return sides
+
     def _heights(self, vectors: np.ndarray, rows: np.ndarray, plane: int) -> np.ndarray:
         blocks = np.array_split(rows, len(rows) // ROWS_PER_BLOCK + 1)
         return np.concatenate([vectors[block] @ self.normals[plane] for block in blocks])

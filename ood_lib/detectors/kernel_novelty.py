@@ -60,10 +60,10 @@ class Novelty:
     def judge(self, vectors: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """The novelty and the best class of images that it was not fitted on."""
         between, cosines = similarities(self.points(vectors), self.own_points)
-        class_scores = between @ self.regression.solve(self.one_hot)
-        variance = self.regression.variance(between) if self.weights[0] else between[:, 0] * 0
+        class_scores = between @ self._class_weights
+        variance = self.regression.variance(between) if self._has_variance else between[:, 0] * 0
         novelty = self._parts(variance, cosines, class_scores) @ self.weights + self.offset
-        return novelty, self.targets.unique()[(class_scores * self.class_scales).argmax(1)]
+        return novelty, self._classes[(class_scores * self.class_scales).argmax(1)]
 
     def disagreement(
         self, vectors: torch.Tensor, novelty: torch.Tensor, groups: np.ndarray
@@ -102,6 +102,18 @@ class Novelty:
     @cached_property
     def one_hot(self) -> torch.Tensor:
         return functional.one_hot(self.targets.unique(return_inverse=True)[1]).float()
+
+    @cached_property
+    def _classes(self) -> torch.Tensor:
+        return self.targets.unique()
+
+    @cached_property
+    def _class_weights(self) -> torch.Tensor:
+        return self.regression.solve(self.one_hot)
+
+    @cached_property
+    def _has_variance(self) -> bool:
+        return bool(self.weights[0])
 
     @cached_property
     def _frame(self) -> tuple[torch.Tensor, float]:

@@ -153,6 +153,19 @@ class Backbone:
     def is_pixels(self) -> bool:
         return self.repository is None and self.module is None
 
+    @property
+    def is_tunable(self) -> bool:
+        """Can it be written as a graph for ONNX Runtime?"""
+        is_plain = self.layer is None and self.shape[0] == self.shape[1]
+        is_plain = is_plain and self.preparation.channels != 1 and not self.preparation.is_bgr
+        return is_plain and self.repository is not None and tuned.can_tune(self._weights())
+
+    def graph(self) -> Any:
+        """An ONNX model from one image to its features: in 8 bits if it is, or else in float32."""
+        normalisation = self.preparation.mean, self.preparation.std
+        is_rounded = self._precision_on(CPU) == "int8"
+        return tuned.graph_of(self._weights(), self.size, normalisation, self.texture, is_rounded)
+
     @functools.cached_property
     def _is_channels_last(self) -> bool | None:
         """The features' axis keeps its length when the image grows. None: the usual axis."""
@@ -201,10 +214,8 @@ class Backbone:
             return "float32"
         if self.precision not in (None, UNTUNED):
             return str(self.precision)
-        is_plain = self.layer is None and self.shape[0] == self.shape[1]
-        is_plain = is_plain and self.preparation.channels != 1 and not self.preparation.is_bgr
-        is_free = self.precision is None and prefers_int8(device) and is_plain
-        return "int8" if is_free and tuned.can_tune(self._weights()) else precision_name(device)
+        is_free = self.precision is None and prefers_int8(device)
+        return "int8" if is_free and self.is_tunable else precision_name(device)
 
     def _tuned(self, images: np.ndarray, **reading: Any) -> np.ndarray:
         normalisation = self.preparation.mean, self.preparation.std

@@ -27,6 +27,7 @@ from ood_lib.models.pretrained import Weights, loading
 VERSION = 2
 # Without VNNI, sums of products overflow at 127. One limit for all keeps detectors portable.
 LARGEST_WEIGHT = 63
+RUNTIMES_OWN = "com.microsoft"
 CONTRIBUTED = ("DynamicQuantizeMatMul", "MultiHeadAttention", "Gelu")  # by ONNX Runtime
 
 
@@ -65,6 +66,23 @@ def encode(
         return np.stack([each.reshape((side, side, -1) if patches else -1) for each in outputs])
 
 
+def graph_of(
+    weights: Weights, size: int, normalisation: Any, texture: bool, is_rounded: bool
+) -> Any:
+    """As ``encode`` for a served file: from one uint8 image to its features, of shape (1, n)."""
+    from onnx import TensorProto, helper, load_from_string
+
+    depth, patch = (weights.settings()[key] for key in ("num_hidden_layers", "patch_size"))
+    side, network = size // patch, _Dinov2(weights, is_rounded)
+    rows = network.in_squares("image", side, patch)
+    last = network.features(rows, side, normalisation, depth, texture, patches=False)
+    model = load_from_string(network.serialised(network.flattened(last)))
+    image = helper.make_tensor_value_info("image", TensorProto.UINT8, [size, size, 3])
+    model.graph.input[0].CopyFrom(image)
+    model.graph.output[0].type.tensor_type.ClearField("shape")
+    return model
+
+
 def block_to_read(block: int | None, blocks: int) -> int:
     depth = math.ceil(blocks * 3 / 4) if block is None else block
     if not 1 <= depth <= blocks:
@@ -83,7 +101,9 @@ def _session(weights: Weights, content: str, *shape: Any) -> Any:
 
     def build() -> dict[str, np.ndarray]:
         with loading(weights.folder):
-            return {"graph": np.frombuffer(_Dinov2(weights).written(*shape), np.uint8)}
+            network = _Dinov2(weights)
+            written = network.serialised(network.features("pixels", *shape))
+        return {"graph": np.frombuffer(written, np.uint8)}
 
     graph = cached("models", ["graph", VERSION, content, *shape], build)["graph"].tobytes()
     onnxruntime = load_runtime()
@@ -96,8 +116,8 @@ def _session(weights: Weights, content: str, *shape: Any) -> Any:
 class _Dinov2:
     """Each method adds its operations to the graph, and returns the name of its result."""
 
-    def __init__(self, weights: Weights) -> None:
-        self.config = weights.settings()
+    def __init__(self, weights: Weights, is_rounded: bool = True) -> None:
+        self.config, self.is_rounded = weights.settings(), is_rounded
         self.arrays = {
             name.removeprefix("dinov2."): array  # as a classifier saves them
             for file in weights.files()[1:]
@@ -106,37 +126,47 @@ class _Dinov2:
         self.nodes: list[tuple[str, list[str], dict[str, Any]]] = []
         self.constants: dict[str, np.ndarray] = {}
 
-    def written(
-        self, side: int, normalisation: Any, depth: int, texture: bool, patches: bool
-    ) -> bytes:
+    def in_squares(self, image: str, side: int, patch: int) -> str:
+        squares = self._add("Reshape", image, [side, patch, side, patch * 3])
+        rows = self._add(
+            "Reshape", self._add("Transpose", squares, perm=[0, 2, 1, 3]), [1, side**2, -1]
+        )
+        return self._add("Cast", rows, to=1)  # to float32
+
+    def flattened(self, features: str) -> str:
+        return self._add("Flatten", features)
+
+    def features(
+        self, rows: str, side: int, normalisation: Any, depth: int, texture: bool, patches: bool
+    ) -> str:
         pooled = texture_blocks(depth) if texture else []
-        after = [self.embedded(side, *np.array(normalisation, np.float32))]
+        after = [self.embedded(rows, side, *np.array(normalisation, np.float32))]
         for layer in range(depth):
             needs_patches = patches or layer + 1 < depth or depth in pooled
             after.append(self.block(after[-1], layer, is_last=not needs_patches))
         if patches:
-            return self.serialised(self.tokens(after[-1], 1, 1 + side**2))
+            return self.tokens(after[-1], 1, 1 + side**2)
         parts = [self._layer_norm(self.tokens(after[-1], 0, 1), *self._layer("layernorm"))]
         for block in pooled:
             parts += self.texture(self.tokens(after[block], 1, 1 + side**2))
-        return self.serialised(self._add("Concat", *parts, axis=1))
+        return self._add("Concat", *parts, axis=1)
 
     def texture(self, patches: str) -> list[str]:
         ones = np.ones(self.config["hidden_size"], np.float32)
         normed = self._layer_norm(patches, ones, 0 * ones)
-        mean = self._add("ReduceMean", normed, axes=[1])
+        mean = self._add("ReduceMean", normed, [1])
         centred = self._add("Sub", normed, mean)
-        variance = self._add("ReduceMean", self._add("Mul", centred, centred), axes=[1])
+        variance = self._add("ReduceMean", self._add("Mul", centred, centred), [1])
         return [mean, self._add("Sqrt", variance)]
 
-    def embedded(self, side: int, mean: np.ndarray, deviation: np.ndarray) -> str:
+    def embedded(self, rows: str, side: int, mean: np.ndarray, deviation: np.ndarray) -> str:
         weight, bias = self._layer("embeddings.patch_embeddings.projection")
         weight = weight.transpose(0, 2, 3, 1) / deviation  # the pixels' normalisation is folded in
         bias = bias - (weight * mean).sum((1, 2, 3))
         positions = self.arrays["embeddings.position_embeddings"][0]
         grid = torch.from_numpy(positions[1:].T).unflatten(1, (math.isqrt(len(positions) - 1), -1))
         grid = torch.nn.functional.interpolate(grid[None], (side, side), mode="bicubic")
-        patches = self._add("MatMul", "pixels", weight.reshape(len(weight), -1).T / 255)
+        patches = self._add("MatMul", rows, weight.reshape(len(weight), -1).T / 255)
         patches = self._add("Add", patches, bias + grid[0].flatten(1).T.numpy())
         first = self.arrays["embeddings.cls_token"] + positions[0]
         return self._add("Concat", first, patches, axis=1)
@@ -165,7 +195,7 @@ class _Dinov2:
 
         nodes = []
         for at, (kind, inputs, settings) in enumerate(self.nodes):
-            domain = "com.microsoft" if kind in CONTRIBUTED else ""
+            domain = RUNTIMES_OWN if kind in CONTRIBUTED else ""
             name = f"{kind} {at}"  # ONNX Runtime before 1.22 fails on unnamed nodes
             nodes.append(helper.make_node(kind, inputs, [str(at)], name, domain=domain, **settings))
         ends = (
@@ -173,7 +203,7 @@ class _Dinov2:
             for name in ("pixels", output)
         )
         constants = [numpy_helper.from_array(array, name) for name, array in self.constants.items()]
-        versions = [helper.make_opsetid("", 17), helper.make_opsetid("com.microsoft", 1)]
+        versions = [helper.make_opsetid("", 18), helper.make_opsetid(RUNTIMES_OWN, 1)]
         graph = helper.make_graph(nodes, "dinov2", next(ends), next(ends), constants)
         return helper.make_model(graph, opset_imports=versions, ir_version=8).SerializeToString()
 
@@ -192,6 +222,8 @@ class _Dinov2:
         return self._add("Add", tokens, self._linear(branch, weight * gain[:, None], bias * gain))
 
     def _linear(self, tokens: str, weight: np.ndarray, bias: np.ndarray) -> str:
+        if not self.is_rounded:
+            return self._add("Add", self._add("MatMul", tokens, weight.T), bias)
         step = abs(weight).max(1).clip(min=1e-12) / LARGEST_WEIGHT
         rounded = np.rint(weight / step[:, None]).astype(np.int8).T
         return self._add("DynamicQuantizeMatMul", tokens, rounded, step, "", bias)

@@ -31,7 +31,16 @@ from ood_lib.screening.in_batch import screen_batch
 from ood_lib.screening.patches import PatchScorer
 from ood_lib.screening.result import Detection, delivered
 from ood_lib.screening.scoring import KernelScorer, Scores, calibration_of
-from ood_lib.storage import Arrays, PathLike, prefixed, read_bundle, under, write_bundle
+from ood_lib.storage import (
+    Arrays,
+    PathLike,
+    prefixed,
+    read_bundle,
+    under,
+    user_path,
+    write_atomically,
+    write_bundle,
+)
 
 FORMAT, FORMAT_VERSION = "calibrated detector", 4
 Scorer = KernelScorer | PatchScorer | DetectorScorer
@@ -159,6 +168,21 @@ class CalibratedDetector:
             arrays |= {"known/features": self._vectors, "known/groups": self._known.groups}
         header |= {"known": known, "backbone": backbone, "seed": self._seed}
         write_bundle(path, FORMAT, FORMAT_VERSION, header, arrays)
+
+    def export(self, path: PathLike) -> None:
+        """Write the default detector as one ONNX file, which needs only ONNX Runtime.
+
+        Parameters
+        ----------
+        path : path
+            By custom, it ends in .onnx. docs/serving.md describes the file.
+        """
+        from ood_lib.screening.export import exported
+
+        if user_path(path).exists() and user_path(path).suffix != ".onnx":
+            raise InputError(f"{path} exists, and is no .onnx file. Choose another name.")
+        parts = self._scorer, self._backbone, self._calibration, self._known.classes
+        write_atomically(path, exported(*parts))
 
     @classmethod
     def load(
