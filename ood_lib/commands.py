@@ -108,11 +108,12 @@ def _talking_on_stderr() -> Iterator[None]:
 
 def detect(arguments: argparse.Namespace) -> int:
     from ood_lib.screening.detect import detect
-    from ood_lib.storage import make_folder
+    from ood_lib.storage import check_replaceable, make_folder
 
     if arguments.save is not None:
         if arguments.save.is_dir():
             raise InputError(f"--save needs a file name, but {arguments.save} is a folder.")
+        check_replaceable(arguments.save)
         make_folder(arguments.save.parent)
     names = ("fdr", "fpr", "model", "detector", "look", "groups", "confirmed", "out", "seed")
     options = {
@@ -165,11 +166,12 @@ def _tell(result: Detection, arguments: argparse.Namespace, saved: Path | None =
 
 
 def history(arguments: argparse.Namespace) -> int:
-    from ood_lib.storage import write_atomically
-    from ood_lib.viz.history import history
+    from ood_lib.storage import check_replaceable, write_atomically
+    from ood_lib.viz.history import SOFTWARE, history
 
     if arguments.out.suffix.lower() != ".png":
         raise InputError(f"--out names the figure's file, not {arguments.out}. End it in .png.")
+    check_replaceable(arguments.out, SOFTWARE.encode())
     found = history(arguments.folders)
     write_atomically(arguments.out, found._repr_png_())
     print(f"{found!r}\nFigure: {arguments.out}")

@@ -6,6 +6,7 @@ import errno
 import functools
 import hashlib
 import json
+import mmap
 import os
 import re
 import shutil
@@ -28,6 +29,7 @@ from ood_lib.errors import InputError
 
 PathLike = str | os.PathLike[str]
 Arrays = dict[str, np.ndarray]
+BUNDLE_MARK = b'"format":"ood_lib '
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 SECONDS_UNTIL_ABANDONED = 600
 # safetensors limits its metadata to 100 MB, so a longer header is stored as an array of this name.
@@ -111,6 +113,15 @@ def _remove_abandoned_once(folder: Path) -> None:
         with suppress(OSError):
             if is_abandoned(path):
                 path.unlink()
+
+
+def check_replaceable(path: PathLike, mark: bytes = BUNDLE_MARK) -> None:
+    """Refuse a file that lacks the ``mark`` which ours have: a slip in a name must lose nothing."""
+    if not ((path := user_path(path)).is_file() and path.stat().st_size):
+        return
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        if content.find(mark) < 0:
+            raise InputError(f"{path} was not written by ood_lib. Move it, or choose another name.")
 
 
 def write_atomically(path: PathLike, content: str | bytes) -> None:

@@ -235,3 +235,13 @@ def test_what_someone_typed_into_a_table_outlives_the_next_run(week, tmp_path, n
     with pytest.warns(UserWarning, match="is kept as"):
         detect(week / "train", week / "day1", model="pixels", out=tmp_path)
     assert [file.read_bytes() for file in tmp_path.glob("edited/*/*")] == [typed]
+
+
+def test_no_command_replaces_a_file_that_is_not_ours(cli, week, tmp_path):
+    photo = shutil.copy(next(week.glob("day0/*")), tmp_path / "photo.png")
+    before, command = photo.read_bytes(), ("detect", week / "train", week / "day1")
+    command += ("--model", "pixels", "--out", tmp_path / "out", "--save")
+    for last in (command, ("history", tmp_path / "out", "--out")):
+        ours = tmp_path / f"{last[0]}.png"
+        assert [cli(*last, file)[0] for file in (ours, ours, photo)] == [0, 0, 2]
+    assert photo.read_bytes() == before

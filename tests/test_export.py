@@ -63,7 +63,8 @@ def test_the_documented_program_runs_without_torch(cli, digits, tmp_path, save_i
         )
         assert said[-1].startswith(detector.score(file, fpr=0.05).outcome)
     assert said == [f"passed, as {digits.test_labels[~digits.is_ood][0]}\n", "flagged\n"]
-    assert "is no .onnx file" in cli("export", saved, saved)[2]
+    assert cli("export", saved, tmp_path / "gate.onnx")[0] == 0
+    assert "was not written by ood_lib" in cli("export", saved, saved)[2]
 
 
 @pytest.mark.parametrize("options", [{"detector": "feature-knn"}, {"look": "patches"}])

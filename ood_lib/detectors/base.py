@@ -27,7 +27,7 @@ from ood_lib.features.backbones import Backbone
 from ood_lib.geometry import swamping_features
 from ood_lib.images.arrays import as_labels, encode_labels
 from ood_lib.plugins import is_ours, name_of
-from ood_lib.storage import Arrays, PathLike, read_bundle, write_bundle
+from ood_lib.storage import Arrays, PathLike, check_replaceable, read_bundle, write_bundle
 from ood_lib.training.model import Model, resolve
 
 DEFAULT_OUTLIERS = 2000
@@ -221,6 +221,7 @@ class Detector(Arguments, ABC):
         path : path
             The file, which is replaced if it exists.
         """
+        check_replaceable(path)
         write_bundle(path, "detector", saving.FORMAT_VERSION, *saving.to_bundle(self))
 
     @classmethod

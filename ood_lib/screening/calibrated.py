@@ -34,10 +34,10 @@ from ood_lib.screening.scoring import KernelScorer, Scores, calibration_of
 from ood_lib.storage import (
     Arrays,
     PathLike,
+    check_replaceable,
     prefixed,
     read_bundle,
     under,
-    user_path,
     write_atomically,
     write_bundle,
 )
@@ -158,6 +158,7 @@ class CalibratedDetector:
         path : path
             By custom, it ends in .safetensors.
         """
+        check_replaceable(path)
         header, state = self._scorer.to_bundle()
         known, known_arrays = _known_to_bundle(self._known)
         backbone = self._backbone and self._backbone.record(choose_device(self._device))
@@ -177,10 +178,9 @@ class CalibratedDetector:
         path : path
             By custom, it ends in .onnx. docs/serving.md describes the file.
         """
-        from ood_lib.screening.export import exported
+        from ood_lib.screening.export import PRODUCER, exported
 
-        if user_path(path).exists() and user_path(path).suffix != ".onnx":
-            raise InputError(f"{path} exists, and is no .onnx file. Choose another name.")
+        check_replaceable(path, PRODUCER.encode())
         parts = self._scorer, self._backbone, self._calibration, self._known.classes
         write_atomically(path, exported(*parts))
 

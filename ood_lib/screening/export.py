@@ -23,7 +23,7 @@ from ood_lib.features.backbones import Backbone
 from ood_lib.features.texture import Balance
 from ood_lib.screening.scoring import KernelScorer
 
-FORMAT_VERSION, OPSET = 1, 18
+FORMAT_VERSION, OPSET, PRODUCER = 1, 18, "ood_lib export"
 OUTPUTS = {"score": TensorProto.FLOAT, "p_value": TensorProto.DOUBLE}
 OUTPUTS |= {"predicted_class": TensorProto.INT64}
 MOST_NUMBERS = 4 * 10**8  # of the known images' features; an ONNX file ends at 2 GB
@@ -71,7 +71,7 @@ class _Judge(nn.Module):
         self.hidden, _, self.weights = (torch.tensor(each).double() for each in calibration)
 
     def forward(self, features: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        vectors = self.balance(features)  # type: ignore[arg-type]
+        vectors: Any = self.balance(features)  # type: ignore[arg-type]
         scores, classes = zip(*(each.judge(vectors) for each in self.regressions), strict=True)
         cell = self.cell_of(vectors)
         score, best = torch.cat(scores)[cell], torch.cat(classes)[cell]
@@ -144,4 +144,4 @@ def _for_each_image(front: onnx.ModelProto, head: onnx.ModelProto) -> onnx.Model
         [helper.make_tensor("second", TensorProto.INT64, [1], [1])],
     )
     versions = [helper.make_opsetid("", OPSET), helper.make_opsetid(tuned.RUNTIMES_OWN, 1)]
-    return helper.make_model(graph, opset_imports=versions, ir_version=10)
+    return helper.make_model(graph, opset_imports=versions, ir_version=10, producer_name=PRODUCER)

@@ -18,6 +18,7 @@ from ood_lib.screening.history import read_runs
 from ood_lib.storage import PathLike
 from ood_lib.viz.style import KNOWN, NEUTRAL, PALETTE, UNKNOWN, panels
 
+SOFTWARE = "ood_lib history"  # by which the command knows its own figure
 MOST_CLASSES, MOST_TICKS = 8, 20
 CAUSES = {
     "kind": ("a new kind", UNKNOWN),
@@ -37,7 +38,9 @@ class History:
     figure: Figure
 
     def _repr_png_(self) -> bytes:
-        self.figure.savefig(content := io.BytesIO(), format="png", dpi=110)
+        self.figure.savefig(
+            content := io.BytesIO(), format="png", dpi=110, metadata={"Software": SOFTWARE}
+        )
         return content.getvalue()
 
     def __repr__(self) -> str:
