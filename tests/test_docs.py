@@ -7,7 +7,8 @@ from ood_lib.detectors.registry import DETECTORS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-SCRIPTS = [p for name in ("ood_lib", "benchmarks", "tests") for p in (ROOT / name).rglob("*.py")]
+CODE = "ood_lib", "benchmarks", "scripts", "tests"
+SCRIPTS = [p for name in CODE for p in (ROOT / name).rglob("*.py")]
 
 
 def anchors(page):

@@ -8,6 +8,7 @@ from scipy import ndimage
 from ood_lib.images.decode import stored_size
 from ood_lib.images.table import ImageTable
 
+FEWEST_PAIRS = 5
 # For each measure: what less of it and more of it are called, and the least change worth naming.
 WORDS = [
     ("darker", "brighter", 0.08),
@@ -27,9 +28,11 @@ def show_processing(changes: list[str]) -> bool:
 
 def describe_changes(new: ImageTable, twins: ImageTable) -> list[str]:
     """Each new image is set against its known twin. A change counts if four in five show it."""
+    if len(new) < FEWEST_PAIRS:
+        return []
     pairs = [(_measures(new, row), _measures(twins, row)) for row in range(len(new))]
     changes = np.array([a - b for a, b in pairs if a is not None and b is not None])
-    if len(changes) < 5:
+    if len(changes) < FEWEST_PAIRS:
         return []
     found = []
     for change, (less, more, least) in zip(changes.T, WORDS, strict=True):
