@@ -69,9 +69,13 @@ class KernelModel:
     def _cells_of(self, vectors: np.ndarray) -> np.ndarray:
         if not len(self.sizes):
             return self.cells.of(vectors)
+        known, homes = self.known_in_cells()
+        return homes[nearest(vectors, known, 1)[1][:, 0]]
+
+    def known_in_cells(self) -> tuple[np.ndarray, np.ndarray]:
+        """The known vectors and the cell of each, where there are ``sizes``."""
         own = [each.vectors[:n] for each, n in zip(self.regressions, self.sizes, strict=True)]
-        neighbours = nearest(vectors, torch.cat(own).numpy(), 1)[1][:, 0]
-        return np.repeat(np.arange(len(self.sizes)), self.sizes)[neighbours]
+        return torch.cat(own).numpy(), np.repeat(np.arange(len(self.sizes)), self.sizes)
 
     def state(self) -> Arrays:
         state = asdict(self.cells) | {"sizes": self.sizes}

@@ -28,6 +28,7 @@ VERSION = 2
 # Without VNNI, sums of products overflow at 127. One limit for all keeps detectors portable.
 LARGEST_WEIGHT = 63
 RUNTIMES_OWN = "com.microsoft"
+OPSETS = {"": 18, RUNTIMES_OWN: 1}  # by domain; an exported file holds this graph, and shares them
 CONTRIBUTED = ("DynamicQuantizeMatMul", "MultiHeadAttention", "Gelu")  # by ONNX Runtime
 
 
@@ -203,7 +204,7 @@ class _Dinov2:
             for name in ("pixels", output)
         )
         constants = [numpy_helper.from_array(array, name) for name, array in self.constants.items()]
-        versions = [helper.make_opsetid("", 18), helper.make_opsetid(RUNTIMES_OWN, 1)]
+        versions = [helper.make_opsetid(*each) for each in OPSETS.items()]
         graph = helper.make_graph(nodes, "dinov2", next(ends), next(ends), constants)
         return helper.make_model(graph, opset_imports=versions, ir_version=8).SerializeToString()
 

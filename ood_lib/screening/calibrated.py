@@ -144,7 +144,6 @@ class CalibratedDetector:
             findings=findings,
             sensitivity=sensitivity(self._rehearsals, *scores, tested.groups, promise),
             method=f"{scorer.describe(self._backbone)}, fitted earlier",
-            features=str(self._backbone),
             heatmap=scorer.heatmap if isinstance(scorer, PatchScorer) else None,
             is_single=is_single,
         )

@@ -12,13 +12,14 @@ from ood_lib.screening.embedding import KnownImages, Sample
 from ood_lib.screening.kinds import find_kinds
 from ood_lib.screening.looks import Outputs
 
+CAUSES = ("kind", "look", "unclear")
 KIND_SURENESS = 0.5  # the most that a new kind leaves the classifier
 
 
 class Finding(NamedTuple):
     """A group of flagged images."""
 
-    cause: str  # "kind", "look" or "unclear"
+    cause: str  # one of CAUSES
     rows: np.ndarray  # among the tested images
     changes: list[str]  # how they were taken, against the known images
 

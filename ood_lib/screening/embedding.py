@@ -74,7 +74,11 @@ class Batch:
 
 
 def features_of(
-    table: ImageTable, name: str, backbone: Backbone | None, device: torch.device
+    table: ImageTable,
+    name: str,
+    backbone: Backbone | None,
+    device: torch.device,
+    is_batch: bool = False,
 ) -> Features:
     if table.vectors is not None and backbone is None:
         prints = np.array([digest(vector) for vector in table.vectors])
@@ -84,7 +88,7 @@ def features_of(
             "The known and the new images must both be pictures, or both be feature vectors. "
             "Pass a single image as [image]."
         )
-    features = extract_features(table.pictures, backbone, device, is_batch=name == "new")
+    features = extract_features(table.pictures, backbone, device, is_batch)
     if not len(features.readable):
         row, reason = next(iter(features.problems.items()))
         raise InputError(
@@ -116,7 +120,7 @@ def embed_batch(
     table: ImageTable, known: KnownImages, backbone: Backbone | None, device: torch.device
 ) -> Batch:
     """A copy of a known image is not tested."""
-    features = features_of(table, "new", backbone, device)
+    features = features_of(table, "new", backbone, device, is_batch=True)
     width, known_width = class_token(features.vectors, backbone).shape[1], known.tokens.shape[1]
     if width != known_width:
         raise InputError(

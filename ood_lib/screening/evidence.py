@@ -37,7 +37,6 @@ class Evidence:
     findings: list[Finding]
     sensitivity: float | None
     method: str  # how the scores came about, in words
-    features: str  # names the backbone
     heatmap: Callable[[Sample], np.ndarray] | None = None
     is_single: bool = False  # each image was judged alone
     time: datetime = field(default_factory=lambda: datetime.now().astimezone())

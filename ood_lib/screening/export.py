@@ -23,7 +23,7 @@ from ood_lib.features.backbones import Backbone
 from ood_lib.features.texture import Balance
 from ood_lib.screening.scoring import KernelScorer
 
-FORMAT_VERSION, OPSET, PRODUCER = 1, 18, "ood_lib export"
+FORMAT_VERSION, PRODUCER = 1, "ood_lib export"
 OUTPUTS = {"score": TensorProto.FLOAT, "p_value": TensorProto.DOUBLE}
 OUTPUTS |= {"predicted_class": TensorProto.INT64}
 MOST_NUMBERS = 4 * 10**8  # of the known images' features; an ONNX file ends at 2 GB
@@ -32,7 +32,7 @@ MOST_NUMBERS = 4 * 10**8  # of the known images' features; an ONNX file ends at 
 def exported(
     scorer: Any, backbone: Backbone | None, calibration: Calibration, classes: list[Any]
 ) -> bytes:
-    is_default = isinstance(scorer, KernelScorer) and backbone is not None
+    is_default = isinstance(scorer, KernelScorer)
     if not (is_default and backbone and (backbone.is_pixels or backbone.is_tunable)):
         raise InputError(
             "Only the default detector can be exported: kernel-reto on whole images, with DINOv2 "
@@ -86,15 +86,14 @@ class _Cell(nn.Module):
         super().__init__()
         self.normals, self.offsets = map(torch.tensor, (model.cells.normals, model.cells.offsets))
         self.sides = torch.tensor(model.cells.sides())
-        own = [each.vectors[:n] for each, n in zip(model.regressions, model.sizes, strict=False)]
-        self.own = torch.cat(own) if own else None
-        self.homes = torch.tensor(np.repeat(np.arange(len(model.sizes)), model.sizes))
+        self.known = list(map(torch.tensor, model.known_in_cells())) if len(model.sizes) else None
 
     def forward(self, vectors: torch.Tensor) -> torch.Tensor:
         if len(self.sides) == 1:
             return torch.zeros(1, dtype=torch.int64)
-        if self.own is not None:
-            return self.homes[(self.own - vectors).square().sum(1).argmin(0, keepdim=True)]
+        if self.known is not None:
+            known, homes = self.known
+            return homes[(known - vectors).square().sum(1).argmin(0, keepdim=True)]
         heights = vectors @ self.normals.T - self.offsets
         on_the_wrong_side = (self.sides * heights < 0).sum(1)
         return on_the_wrong_side.argmin(0, keepdim=True)
@@ -118,7 +117,7 @@ def _traced(module: nn.Module, example: Any) -> onnx.ModelProto:
             module.eval(),
             (torch.as_tensor(example),),
             dynamo=True,
-            opset_version=OPSET,
+            opset_version=tuned.OPSETS[""],
             verbose=False,
         )
     assert program is not None
@@ -143,5 +142,5 @@ def _for_each_image(front: onnx.ModelProto, head: onnx.ModelProto) -> onnx.Model
         [helper.make_tensor_value_info(name, kind, ["N"]) for name, kind in OUTPUTS.items()],
         [helper.make_tensor("second", TensorProto.INT64, [1], [1])],
     )
-    versions = [helper.make_opsetid("", OPSET), helper.make_opsetid(tuned.RUNTIMES_OWN, 1)]
+    versions = [helper.make_opsetid(*each) for each in tuned.OPSETS.items()]
     return helper.make_model(graph, opset_imports=versions, ir_version=10, producer_name=PRODUCER)

@@ -15,7 +15,7 @@ import numpy as np
 
 from ood_lib.errors import InputError
 from ood_lib.images.files import is_path
-from ood_lib.screening.causes import nearest_known
+from ood_lib.screening.causes import CAUSES, nearest_known
 from ood_lib.screening.evidence import COLUMNS, Evidence
 from ood_lib.screening.report import render
 from ood_lib.screening.verdict import verdict
@@ -69,13 +69,16 @@ def _holds_images(folder: Path) -> bool:
 def write_files(evidence: Evidence, warnings: list[str], folder: PathLike) -> None:
     check_output(folder)
     _keep_edited_tables(user_path(folder))
-    contents = {
-        "scores": scores_csv(evidence),
+    tables = _tables(evidence)
+    contents = tables | {
         "report": render(evidence, warnings),
-        "kinds": _kinds_csv(evidence),
-        "summary": to_json(summary(evidence, warnings, folder), indent=2) + "\n",
+        "summary": to_json(summary(evidence, warnings, folder, tables), indent=2) + "\n",
     }
     replace_files(folder, {FILES[name][0]: content for name, content in contents.items()})
+
+
+def _tables(evidence: Evidence) -> dict[str, str]:
+    return {"scores": scores_csv(evidence), "kinds": _kinds_csv(evidence)}
 
 
 def _checksum(content: bytes) -> str:
@@ -98,7 +101,13 @@ def scores_csv(evidence: Evidence) -> str:
     return to_csv(COLUMNS, ([_safe(path), *rest] for path, *rest in rows))
 
 
-def summary(evidence: Evidence, warnings: list[str], folder: PathLike | None) -> dict[str, Any]:
+def summary(
+    evidence: Evidence,
+    warnings: list[str],
+    folder: PathLike | None,
+    tables: dict[str, str] | None = None,
+) -> dict[str, Any]:
+    """``tables`` spares making them again for their checksums."""
     stated, causes, batch = evidence.stated, evidence.causes, evidence.batch
     paths = {}
     if folder is not None:
@@ -109,7 +118,7 @@ def summary(evidence: Evidence, warnings: list[str], folder: PathLike | None) ->
         "outcome": evidence.outcome,
         "verdict": " ".join(verdict(evidence)),
         "flagged": int(np.sum(causes != "")),
-        "causes": {cause: int(np.sum(causes == cause)) for cause in ("kind", "look", "unclear")},
+        "causes": {cause: int(np.sum(causes == cause)) for cause in CAUSES},
         "scored": evidence.readable,
         "skipped": evidence.skipped,
         "untested": int(np.sum(batch.known_twin >= 0)),
@@ -125,8 +134,8 @@ def summary(evidence: Evidence, warnings: list[str], folder: PathLike | None) ->
         "warnings": warnings,
         "paths": paths,
         "checksums": {
-            name: _checksum(table(evidence).encode("utf-8", "backslashreplace"))
-            for name, table in (("scores.csv", scores_csv), ("kinds.csv", _kinds_csv))
+            FILES[name][0]: _checksum(table.encode("utf-8", "backslashreplace"))
+            for name, table in (tables or _tables(evidence)).items()
         },
     }
 

@@ -46,5 +46,4 @@ def screen_batch(
         sensitivity=sensitivity(rehearsals, *scores, new.groups, promise),
         method=f"kernel-reto on {backbone or 'your feature vectors'}, seed {seed}, with "
         f"known images hidden {HIDDEN[folds.kind]}",
-        features=str(backbone),
     )

@@ -108,7 +108,6 @@ def _concluded(
         findings=findings,
         sensitivity=None,
         method=scorer.describe(method.backbone),
-        features=str(method.backbone),
         heatmap=scorer.heatmap if isinstance(scorer, PatchScorer) else None,
     )
     detector = CalibratedDetector(scorer, method.backbone, method.device, known, later, [])
@@ -142,7 +141,6 @@ def _alone(known: KnownImages, batch: Batch, method: Method) -> Result:
         findings=explain(known, known, outputs, decision.flagged, np.full(len(known), -1)),
         sensitivity=None,
         method=f"each image against the others, on {method.backbone or 'your feature vectors'}",
-        features=str(method.backbone),
         heatmap=heatmap,
     )
     return Detection(evidence, make_detector)

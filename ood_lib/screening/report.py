@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import functools
 import hashlib
 import json
 import os
@@ -14,6 +15,7 @@ import jinja2
 import numpy as np
 
 from ood_lib import __version__
+from ood_lib.images.files import ImageFile
 from ood_lib.images.review import checksum_of, label_of
 from ood_lib.images.table import ImageTable
 from ood_lib.screening.causes import nearest_known
@@ -39,8 +41,9 @@ def render(evidence: Evidence, warnings: list[str]) -> str:
             if finding.cause == cause:
                 cards = _cards(evidence, ranked[np.isin(ranked, finding.rows)][:most])
                 names = table["path"][evidence.kinds == number].tolist()
-                group = {"number": number, "finding": finding, "names": names, "cards": cards}
-                groups.append(group | {"size": len(names)})
+                groups.append(
+                    {"number": number, "finding": finding, "names": names, "cards": cards}
+                )
     others = ranked[~(decision.flagged | decision.set_apart)[ranked]]
     suspects = np.clip(decision.stands_out[others].sum(), MOST_UNFLAGGED, MOST_SHOWN)
     skipped = [
@@ -77,10 +80,11 @@ def _review(evidence: Evidence) -> dict[str, Any] | None:
     addresses = [batch.images.address(int(row)) or "" for row in rows]
     if not (evidence.calibration and addresses and all(addresses)):
         return None
+    of_file = functools.cache(checksum_of)  # once for all flagged pages of a stack
     flags = [
         {
             "path": as_text(address),
-            "checksum": checksum_of(address),
+            "checksum": of_file(ImageFile.at(address).whole.address),
             "group": int(evidence.kinds[row]),
             "picture": int(batch.index[row]),
         }

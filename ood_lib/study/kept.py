@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -62,6 +62,11 @@ def caption(parameters: Mapping[str, Any], data_note: str) -> str:
     if sources := dict.fromkeys(re.split(r"[:+]", str(name))[0] for name in names if name):
         parts.append(f"data: {', '.join(sources)}")
     return "; ".join(parts) + (f". Note: {data_note.rstrip('.')}." if data_note else ".")
+
+
+def joined_notes(notes: Iterable[str]) -> str:
+    """Each remark on the data once, in the order in which they came."""
+    return "; ".join(dict.fromkeys(part for note in notes for part in note.split("; ") if part))
 
 
 def kept_benchmark(name: str) -> pd.DataFrame:

@@ -95,7 +95,8 @@ def measure(
         outliers = experiment.outlier_name(name, detector)
         outliers = outliers or ("photos" if detector.outliers is None else "your own")
         experiment.give_outliers(name, detector, setting)
-        key, fit = _key_of_scores(detector, setting), partial(_outcome, detector, setting)
+        given = _given_network(detector)
+        key, fit = _key_of_scores(detector, given, setting), partial(_outcome, detector, setting)
         outcome = cached("scores", [key], fit) if key and not keep_fitted else fit()
         if is_as_named:
             file = key and entry_of("scores", [key]).name
@@ -107,7 +108,7 @@ def measure(
         row["seconds"] = round(time.perf_counter() - started, 2)
         if detector.needs_outliers:
             row |= {"outliers": outliers, "is_oracle": experiment.is_oracle(name, detector)}
-        if given := _given_network(detector):
+        if given:
             row["given_network"] = given
         row["detector_settings"] = outcome["settings"]
         found.rows.append(row | {"data_note": setting.note})
@@ -128,7 +129,7 @@ def _outcome(detector: Detector, setting: Setting) -> dict[str, Any]:
     }
 
 
-def _key_of_scores(detector: Detector, setting: Setting) -> str | None:
+def _key_of_scores(detector: Detector, given: str | None, setting: Setting) -> str | None:
     """For networks that learn one batch, which the cache drops first. None with a user's code."""
     if not isinstance(detector, TwoStageDetector) or detector.model not in NETWORKS:
         return None
@@ -145,7 +146,7 @@ def _key_of_scores(detector: Detector, setting: Setting) -> str | None:
         is_plain and all(map(is_ours, parts)) and isinstance(detector.outliers, np.ndarray | None)
     ):
         return None
-    code = code_digest(), arithmetic_of(detector._device()), _given_network(detector)
+    code = code_digest(), arithmetic_of(detector._device()), given
     labels = setting.train_labels.tolist(), setting.test_labels.tolist(), setting.is_ood
     images = setting.train_images, setting.test_images, detector.outliers
     return digest(code, detector.name, settings_as_text(detector), labels, *images)

@@ -24,7 +24,7 @@ from ood_lib.storage import PathLike, make_folder, replace_files, to_json, turn_
 from ood_lib.study.effect import agreed, check_has_effect
 from ood_lib.study.environment import environment
 from ood_lib.study.experiment import Experiment, as_mapping, recordable
-from ood_lib.study.kept import RESULTS_VERSION, caption, read_run
+from ood_lib.study.kept import RESULTS_VERSION, caption, joined_notes, read_run
 from ood_lib.study.measuring import check_detectors_are_named, measured_rows
 from ood_lib.study.planning import at_hand, dry_run
 from ood_lib.study.spreading import Result, Work, side_by_side
@@ -125,10 +125,8 @@ class Run:
         ``note`` says what is special about the data. The column ``data_note`` is added to it.
         """
         lacking = self._missing and f"left out for lack of {', '.join(sorted(self._missing))}"
-        notes = "; ".join(
-            [note or "", lacking or "", *results.get("data_note", pd.Series()).dropna()]
-        ).split("; ")
-        self._note = "; ".join(filter(None, dict.fromkeys(notes)))
+        of_rows = results.get("data_note", pd.Series()).dropna()
+        self._note = joined_notes([note or "", lacking or "", *of_rows])
         results = results.drop(columns="data_note", errors="ignore")
         tables = {"results": results.round(5), "summary": summary.reset_index()}
         files = {

@@ -17,7 +17,7 @@ from ood_lib.models.inference import running_each_image_once
 from ood_lib.storage import PathLike
 from ood_lib.study.experiment import PARAMETERS, Experiment, as_list
 from ood_lib.study.intervals import METRICS, intervals, intervals_from_rows
-from ood_lib.study.kept import read_results
+from ood_lib.study.kept import joined_notes, read_results
 from ood_lib.study.measuring import each_seed, experiments_of, measure
 from ood_lib.viz.leaderboard import TITLES, Leaderboard
 
@@ -94,7 +94,7 @@ def compare_detectors(
             scores += found.scores.values()
             is_ood[experiment.labels["setting"]] = found.setting.is_ood
     results = _each_network_once(pd.DataFrame([{"group": ""} | row for row in rows]))
-    note = _joined(results.pop("data_note"))
+    note = joined_notes(results.pop("data_note"))
 
     tested, tests = next((metric for metric in metrics if metric in METRICS), "auroc"), {}
     for name, in_setting in results.groupby("setting", sort=False):
@@ -159,7 +159,7 @@ def compare_results(
     is_curve = len(parts) == len(by) == 1 and pd.api.types.is_numeric_dtype(table[by[0]])
     by_setting = table.groupby("setting", sort=False)
     tests = {str(name): intervals_from_rows(rows) for name, rows in by_setting}
-    note = _joined([*notes, *table.get("data_note", pd.Series()).dropna()])
+    note = joined_notes([*notes, *table.get("data_note", pd.Series()).dropna()])
     return Leaderboard.of(table, tests, metrics, note, FROM_ROWS, by[0] if is_curve else None)
 
 
@@ -176,10 +176,6 @@ def _checked_metrics(metrics: Sequence[str]) -> list[str]:
     for metric in names or [""]:
         check_choice("metric", metric, TITLES)
     return names
-
-
-def _joined(notes: Any) -> str:
-    return "; ".join(dict.fromkeys(part for note in notes for part in note.split("; ") if part))
 
 
 def _experiments(shared: Experiment, settings: Any) -> list[Experiment]:
