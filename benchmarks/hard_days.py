@@ -1,6 +1,6 @@
 """`detect` at fdr=0.1 on the days that a practitioner has, with each class unknown in turn.
 
-python benchmarks/hard_days.py rates|looks|days|ablations|rivals
+python benchmarks/hard_days.py rates|clean|strangers|singles|looks|days|ablations|rivals
 
 Each row is the mean of draws seeded from 0, and is kept as it finishes. The days are made in
 real_sets.py.
@@ -10,6 +10,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from functools import partial
+from itertools import product
 from unittest.mock import patch
 
 import numpy as np
@@ -20,24 +21,33 @@ from real_sets import Day, detected
 
 from ood_lib.calibration import conformal_p_values
 from ood_lib.metrics import auroc
-from ood_lib.screening import decision, folds, groups, in_batch, looks
+from ood_lib.screening import decision, folds, groups, kernel_scorer, screen, shifts
 from ood_lib.study.draws import Draw
 
 ALL, TWO = ("flowers", "bloodcells", "steel", "mri", "eurosat"), ("flowers", "steel")
 DAYS = {
     "file order": (sets.in_file_order, ALL),
     "shuffled": (sets.shuffled, ALL),
-    "5% unknown": (partial(sets.shuffled, share=0.05), (*ALL, "office/amazon")),
-    "clean": (partial(sets.shuffled, share=0), TWO),
+    "5% unknown": (partial(sets.shuffled, share=0.05), ("flowers", "mri")),
+    "clean": (partial(sets.shuffled, share=0), ("flowers",)),
     "file order, nameless": (sets.nameless, TWO),
-    "one class": (sets.one_class, TWO),
     "thin class": (sets.thin_class, TWO),
     "copies": (partial(sets.repeated, change="copies"), TWO),
     "bursts": (partial(sets.repeated, change="burst"), TWO),
-    "confirmed": (partial(sets.reviewed, count=20), TWO),
-    "two kinds": (partial(sets.shuffled, share=0.2, kinds=2), TWO),
-    "1,000 known, 5% of 400": (partial(sets.shuffled, known=1000, batch=400, share=0.05), TWO[:1]),
 }
+CLEAN = {
+    f"{known} of each class": partial(sets.in_file_order, known=known, new=0) for known in (60, 110)
+}
+# The known collection, the strangers', and the numbers of known images, new ones and strangers.
+STRANGERS = [
+    ("steel", "flowers", 60, 36, 1),
+    ("steel", "bloodcells", 60, 36, 1),
+    ("bloodcells", "flowers", 60, 36, 1),
+    ("flowers", "steel", 60, 36, 1),
+    ("flowers", "bloodcells", 150, 100, 10),
+    ("flowers", "steel", 150, 100, 10),
+    *((name, "eurosat", 60, 36, 0) for name in ALL[:4]),
+]
 LOOKS = [("office/amazon", "office/webcam"), ("office/webcam", "office/amazon")]
 LOOKS += [(name, look) for name in ALL[1:3] + ALL[4:] for look in ("blur", "dim", "jpeg")]
 LOOK_DAYS = {
@@ -47,9 +57,11 @@ LOOK_DAYS = {
 }
 
 
-def _at_random(known, new, seed, looks=None):
-    places = np.random.default_rng(seed).permutation(len(known))
-    return folds.Folds(folds._dealt(known, places, folds.RANDOM_FOLDS), "random")
+WITHOUT_REHEARSAL = patch.object(kernel_scorer.KernelScorer, "_rehearse", lambda *_: [])
+
+
+def _at_random(known, new, seed):
+    return folds.random_folds(known, seed)
 
 
 def _without_mix(scores, calibration, *_):
@@ -58,13 +70,13 @@ def _without_mix(scores, calibration, *_):
 
 # Each rule, how it is taken out, and the day on which it should be missed.
 ABLATIONS = {
-    "runs": (patch.object(in_batch, "choose_folds", _at_random), "file order"),
+    "runs": (patch.object(screen, "choose_folds", _at_random), "file order"),
     "clusters": (patch.object(folds, "_keeps_to_itself", lambda *_: False), "file order, nameless"),
     "random folds": (patch.object(folds, "_is_named_among", lambda *_: False), "shuffled"),
     "class mix": (patch.object(decision, "p_values_in_batch", _without_mix), "thin class"),
     "groups": (patch.object(groups, "OF_CLASSMATES", 0), "bursts"),
-    "label": (patch("ood_lib.detectors.kernel_novelty.LABEL_WEIGHT", 0), "shuffled"),
-    "looks": (patch.object(looks, "LOOK_SPREAD", np.inf), "new look"),
+    "label": (patch("ood_lib.detectors.kernel_label.LABEL_WEIGHT", 0), "shuffled"),
+    "looks": (patch.object(shifts, "FEWEST_IMAGES", np.inf), "new look"),
 }
 
 
@@ -74,33 +86,57 @@ def facts(day: Day, result) -> dict[str, float]:
 
     is_ood, flagged, causes = day.is_ood, result.flagged, result.causes
     in_look = np.array([file in day.in_new_look for file in day.batch])
+    is_stated = "at most" in result.verdict
+    is_told_right = min(share(causes == "look", in_look), share(causes == "kind", is_ood)) > 0.5
     return {
         "false_flags": np.nan_to_num(share(~is_ood, flagged)),
         "false_kind": np.nan_to_num(share(~is_ood, causes == "kind")),
         "found": share(flagged, is_ood),
-        "found_as_kind": share(causes == "kind", is_ood),
+        "found_or_shown": share(flagged | result.possible_series, is_ood),
+        "alarm": float(flagged.any()),
+        "rate_stated": float(is_stated),
+        "alarm_under_rate": float(is_stated and flagged.any()),
+        "false_under_rate": np.nan_to_num(share(~is_ood, flagged)) if is_stated else np.nan,
         "kinds_called_kind": share(causes == "kind", is_ood & flagged),
         "look_flagged": share(flagged, in_look),
         "look_called_look": share(causes == "look", in_look & flagged),
-        "kinds": len(np.unique(result.kinds[causes == "kind"])),
+        "told_right": float(is_told_right) if in_look.any() else np.nan,
         "auroc": auroc(is_ood, result.scores) if is_ood.any() else np.nan,
         "clear": float(result.outcome == "clear"),
-        "sensitivity": np.nan if result.sensitivity is None else result.sensitivity,
     }
 
 
 def means(draw: Callable[[int], Day], draws: int, rehearse: bool = False) -> dict[str, float]:
     """The rehearsal changes no flag, so it runs only where the outcome is measured."""
-    with nullcontext() if rehearse else patch.object(in_batch, "rehearse", lambda *_: []):
-        days = map(draw, range(draws))
-        table = pd.DataFrame([facts(day, detected(day, seed)) for seed, day in enumerate(days)])
+    rows = []
+    with nullcontext() if rehearse else WITHOUT_REHEARSAL:
+        for seed in range(draws):
+            result = detected(day := draw(seed), seed)
+            rows.append(facts(day, result) | {"sensitivity": result.sensitivity})
+    table = pd.DataFrame(rows, dtype=float).drop(columns=[] if rehearse else "clear")
     error = {"false_flags_error": table["false_flags"].sem()}
-    return (
-        {"draws": draws} | table.drop(columns=[] if rehearse else "clear").mean().to_dict() | error
-    )
+    return {"draws": draws} | table.mean().to_dict() | error
 
 
-def ten_days(name: str, runs: int = 20) -> list[dict]:
+def singles(draw: Callable[[int], Day], name: str, draws: int = 100) -> dict[str, float]:
+    """A saved detector at fpr=0.05, on the day's batch and on 20 images of each other set."""
+    rows, others = [], [other for other in (*ALL, "office/amazon") if other != name]
+    for seed in range(draws):
+        day, random = draw(seed), np.random.default_rng(seed)
+        strangers = [
+            file for each in others for file in random.choice(sets.collection(each), 20, False)
+        ]
+        with WITHOUT_REHEARSAL:
+            detector = detected(day._replace(batch=day.batch[:1]), seed).detector
+            result = detector.score(day.batch + strangers, fpr=0.05)
+        own, of_others = np.split(result.flagged, [len(day.batch)])
+        row = {"false_positives": own[~day.is_ood].mean(), "found": own[day.is_ood].mean()}
+        row["rate_stated"] = "at most" in result.verdict
+        rows.append(row | dict(zip(others, of_others.reshape(-1, 20).mean(axis=1), strict=True)))
+    return {"draws": draws} | pd.DataFrame(rows).mean().to_dict()
+
+
+def ten_days(name: str, runs: int = 10) -> list[dict]:
     """Each day has the next 15 files of each known class. One new kind comes from day 1 on, and
     another on day 9. Every flag is confirmed with its true class. Day 0 is day 1 with the second
     kind in place of the first."""
@@ -120,7 +156,7 @@ def ten_days(name: str, runs: int = 20) -> list[dict]:
             batch += files[second][15 * (number == 10) :][:15] if number in (0, 9, 10) else []
             unknown = list({first, second} - set(sets.classes_of(confirmed)))
             day = Day(train, batch, unknown, confirmed)
-            with patch.object(in_batch, "rehearse", lambda *_: []):
+            with WITHOUT_REHEARSAL:
                 result = detected(day, seed)
             rows.append({"day": number} | facts(day, result))
             confirmed += tuple(np.array(batch)[result.flagged]) if number else ()
@@ -135,7 +171,7 @@ def rivals(draw: Callable[[int], Day], draws: int = 5) -> list[dict]:
     rows = []
     for seed in range(draws):
         day = draw(seed)
-        with patch.object(in_batch, "rehearse", lambda *_: []):
+        with WITHOUT_REHEARSAL:
             rows.append({"method": "detect", "setting": ""} | facts(day, detected(day, seed)))
         for features, (train, batch) in sets.rival_features(day).items():
             data = Draw(train, sets.classes_of(day.train), batch, day.is_ood)
@@ -156,11 +192,28 @@ def cases(part: str) -> Iterator[tuple[dict, Callable]]:
             for name in names:
                 rehearse = day in ("5% unknown", "clean")
                 yield {"day": day, "data": name}, partial(means, partial(draw, name), 100, rehearse)
+    elif part == "clean":
+        for (day, draw), name in product(CLEAN.items(), ALL):
+            yield {"day": day, "data": name}, partial(means, partial(draw, name), 100)
+    elif part == "strangers":
+        for name, *values in STRANGERS:
+            case = dict(zip(("other", "known", "batch", "count"), values, strict=True))
+            yield (
+                {"data": name} | case,
+                partial(means, partial(sets.with_strangers, name, **case), 100),
+            )
+    elif part == "singles":
+        draws = {
+            "shuffled": partial(sets.shuffled, known=300),
+            "file order": partial(sets.in_file_order, known=60),
+        }
+        for (day, draw), name in product(draws.items(), TWO):
+            yield {"day": day, "data": name}, partial(singles, partial(draw, name), name)
     elif part == "looks":
         for day, draw in LOOK_DAYS.items():
             for name, look in LOOKS[: 2 if day == "after a review" else None]:
                 case = {"day": day, "data": name, "look": look}
-                yield case, partial(means, partial(draw, name, look=look), 12)
+                yield case, partial(means, partial(draw, name, look=look), 30 if "/" in look and day != "after a review" else 8)
     elif part == "days":
         yield from (({"data": name}, partial(ten_days, name)) for name in TWO)
     elif part == "ablations":

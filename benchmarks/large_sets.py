@@ -65,10 +65,10 @@ def cost() -> None:
 def ranking() -> None:
     """Each seed has one batch, and its smaller sets of known images lie in its larger ones."""
     bank, rows = FeatureBank.load(*FASHION, "pixels@14", 30_000, 5000), kept("large_ranking")
-    for seed, share, known in product([0], [0.05], (2500, 10_000, 30_000)):
+    for seed, share, known in product([0, 1], [0.05], (2500, 25_000)):
         case = {"seed": seed, "share": share, "known": known}
         if not any(case.items() <= row.items() for row in rows):
-            draw = bank.draw(30_000, 2000, share, seed, pooled=True)
+            draw = bank.draw(25_000, 2000, share, seed, pooled=True)
             result = detect(draw.train[:known], draw.batch, labels=draw.labels[:known], seed=seed)
             rates = flag_rates(result.flagged, draw.is_ood)
             rows.append(case | {"auroc": auroc(draw.is_ood, result.scores)} | rates)

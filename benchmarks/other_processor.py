@@ -26,10 +26,10 @@ def measure(precision: str) -> dict:
     detector = detect(known, later[:1], look="patches").detector
     here = detector.score(later, fpr=0.1)
 
-    backbone = detector._scorer.backbone
+    backbone = detector._side.scorer.backbone
     mean = tuple(each + 1e-6 for each in backbone.preparation.mean)
     moved = replace(backbone, preparation=replace(backbone.preparation, mean=mean))
-    detector._scorer = replace(detector._scorer, backbone=moved)
+    detector._side.scorer.backbone = moved
     there = detector.score(later, fpr=0.1)
     change = there.scores - here.scores
     return {

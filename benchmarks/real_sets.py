@@ -6,7 +6,6 @@ docs/data.md names their sources.
 import functools
 import zlib
 from collections.abc import Iterable
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,35 +14,40 @@ from common import BACKBONE
 from PIL import Image, ImageEnhance, ImageFilter
 from sklearn.decomposition import PCA
 
-from ood_lib import frozen
+from ood_lib import detect, frozen
 from ood_lib.device import choose_device
+from ood_lib.features import extraction
 from ood_lib.features.extraction import extract_features
 from ood_lib.features.texture import Balance, class_token
+from ood_lib.images import reading
 from ood_lib.images.files import ImageFile
 from ood_lib.images.table import ImageTable
-from ood_lib.screening import changes
-from ood_lib.screening.decision import Promise
-from ood_lib.screening.embedding import embed_batch, embed_known
+from ood_lib.screening import changes, groups
 from ood_lib.screening.folds import _natural
-from ood_lib.screening.pipeline import Method, screen
 from ood_lib.storage import cache_dir, data_dir
 
 DEVICE = choose_device()
 DEFAULT = frozen(BACKBONE).pinned(DEVICE).with_texture()
-_vectors: dict[Path, np.ndarray] = {}
-_measures: dict[ImageFile, np.ndarray] = {}
 
 
-def _measured_once(images: ImageTable, row: int, measure=changes._measures) -> np.ndarray | None:
-    """Otherwise most of a benchmark's time goes on measuring the same pictures' sharpness."""
-    if images.pictures is None:
-        return None
-    if (file := images.pictures[row]) not in _measures:
-        _measures[file] = measure(images, row)
-    return _measures[file]
+def _once_for_each_file(measure):
+    found = {}
+
+    def remembered(images: ImageTable, row: int):
+        if not isinstance(file := images.pictures and images.pictures[row], ImageFile):
+            return measure(images, row)
+        if file not in found:
+            found[file] = measure(images, row)
+        return found[file]
+
+    return remembered
 
 
-changes._measures = _measured_once
+# Every draw would read the same files again, for the same answers.
+reading.survey = functools.cache(reading.survey)
+extraction._file_hash = functools.cache(extraction._file_hash)
+changes._measures = _once_for_each_file(changes._measures)
+groups._thumbnail = _once_for_each_file(groups._thumbnail)
 
 
 class Day(NamedTuple):
@@ -54,7 +58,6 @@ class Day(NamedTuple):
     unknown: list[str]  # the classes that are new
     confirmed: tuple[Path, ...] = ()
     in_new_look: tuple[Path, ...] = ()
-    has_names: bool = True
 
     @property
     def is_ood(self) -> np.ndarray:
@@ -83,36 +86,23 @@ def by_class(name: str) -> dict[str, list[Path]]:
 
 def vectors(files: list[Path]) -> np.ndarray:
     """What `detect` would extract."""
-    if missing := [file for file in files if file not in _vectors]:
-        found = extract_features(missing, DEFAULT, DEVICE).vectors
-        _vectors.update(zip(missing, found, strict=True))
-    return np.stack([_vectors[file] for file in files])
+    return extract_features(files, DEFAULT, DEVICE).vectors
 
 
-def screened(known: ImageTable, new: ImageTable, confirmed: int = 0, seed: int = 0):
-    """What `detect` gives, for tables that hold the default backbone's features already."""
-
-    def with_tokens(sample):
-        return replace(sample, tokens=class_token(sample.vectors, DEFAULT))
-
-    embedded = embed_known(known, confirmed, None, DEVICE)
-    batch = embed_batch(new, embedded, None, DEVICE)
-    batch = replace(batch, tested=with_tokens(batch.tested))
-    return screen(with_tokens(embedded), batch, Method(DEFAULT, Promise("fdr", 0.1), seed))
+def without_name(file: Path) -> Path:
+    """A link to the file, named by a hash."""
+    link = cache_dir() / "benchmark" / "nameless" / file.parents[1].name / file.parent.name
+    link /= f"{zlib.crc32(file.name.encode()):08x}.jpg"
+    if not link.exists():
+        link.parent.mkdir(parents=True, exist_ok=True)
+        link.symlink_to(file)
+    return link
 
 
-def detected(day: Day, seed: int = 0):
-    """It spares reading the files again for every draw."""
-
-    def table(files: list[Path]) -> ImageTable:
-        names = [f"{file.parent.name}/{file.name}" for file in files]
-        if not day.has_names:
-            names = [f"{zlib.crc32(name.encode()):08x}" for name in names]
-        pictures = list(map(ImageFile, files))
-        return ImageTable(names, pictures, vectors=vectors(files), labels=classes_of(files))
-
-    known = table([*day.train, *day.confirmed])
-    return screened(known, table(day.batch), len(day.confirmed), seed)
+def detected(day: Day, seed: int = 0, **options):
+    confirmed = (list(day.confirmed), classes_of(day.confirmed)) if day.confirmed else None
+    labels = classes_of(day.train)
+    return detect(day.train, day.batch, labels=labels, confirmed=confirmed, seed=seed, **options)
 
 
 def rival_features(day: Day) -> dict[str, list[np.ndarray]]:
@@ -141,27 +131,27 @@ def shuffled(name: str, seed: int, known=600, batch=200, share=0.1, kinds=1) -> 
     return Day(usual[:known], usual[known : known + batch - count] + new[:count], unknown)
 
 
-def in_file_order(name: str, seed: int) -> Day:
-    """110 files in a row of each class are known. The batch has the next 30, and 20 unknown."""
+def in_file_order(name: str, seed: int, known=110, batch=30, new=20) -> Day:
+    """Some files in a row of each class are known. The batch has the next, and new ones."""
     random = np.random.default_rng(seed)
-    unknown, train, batch = sides(name, seed)[2], [], []
+    unknown, train, later = sides(name, seed)[2], [], []
     for each, own in by_class(name).items():
-        own = own[random.integers(len(own) - 139) :]
-        train += [] if each in unknown else own[:110]
-        batch += own[110 : 130 if each in unknown else 140]
-    return Day(train, batch, unknown)
+        own = own[random.integers(len(own) - known - batch + 1) :]
+        train += [] if each in unknown else own[:known]
+        later += own[known : known + (new if each in unknown else batch)]
+    return Day(train, later, unknown)
+
+
+def with_strangers(name: str, seed: int, other: str, known: int, batch: int, count: int) -> Day:
+    """The batch holds some images of one class of another collection."""
+    usual, (_, strangers, unknown) = sides(name, seed)[0], sides(other, seed)
+    return Day(usual[:known], usual[known : known + batch - count] + strangers[:count], unknown)
 
 
 def nameless(name: str, seed: int) -> Day:
     """As in file order, but with names that are hashes."""
-    return in_file_order(name, seed)._replace(has_names=False)
-
-
-def one_class(name: str, seed: int) -> Day:
-    """All the batch's known images are of one class."""
-    usual, new, unknown = sides(name, seed)
-    same = [file for file in usual[600:] if file.parent == usual[0].parent]
-    return Day(usual[:600], same[:140] + new[:20], unknown)
+    train, batch, unknown, *_ = in_file_order(name, seed)
+    return Day(list(map(without_name, train)), list(map(without_name, batch)), unknown)
 
 
 def thin_class(name: str, seed: int) -> Day:
@@ -179,14 +169,6 @@ def repeated(name: str, seed: int, change: str) -> Day:
     pictures = [f for f in usual if f in some][:45] + [f for f in new if f in some][:5]
     batch = pictures + [altered(file, change, number) for file in pictures for number in (1, 2)]
     return Day([file for file in usual if file not in some][:600], batch, unknown)
-
-
-def reviewed(name: str, seed: int, count: int) -> Day:
-    """Some images of one new kind are confirmed. The batch has 20 more, and 20 of the next kind."""
-    usual, new, (first, second) = sides(name, seed, 2)
-    earlier, later = ([file for file in new if file.parent.name == c] for c in (first, second))
-    batch = usual[400:520] + earlier[count : count + 20] + later[:20]
-    return Day(usual[:400], batch, [second], confirmed=tuple(earlier[:count]))
 
 
 def new_look(name: str, seed: int, look: str, plain=120, changed=60, new=20, confirmed=0) -> Day:

@@ -19,6 +19,9 @@ class Calibration(NamedTuple):
     true_classes: np.ndarray
     weights: np.ndarray  # a group of images weighs 1 in all
 
+    def take(self, rows: np.ndarray) -> Calibration:
+        return Calibration(*(column[rows] for column in self))
+
 
 def group_weights(groups: np.ndarray) -> np.ndarray:
     _, member_of, sizes = np.unique(groups, return_inverse=True, return_counts=True)
@@ -46,11 +49,3 @@ def benjamini_hochberg(
     # Conformal p-values are fractions that can lie exactly on the line.
     below_the_line = p_values[order] <= rate * share * (1 + 1e-9)
     return p_values <= p_values[order][below_the_line].max(initial=-1)
-
-
-def levelled(scores: np.ndarray, looks: np.ndarray, level: float) -> np.ndarray:
-    """The scores, with the median of each look lowered to ``level``. -1 is no look."""
-    scores = scores.copy()
-    for look in np.unique(looks[looks >= 0]):
-        scores[looks == look] -= max(np.median(scores[looks == look]) - level, 0)
-    return scores

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,6 +26,28 @@ def unit_length(vectors: np.ndarray) -> np.ndarray:
 
 def nearest(queries: np.ndarray, references: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
     """Euclidean distances and indices of each query's k nearest references, nearest first."""
+    distances = np.empty((len(queries), min(k, len(references))))
+    indices = np.empty(distances.shape, np.int64)
+    for rows, squares in _squared_distances(queries, references):
+        best = squares.topk(indices.shape[1], largest=False)
+        distances[rows] = best.values.clamp(min=0).sqrt().numpy()
+        indices[rows] = best.indices.numpy()
+    return distances, indices
+
+
+def nearest_apart(vectors: np.ndarray, labels: np.ndarray, count: int) -> np.ndarray:
+    """For each of the first ``count`` vectors, the distance to the nearest of another label."""
+    distances = np.empty(len(vectors[:count]))
+    for rows, squares in _squared_distances(vectors[:count], vectors):
+        squares.masked_fill_(torch.from_numpy(labels[:count][rows, None] == labels), torch.inf)
+        distances[rows] = squares.amin(1).clamp(min=0).sqrt().numpy()
+    return distances
+
+
+def _squared_distances(
+    queries: np.ndarray, references: np.ndarray
+) -> Iterator[tuple[slice, torch.Tensor]]:
+    """For a block of the queries at a time."""
     sizes = [max(float(x.max(initial=0)), -float(x.min(initial=0))) for x in (queries, references)]
     is_moderate = all(1 / SQUARES_FIT < size < SQUARES_FIT for size in sizes)
     dtype: type[np.floating] = np.float32 if is_moderate else np.float64
@@ -33,15 +55,11 @@ def nearest(queries: np.ndarray, references: np.ndarray, k: int) -> tuple[np.nda
     centre = np.median(references[:: len(references) // 64 + 1].astype(dtype), axis=0)
     points = torch.from_numpy((references - centre).astype(dtype, copy=False))
     lengths = points.square().sum(1)
-    distances = np.empty((len(queries), min(k, len(references))))
-    indices = np.empty(distances.shape, np.int64)
     for start in range(0, len(queries), ROWS_PER_BLOCK):
         rows = slice(start, start + ROWS_PER_BLOCK)
         block = torch.from_numpy((queries[rows] - centre).astype(dtype, copy=False))
-        best = torch.addmm(lengths, block, points.T, alpha=-2).topk(indices.shape[1], largest=False)
-        squared = best.values + block.square().sum(1, keepdim=True)
-        distances[rows], indices[rows] = squared.clamp(min=0).sqrt().numpy(), best.indices.numpy()
-    return distances, indices
+        squares = torch.addmm(lengths, block, points.T, alpha=-2)
+        yield rows, squares.add_(block.square().sum(1, keepdim=True))
 
 
 @dataclass(frozen=True)
@@ -77,17 +95,6 @@ class Cells:
             return [rows[~is_above], rows[is_above]]
 
         return self._sorted(len(vectors), cut)
-
-    def sides(self) -> np.ndarray:
-        """(cells, planes): 1 where a cell lies above a plane, -1 below, and 0 on both sides."""
-        sides = np.zeros((len(self), len(self) - 1))
-
-        def cut(cells: np.ndarray, plane: int, _: float) -> list[np.ndarray]:
-            sides[cells, plane] = np.where(cells > plane, 1, -1)
-            return [cells[cells <= plane], cells[cells > plane]]
-
-        self._sorted(len(self), cut)
-        return sides
 
     def _heights(self, vectors: np.ndarray, rows: np.ndarray, plane: int) -> np.ndarray:
         blocks = np.array_split(rows, len(rows) // ROWS_PER_BLOCK + 1)

@@ -165,3 +165,14 @@ def _draw(shown):
         assert shown.problem.value == ""
         return shown.png()
     return "data:image/" in getattr(shown, "_repr_html_", str)()
+
+
+@pytest.fixture
+def exact_images(monkeypatch):
+    """Lowers the number of known images that kernel RETO's regression holds exactly."""
+
+    def lower(count):
+        for module in ("detectors.kernel_novelty", "screening.folds"):
+            monkeypatch.setattr(f"ood_lib.{module}.MOST_EXACT", count)
+
+    return lower

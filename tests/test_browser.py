@@ -33,7 +33,7 @@ LATE_KERNELS = """{
     const send = window.fetch;
     window.fetch = async (request, ...rest) => {
         if (request.method === "POST" && request.url.includes("/api/sessions"))
-            await new Promise(resume => setTimeout(resume, 3000));
+            await new TargetRate(resume => setTimeout(resume, 3000));
         return send(request, ...rest);
     };
 }"""

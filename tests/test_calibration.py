@@ -6,10 +6,11 @@ from hypothesis import strategies as st
 from ood_lib import calibration
 from ood_lib.calibration import Calibration, Scored
 from ood_lib.screening import decision
-from ood_lib.screening.decision import Promise
+from ood_lib.screening.decision import TargetRate
+from ood_lib.screening.scorer import Scores
 
 tied_scores = st.lists(st.integers(0, 6), min_size=1, max_size=30).map(np.array)
-FDR = Promise("fdr", 0.1)
+FDR = TargetRate("fdr", 0.1)
 
 
 def decide(known, batch, promise, groups=None, classes=(None, None)):
@@ -22,7 +23,7 @@ def decide(known, batch, promise, groups=None, classes=(None, None)):
     hidden = Calibration(np.asarray(known, float), true, np.ones(len(known)))
     groups = np.arange(len(batch)) if groups is None else groups
     new = Scored(np.asarray(batch, float), predicted)
-    return decision.decide(new, hidden, groups, np.ones(len(batch), int), promise)
+    return decision.decide(Scores(new, hidden), groups, np.ones(len(batch), int), promise)
 
 
 @given(tied_scores, tied_scores)
@@ -62,7 +63,7 @@ def test_one_percent_at_a_tenth_takes_999_calibration_images():
 
 
 def test_a_fixed_false_positive_rate():
-    flagged = decide(np.arange(99), [93.5, 94.5, 99], Promise("fpr", 0.05)).flagged
+    flagged = decide(np.arange(99), [93.5, 94.5, 99], TargetRate("fpr", 0.05)).flagged
     assert flagged.tolist() == [False, True, True]
 
 
@@ -71,7 +72,7 @@ def test_another_class_mix_is_corrected():
     classes = [(random.random(4000) < hard_share).astype(int) for hard_share in (0.2, 0.9)]
     known, batch = (random.normal(size=4000) + 2 * each for each in classes)
     assert np.mean(calibration.conformal_p_values(known, batch) <= 0.05) > 0.15
-    flagged = decide(known, batch, Promise("fpr", 0.05), classes=classes).flagged
+    flagged = decide(known, batch, TargetRate("fpr", 0.05), classes=classes).flagged
     assert 0.02 < flagged.mean() < 0.055
 
 
@@ -82,7 +83,7 @@ def test_the_usual_class_mix_changes_no_p_value():
     np.testing.assert_allclose(p_values, calibration.conformal_p_values(known, batch))
 
 
-def test_copies_in_the_batch_are_one_piece_of_evidence():
+def test_copies_in_the_batch_are_one_piece_of_facts():
     known, batch = np.arange(199), [200] * 6 + [50] * 94
     assert decide(known, batch, FDR).flagged.sum() == 6
     as_two = decide(known, batch, FDR, np.r_[0, 0, 0, 1, 1, 1, 2:96])

@@ -235,7 +235,7 @@ def test_the_default_backbone_finds_another_subject_in_real_photos(tmp_path, sav
 def test_texture_is_read_only_from_images_that_have_one(side, has_texture):
     images = np.random.default_rng(0).integers(256, size=(8, side, side, 3), dtype=np.uint8)
     try:
-        known = detect(images[:6], images[6:], labels=[0, 1] * 3)._evidence.known
+        known = detect(images[:6], images[6:], labels=[0, 1] * 3)._facts.known
     except InputError as error:
         if "Cannot fetch" in str(error):
             pytest.skip("DINOv2 cannot be fetched")
@@ -246,8 +246,10 @@ def test_texture_is_read_only_from_images_that_have_one(side, has_texture):
 def test_sixty_black_frames_count_once_and_are_still_news(setting):
     batch = np.r_[setting.test_images[~setting.is_ood], np.zeros((60, 8, 8, 1), np.uint8)]
     result = detect((setting.train_images, setting.train_labels), batch, model="pixels")
-    assert (result.outcome, result.set_apart[-60:].all()) == ("undecided", True)
+    assert result.flagged[-60:].all()  # as they lie beyond all known images
     assert "60 images are copies of" in result.verdict
+    result = detect((setting.train_images, setting.train_labels), batch, model="pixels", fdr=0.01)
+    assert (result.outcome, result.set_apart[-60:].all()) == ("undecided", True)
     assert result.table["status"].iloc[-60] == "set apart"
 
 

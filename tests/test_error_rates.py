@@ -5,7 +5,6 @@ import pandas as pd
 import pytest
 
 from ood_lib import detect
-from ood_lib.detectors import kernel_model
 from ood_lib.study.draws import FeatureBank, flag_rates
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -23,8 +22,8 @@ def blobs(random, labels, spreads):
 
 
 @pytest.mark.parametrize("most", [4000, 200])
-def test_the_promised_rates_hold_for_the_batch_and_for_later_images(bank, monkeypatch, most):
-    monkeypatch.setattr(kernel_model, "MOST_IN_A_REGRESSION", most)
+def test_the_promised_rates_hold_for_the_batch_and_for_later_images(bank, exact_images, most):
+    exact_images(most)
     now, later = [], []
     for seed in range(25):
         draw = bank.draw(300, 240, 0.25, seed, pooled=True)

@@ -11,7 +11,6 @@ import pytest
 from test_tuned import saved as tiny_dinov2
 
 from ood_lib import CalibratedDetector, detect
-from ood_lib.detectors import kernel_model
 from ood_lib.features.tuned import load_runtime
 
 
@@ -28,11 +27,11 @@ def assert_as_the_library(detector, images, file, tolerance=1e-3):
     assert str(Path(__file__).parents[1]).encode() not in file.read_bytes()
 
 
-@pytest.mark.parametrize("case", ["classes", "no classes", "cells", "cells of tiny classes"])
-def test_the_file_gives_the_librarys_answers(digits, tmp_path, monkeypatch, case):
-    labels = {"no classes": None, "cells of tiny classes": np.arange(len(digits.train_labels)) % 60}
-    if "cells" in case:
-        monkeypatch.setattr(kernel_model, "MOST_IN_A_REGRESSION", 250)
+@pytest.mark.parametrize("case", ["classes", "no classes", "many", "many without classes"])
+def test_the_file_gives_the_librarys_answers(digits, tmp_path, exact_images, case):
+    labels = {"no classes": None, "many without classes": None}
+    if "many" in case:
+        exact_images(250)
     images = digits.test_images[:80].repeat(3, axis=3)
     known = digits.train_images
     result = detect(known, images, labels=labels.get(case, digits.train_labels), model="pixels")

@@ -5,7 +5,7 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF
 
 from ood_lib import CalibratedDetector, InputError, KernelRETO, detect, load, load_setting
-from ood_lib.detectors import kernel_model
+from ood_lib.detectors import kernel_label
 from ood_lib.detectors.kernel_ridge import KernelRidge, kernel
 from ood_lib.geometry import Cells
 from ood_lib.metrics import auroc
@@ -31,10 +31,10 @@ def test_the_regression_and_its_left_out_groups_equal_scikit_learns():
 
 
 @pytest.mark.parametrize("part", [5000, 250])
-def test_the_batchs_order_and_repeats_change_nothing(digits, monkeypatch, part):
+def test_the_batchs_order_and_repeats_change_nothing(digits, monkeypatch, exact_images, part):
     """The guarantee rests on this: position is all that could tell calibration images apart."""
-    monkeypatch.setattr(kernel_model, "MOST_IN_A_PART", part)
-    monkeypatch.setattr(kernel_model, "MOST_IN_A_REGRESSION", 400)
+    monkeypatch.setattr(kernel_label, "MOST_IN_A_PART", part)
+    exact_images(400)
     images = digits.test_images
     first, second = (
         KernelRETO("pixels").fit(digits.train_images, digits.train_labels, batch).ood_score(images)
@@ -73,9 +73,9 @@ def test_cells_are_equally_full_and_find_their_vectors_again(count):
     assert np.bincount(Cells.fit(np.ones((700, 5)), count)[1]).max() == 700 // count
 
 
-def test_every_known_image_counts_however_many_there_are(monkeypatch, tmp_path):
-    """Each regression holds under a quarter of the images, in classes of three."""
-    monkeypatch.setattr(kernel_model, "MOST_IN_A_REGRESSION", 200)
+def test_every_known_image_counts_however_many_there_are(exact_images, tmp_path):
+    """The regression holds under a quarter of the images, in classes of three."""
+    exact_images(200)
     random, labels = np.random.default_rng(0), np.arange(900) % 300
     centres, is_ood = random.normal(size=(330, 24)), np.arange(330) >= 300
     train, batch, later = (

@@ -94,7 +94,7 @@ def test_what_was_not_scored_never_passes(root, tmp_path, name, content, is_clea
     (new / name).write_bytes(content)
     result = detect(root / "train", new, model="pixels")
     assert (result.outcome == "clear") == is_clear
-    assert bool(result._evidence.unread) != is_clear
+    assert bool(result._facts.unread) != is_clear
 
 
 def test_a_blank_image_that_is_named_as_a_mask_is_scored(root, detector, tmp_path):

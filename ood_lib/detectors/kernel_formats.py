@@ -1,59 +1,84 @@
-"""Kernel RETO as files of format versions 1 and 2 hold it. They keep the scores that they had."""
+"""Kernel RETO as files of format versions 1 to 3 hold it. They keep the scores that they had."""
 
 from __future__ import annotations
+
+from dataclasses import replace
 
 import numpy as np
 import torch
 from torch.nn import functional
 
 from ood_lib.calibration import Scored
-from ood_lib.detectors.kernel_model import KernelModel
 from ood_lib.detectors.kernel_novelty import Novelty
 from ood_lib.detectors.kernel_ridge import KernelRidge, kernel
-from ood_lib.geometry import Cells
+from ood_lib.geometry import Cells, nearest
 from ood_lib.storage import Arrays, digest, under
 
 
 class OldKernelModel:
-    """Scores the images of its batch, which it knows by their hashes, as on the day of the fit."""
+    """Versions 2 and 3 cut the space into cells, with a regression for each.
+
+    Versions 1 and 2 score the images of their batch, known by their hashes, as on the day.
+    """
 
     def __init__(self, state: Arrays) -> None:
-        self.arrays = state
-        keys = state["keys"].tobytes().decode().split()
-        self.batch_scores = dict(zip(keys, state["scores"].tolist(), strict=True))
+        self.arrays, self.batch_scores = state, {}
+        if "keys" in state:
+            keys = state["keys"].tobytes().decode().split()
+            self.batch_scores = dict(zip(keys, state["scores"].tolist(), strict=True))
+        self.core = self._regression(state) if "weights" in state else None
+        self.cells = under("cells", state) if "keys" in state else state
+        parts = [under(str(n), self.cells) for n in range(len(self.cells.get("offsets", [])) + 1)]
+        self.regressions = [self._regression(part) for part in parts if part]
+
+    def _regression(self, part: Arrays) -> Novelty:
+        stored = part
+        if "keys" in self.arrays:
+            stored = under("known", part) | under("constants", part)
+            stored = {name: stored[name] for name in stored.keys() & Novelty.__dataclass_fields__}
+            if "classes" in part:  # a cell counted its own classes
+                stored["targets"] = part["classes"][stored["targets"]]
+            # Beside cells, the first regression only places the label.
+            if len(stored["class_scales"]):
+                stored["class_scales"] = stored["class_scales"][np.unique(part["known/targets"])]
+        model = Novelty.restored(stored | {"exact": np.array(len(stored["targets"]))})
+        # The copy drops the square matrices, which for all cells would fill the memory.
+        return replace(model, class_weights=model.regression.solve(model.one_hot(slice(None))))
 
     def score(self, vectors: np.ndarray) -> Scored:
-        version = _second_version if "weights" in self.arrays else _first_version
-        scores, classes = version(self.arrays, torch.from_numpy(vectors))
+        if self.regressions:
+            scores, classes = self._by_cell(vectors)
+        elif self.core:
+            scores, classes = self.core.score(vectors)
+        else:
+            scores, classes = _first_version(self.arrays, torch.from_numpy(vectors))
+        if self.core:  # the label of the day's batch
+            points = torch.cat([self.core.own_points, torch.tensor(self.arrays["batch_points"])])
+            parts = self.core.points(torch.from_numpy(vectors)).split(2048)
+            scores += np.concatenate(
+                [kernel(p, points).numpy() @ self.arrays["weights"] for p in parts]
+            )
         pairs = zip(vectors, scores, strict=True)
         return Scored(np.array([self.batch_scores.get(digest(v), s) for v, s in pairs]), classes)
+
+    def _by_cell(self, vectors: np.ndarray) -> Scored:
+        cells = Cells(self.cells["normals"], self.cells["offsets"]).of(vectors)
+        if len(sizes := self.cells["sizes"]):  # an image goes to the cell of its nearest known one
+            own = [each.vectors[:n] for each, n in zip(self.regressions, sizes, strict=True)]
+            twins = nearest(vectors, torch.cat(own).numpy(), 1)[1][:, 0]
+            cells = np.repeat(np.arange(len(sizes)), sizes)[twins]
+        scores, classes = np.zeros(len(vectors)), np.zeros(len(vectors), np.int64)
+        for cell in np.unique(cells):
+            rows = cells == cell
+            scores[rows], classes[rows] = self.regressions[cell].score(vectors[rows])
+        return Scored(scores, classes)
 
     def state(self) -> Arrays:
         return self.arrays
 
 
-def _second_version(state: Arrays, vectors: torch.Tensor) -> Scored:
-    """Novelty, in one regression or in cells, and the label of the day's batch."""
-
-    def regression(part: Arrays) -> Novelty:
-        known = under("known", part)
-        if "classes" in part:  # a cell counted its own classes
-            known["targets"] = part["classes"][known["targets"]]
-        if len(known["class_scales"]):  # beside cells, the first regression only places the label
-            known["class_scales"] = known["class_scales"][np.unique(part["known/targets"])]
-        return Novelty.restored(known | {n: part[f"constants/{n}"] for n in ("sharpness", "ridge")})
-
-    core = regression(state)
-    model = KernelModel(Cells(np.empty((0, 0)), np.empty(0)), [core], np.empty(0))
-    if stored := under("cells", state):
-        cells = Cells(stored["normals"], stored["offsets"])
-        regressions = [regression(under(str(cell), stored)) for cell in range(len(cells))]
-        model = KernelModel(cells, regressions, stored["sizes"])
-    points = torch.cat([core.own_points, torch.tensor(state["batch_points"])])
-    weights = torch.tensor(state["weights"])
-    label = torch.cat([kernel(part, points) @ weights for part in core.points(vectors).split(2048)])
-    novelty, classes = model.score(vectors.numpy())
-    return Scored(novelty + label.numpy(), classes)
+def restored_model(state: Arrays) -> Novelty | OldKernelModel:
+    return Novelty.restored(state) if "class_weights" in state else OldKernelModel(state)
 
 
 def _first_version(state: Arrays, vectors: torch.Tensor) -> Scored:

@@ -10,8 +10,9 @@ from sklearn.base import ClassifierMixin
 
 from ood_lib.calibration import Scored
 from ood_lib.detectors.base import Detector
-from ood_lib.detectors.kernel_formats import OldKernelModel
-from ood_lib.detectors.kernel_model import KernelModel
+from ood_lib.detectors.kernel_formats import OldKernelModel, restored_model
+from ood_lib.detectors.kernel_label import with_disagreement
+from ood_lib.detectors.kernel_novelty import Novelty
 from ood_lib.errors import InputError
 from ood_lib.features.backbones import BACKBONES, DEFAULT_BACKBONE, Backbone
 from ood_lib.features.texture import Balance
@@ -36,7 +37,7 @@ class KernelRETO(ClassifierMixin, Detector):
     model : str or None, default "dinov2-small"
         A frozen backbone, or None for feature vectors.
     seed : int, default 0
-        Picks the images of each regression, where one cannot hold all.
+        Picks the regression's points, where it cannot hold all the known images.
     device : str, optional
         Where the backbone runs. By default, the best device present.
 
@@ -94,10 +95,13 @@ class KernelRETO(ClassifierMixin, Detector):
         # Sorted and without repeats, so that neither the batch's order nor its copies count.
         self.batch_ = np.unique(batch.flatten(1).numpy(), axis=0)
         self.balance_ = Balance.fit(np.r_[known, self.batch_], self._backbone())
-        model = KernelModel.fit(self.balance_(known), targets, np.arange(len(known)), self.seed)
-        self.model_: KernelModel | OldKernelModel = model
-        groups = np.arange(len(self.batch_))
-        self.batch_scores_ = model.score(self.balance_(self.batch_), groups).scores
+        order = np.random.default_rng(self.seed).permutation(len(known))
+        model = Novelty.fit(self.balance_(known[order]), targets[order], order)
+        self.model_: Novelty | OldKernelModel = model
+        vectors, groups = self.balance_(self.batch_), np.arange(len(self.batch_))
+        novelty, no_fold = model.score(vectors).scores, groups[:0]
+        scores = with_disagreement(model, vectors, novelty, groups, [no_fold], novelty[no_fold])
+        self.batch_scores_ = scores[0]
 
     def _score(self, inputs: torch.Tensor) -> np.ndarray:
         scores, vectors = self._alone(inputs).scores, inputs.flatten(1).numpy()
@@ -111,15 +115,11 @@ class KernelRETO(ClassifierMixin, Detector):
         return self.model_.score(self.balance_(inputs.flatten(1).numpy()))
 
     def _state(self) -> Arrays:
-        if isinstance(self.model_, OldKernelModel):
-            return self.model_.state()
         state = prefixed("model", self.model_.state()) | prefixed("balance", self.balance_.state())
         return state | {"batch": self.batch_, "batch_scores": self.batch_scores_}
 
     def _restore(self, state: Arrays) -> None:
         self.balance_ = Balance(**under("balance", state))
-        if "batch" in state:
-            self.model_ = KernelModel.restored(under("model", state))
-            self.batch_, self.batch_scores_ = state["batch"], state["batch_scores"]
-        else:
-            self.model_, self.batch_ = OldKernelModel(state), np.empty(0)
+        self.model_ = restored_model(under("model", state) or state)  # the latter before version 3
+        self.batch_ = state.get("batch", np.empty(0))
+        self.batch_scores_ = state.get("batch_scores", np.empty(0))

@@ -5,6 +5,8 @@ Rasmussen and Williams, "Gaussian Processes for Machine Learning", sections 2.2 
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from copy import copy
 from functools import cached_property
 
 import numpy as np
@@ -34,9 +36,8 @@ class KernelRidge:
     """
 
     def __init__(self, gram: torch.Tensor, ridge: float, groups: np.ndarray) -> None:
-        _, self.groups, sizes = np.unique(groups, return_inverse=True, return_counts=True)
-        self.sizes = sizes[self.groups]
-        self.ridges = ridge * torch.from_numpy(self.sizes).float()
+        self.groups = groups
+        self.ridges = ridge * torch.from_numpy(_group_sizes(groups)).float()
         gram.diagonal().add_(self.ridges)
         self.factor = torch.linalg.cholesky(gram)
 
@@ -52,6 +53,13 @@ class KernelRidge:
         """``between`` is the kernel of (queries, points)."""
         return 1 - self.explained(between).square_().sum(0)
 
+    def regrouped(self, groups: np.ndarray) -> KernelRidge:
+        """The same regression, which leaves out these groups in place of its own."""
+        twin = copy(self)
+        vars(twin).pop("_group_covariances", None)
+        twin.groups, twin._precision = groups, self._precision
+        return twin
+
     def left_out_mean(self, targets: torch.Tensor) -> torch.Tensor:
         """What the regression predicts for each point when the point's whole group is left out."""
         weights = self._precision @ targets
@@ -66,6 +74,27 @@ class KernelRidge:
             variance[rows] = covariances.diagonal(dim1=1, dim2=2)
         return variance - self.ridges
 
+    def without_folds(
+        self,
+        folds: list[np.ndarray],
+        weights: torch.Tensor,
+        between: torch.Tensor,
+        among: torch.Tensor,
+    ) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+        """With each fold left out: how far the queries' predictions drop, and the covariance of the
+        fold's points and the queries.
+
+        ``weights`` come from ``solve``, and ``among`` is the kernel of the queries.
+        """
+        explained = self.explained(between)
+        of_queries = among - explained.T @ explained
+        for fold in folds:
+            precision = self._precision[fold]
+            dependence = torch.cat([torch.eye(len(fold)), between @ precision.T])
+            spread = dependence @ precision[:, fold].inverse()
+            covariance = torch.block_diag(-self.ridges[fold].diag(), of_queries)
+            yield spread[len(fold) :] @ weights[fold], covariance.addmm_(spread, dependence.T)
+
     @cached_property
     def _precision(self) -> torch.Tensor:
         return torch.cholesky_inverse(self.factor)
@@ -74,7 +103,13 @@ class KernelRidge:
     def _group_covariances(self) -> list[tuple[torch.Tensor, torch.Tensor]]:
         """Groups of one size are inverted together."""
         in_order, blocks = np.argsort(self.groups, kind="stable"), []
-        for size in np.unique(self.sizes[self.sizes > 1]):
-            rows = torch.from_numpy(in_order[self.sizes[in_order] == size]).view(-1, size)
+        sizes = _group_sizes(self.groups)[in_order]
+        for size in np.unique(sizes[sizes > 1]):
+            rows = torch.from_numpy(in_order[sizes == size]).view(-1, size)
             blocks.append((rows, self._precision[rows[:, :, None], rows[:, None]].inverse()))
         return blocks
+
+
+def _group_sizes(groups: np.ndarray) -> np.ndarray:
+    _, member_of, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    return sizes[member_of]

@@ -13,6 +13,7 @@ from ood_lib.storage import Arrays
 
 PARTS = 7  # of equal width: the class token, and a mean and a deviation at three depths
 LARGEST_SHARE = 0.01  # of the variance, for one direction
+MOST_TO_FIT = 3000
 
 
 def class_token(vectors: np.ndarray, backbone: Backbone | None) -> np.ndarray:
@@ -20,10 +21,21 @@ def class_token(vectors: np.ndarray, backbone: Backbone | None) -> np.ndarray:
     return vectors[:, : vectors.shape[1] // PARTS] if backbone and backbone.texture else vectors
 
 
+def even_scales(vectors: np.ndarray, token_width: int) -> np.ndarray:
+    """Factors that give the class token half of the variance, and each other feature a like part
+    of the rest. Without texture they are 1."""
+    if token_width == vectors.shape[1]:
+        return np.ones(token_width, np.float32)
+    variances = vectors[:: len(vectors) // MOST_TO_FIT + 1].var(axis=0).clip(min=1e-12)
+    scales = (2 * variances[token_width:].size * variances) ** -0.5
+    scales[:token_width] = (2 * variances[:token_width].sum()) ** -0.5
+    return scales
+
+
 @dataclass(frozen=True)
 class Balance:
-    """A linear map after which the class token holds half of the variance, the texture features
-    share the rest equally, and no direction dominates. Without texture it changes nothing."""
+    """A linear map to even scales, after which no direction dominates. Without texture it changes
+    nothing."""
 
     centre: Any = None
     scales: Any = None
@@ -34,11 +46,9 @@ class Balance:
     def fit(cls, vectors: np.ndarray, backbone: Backbone | None) -> Balance:
         if not (backbone and backbone.texture):
             return cls()
-        sample = vectors[:: len(vectors) // 3000 + 1]
-        centre, variances = sample.mean(axis=0), sample.var(axis=0).clip(min=1e-12)
-        width = class_token(sample, backbone).shape[1]
-        scales = (2 * variances[width:].size * variances) ** -0.5
-        scales[:width] = (2 * variances[:width].sum()) ** -0.5
+        sample = vectors[:: len(vectors) // MOST_TO_FIT + 1]
+        centre = sample.mean(axis=0)
+        scales = even_scales(sample, class_token(sample, backbone).shape[1])
         standardised = (sample - centre) * scales / len(sample) ** 0.5
         _, deviations, axes = randomized_svd(standardised, 32, n_iter=2, random_state=0)
         return cls(

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import chain
 from numbers import Number
 from typing import Any
 
@@ -54,6 +55,17 @@ def rows_in_memory(source: Any, name: str, features: tuple[str, ...] = ()) -> Ro
     # The numbers stay the labels, but one that stands for "unknown" must not become a class.
     rows.class_names = {at: text for at, text in enumerate(_classes(source)) if unlabelled([text])}
     return rows
+
+
+def transforms_at_random(source: Any) -> bool:
+    """Does a Dataset give other pixels when an item is fetched again?"""
+    dataset: Any = source.dataset if isinstance(source, data.DataLoader) else source
+    if not isinstance(dataset, data.Dataset) or isinstance(dataset, data.IterableDataset):
+        return False
+    some = data.Subset(dataset, range(min(len(dataset), 16)))  # type: ignore[arg-type]
+    once, again = ([*chain(*_columns_of_records(some).values())] for _ in range(2))
+    pairs = zip(once, again, strict=True)
+    return any(np.ndim(a) > 1 and not np.array_equal(a, b) for a, b in pairs)
 
 
 def _is_upload(value: Any) -> bool:

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from ood_lib.calibration import Calibration, Scored
+from ood_lib.calibration import Scored
 from ood_lib.data.photos import photo_crops
 from ood_lib.detectors.base import Detector
 from ood_lib.detectors.classifiers import ClassifierDetector
@@ -27,16 +27,17 @@ from ood_lib.images.reading import read_table
 from ood_lib.images.table import ImageTable
 from ood_lib.progress import say
 from ood_lib.screening.embedding import KnownImages, Sample, features_of
-from ood_lib.screening.scoring import Scores, calibration_of
+from ood_lib.screening.folds import Folds
+from ood_lib.screening.scorer import LeftOut, Scorer, Scores
 from ood_lib.storage import Arrays
 
 PIXELS = "pixels@32"  # to find copies and neighbours where a network does the rest
 USUAL_SHARE = 0.9  # of the known images, which must have one size for it to be the model's
-CALIBRATION_SHARE, RESERVE_SHARE = 0.4, 0.1
+CALIBRATION_SHARE, LATER_SHARE = 0.4, 0.1  # for the first batch, and for later images
 
 
-@dataclass(frozen=True)
-class DetectorScorer:
+@dataclass
+class DetectorScorer(Scorer):
     """A detector that is fed feature vectors, or with a ``shape`` pictures of that shape."""
 
     detector: Detector
@@ -44,6 +45,8 @@ class DetectorScorer:
     # Then its labels are the user's own, and not positions, and arrays reach it as they are.
     is_fitted_by_user: bool = False
     takes_names: bool = True  # before format version 4, every detector got the classes' positions
+    seed: int = 0
+    rate: float = 0.1  # the lower it is, the more known images calibrate
 
     @classmethod
     def on_features(
@@ -93,17 +96,53 @@ class DetectorScorer:
         backbone = frozen(PIXELS) if input_format.is_pixels else None
         return cls(twin, input_format.shape, True), backbone
 
-    def score(self, sample: Sample, known: KnownImages) -> Scored:
+    def prepare(self, known: KnownImages) -> None:
+        """For a detector that is fitted, and has seen none of these images."""
+        self.calibration = self._left_out(known, np.arange(len(known)), known).calibration(known)
+
+    def score_batch(self, known: KnownImages, new: Sample, folds: Folds) -> Scores:
+        """The first batch fits the detector.
+
+        If that trains on the batch, the calibration images are hidden in it, and others that it
+        never sees serve for later images.
+        """
+        if self.calibration is not None:
+            return super().score_batch(known, new, folds)
+        count, sees_batch = int(np.sum(~known.is_confirmed)), self.detector.needs_batch
+        for_later = min(math.ceil(LATER_SHARE * count), 2000) if sees_batch else 0
+        # With batch / rate calibration images even a lone image can be flagged. More add little.
+        for_now = min(int(CALIBRATION_SHARE * count), max(500, math.ceil(len(new) / self.rate)))
+        hidden, later, rest = split_groups(known, [for_now, for_later], self.seed)
+        training, pool = known.take(rest), None
+        if sees_batch:
+            # Shuffled, so that nothing that shapes the score can tell hidden images from new ones.
+            pool = np.r_[self.inputs(known.take(hidden)), self.inputs(new)]
+            pool = np.random.default_rng(self.seed).permutation(pool)
+        # A user's classifier may name its classes, so it gets their names.
+        labels = np.array(known.classes)[training.targets] if self.is_by_name else training.targets
+        self.detector.fit(self.inputs(training), labels, pool)
+        if self.detector._model.is_own:
+            say(f"model: {self.detector._settings_used()['model']}.")
+        now = self._left_out(known, hidden, training)
+        self.calibration = (
+            self._left_out(known, later, training) if sees_batch else now
+        ).calibration(known)
+        return Scores(self.score(training, new), now.calibration(known), now)
+
+    def _left_out(self, known: KnownImages, rows: np.ndarray, training: KnownImages) -> LeftOut:
+        return LeftOut(rows, self.score(training, known.take(rows)))
+
+    def score(self, known: KnownImages, new: Sample) -> Scored:
         """A detector that names no classes takes them from the nearest known image."""
-        if not len(sample):
+        if not len(new):
             return Scored(np.empty(0), np.empty(0, np.int64))
         detector: Any = self.detector
-        inputs = self.inputs(sample)
+        inputs = self.inputs(new)
         scores = np.asarray(detector.ood_score(inputs), float)
         if not np.isfinite(scores).all():
             raise InputError(f"{detector.name} gave a score that is no number. Mend or change it.")
         if not self.names_classes:
-            return Scored(scores, known.targets[nearest(sample.tokens, known.tokens, 1)[1][:, 0]])
+            return Scored(scores, known.targets[nearest(new.tokens, known.tokens, 1)[1][:, 0]])
         predicted = detector.predict(inputs)
         if self.is_by_name:
             predicted = np.searchsorted(known.classes, predicted)
@@ -122,15 +161,15 @@ class DetectorScorer:
         return bool(hasattr(detector, "predict") and len(detector.classes_) and has_network)
 
     def inputs(self, sample: Sample) -> np.ndarray:
-        if self.shape is None or sample.vectors.ndim > 2:
-            return sample.vectors
+        if self.shape is None or sample.arrays is not None:
+            return sample.vectors if sample.arrays is None else sample.arrays
         height, width, channels = self.shape
         mode = {1: "L", 2: "LA", 3: "RGB"}.get(channels, "RGBA")
         decoded = (pixels(picture, height, width) for picture in sample.images.pictures or ())
         images = [np.asarray(Image.fromarray(image).convert(mode)) for image in decoded]
         return np.array(images, np.uint8).reshape(-1, *self.shape)
 
-    def describe(self, backbone: Backbone | None) -> str:
+    def describe(self, backbone: Backbone | None, folds: Folds | None) -> str:
         name = backbone or "your feature vectors"
         if self.shape:
             name = self.detector._model.name if self.detector._model.build else "the pixels"
@@ -149,39 +188,6 @@ class DetectorScorer:
         shape = detector.format_.shape
         facts = (header.get(name, False) for name in ("by_user", "takes_names"))
         return cls(detector, shape if len(shape) > 1 else None, *facts)
-
-
-def score_by_split(
-    scorer: DetectorScorer, known: KnownImages, new: Sample, rate: float, seed: int
-) -> tuple[Scores, Calibration]:
-    """Fits the detector. Returns the batch's scores, and a calibration set for later images.
-
-    If the detector trains on the batch, the calibration images are hidden in it, and a reserve
-    that it never sees serves for later images.
-    """
-    count, sees_batch = int(np.sum(~known.is_confirmed)), scorer.detector.needs_batch
-    reserved = min(math.ceil(RESERVE_SHARE * count), 2000) if sees_batch else 0
-    # With batch / rate calibration images even a lone image can be flagged. More add little.
-    held = min(int(CALIBRATION_SHARE * count), max(500, math.ceil(len(new) / rate)))
-    hidden, reserve, training = split_groups(known, [held, reserved], seed)
-    teachers, pool = known.take(training), None
-    if sees_batch:
-        # Shuffled, so that nothing that shapes the score can tell hidden images from new ones.
-        pool = np.r_[scorer.inputs(known.take(hidden)), scorer.inputs(new)]
-        pool = np.random.default_rng(seed).permutation(pool)
-    # A user's classifier may name its classes, so it gets their names.
-    labels = np.array(known.classes)[teachers.targets]
-    scorer.detector.fit(
-        scorer.inputs(teachers), labels if scorer.is_by_name else teachers.targets, pool
-    )
-    if scorer.detector._model.is_own:
-        say(f"model: {scorer.detector._settings_used()['model']}.")
-
-    def calibration(rows: np.ndarray) -> Calibration:
-        return calibration_of(known, rows, scorer.score(known.take(rows), teachers).scores)
-
-    now = calibration(hidden)
-    return Scores(scorer.score(new, teachers), now), calibration(reserve) if sees_batch else now
 
 
 def split_groups(known: KnownImages, sizes: list[int], seed: int) -> list[np.ndarray]:

@@ -8,12 +8,11 @@ import numpy as np
 
 from ood_lib.geometry import nearest, unit_length
 from ood_lib.screening.changes import describe_changes, show_processing
+from ood_lib.screening.classifier import SURE
 from ood_lib.screening.embedding import KnownImages, Sample
 from ood_lib.screening.kinds import find_kinds
-from ood_lib.screening.looks import Outputs
 
 CAUSES = ("kind", "look", "unclear")
-KIND_SURENESS = 0.5  # the most that a new kind leaves the classifier
 
 
 class Finding(NamedTuple):
@@ -25,20 +24,21 @@ class Finding(NamedTuple):
 
 
 def explain(
-    known: KnownImages, new: Sample, outputs: Outputs, flagged: np.ndarray, looks: np.ndarray
+    known: KnownImages, new: Sample, sureness: np.ndarray, flagged: np.ndarray, shifts: np.ndarray
 ) -> list[Finding]:
-    """``looks`` numbers the images that are flagged for their look alone, and is -1 elsewhere."""
-    others = np.flatnonzero(flagged & (looks < 0))
+    """``shifts`` numbers the images that are flagged for their shift alone, and is -1 elsewhere."""
+    others = np.flatnonzero(flagged & (shifts < 0))
     findings = []
     for rows in find_kinds(new.take(others), known):
         changes = _changes(new.take(others[rows]), known)
+        fits_no_class = len(known.classes) > 1 and np.median(sureness[others[rows]]) < SURE
         # Heavy compression can wipe out the classes, and so pass for a new kind.
-        if _fits_no_class(outputs, others[rows]) and not show_processing(changes):
+        if fits_no_class and not show_processing(changes):
             findings.append(Finding("kind", others[rows], []))
         else:
             findings.append(Finding("unclear", others[rows], changes))
-    for look in np.unique(looks[looks >= 0]):
-        rows = np.flatnonzero(looks == look)
+    for shift in np.unique(shifts[shifts >= 0]):
+        rows = np.flatnonzero(shifts == shift)
         findings.append(Finding("look", rows, _changes(new.take(rows), known)))
     return sorted(findings, key=lambda finding: -len(finding.rows))
 
@@ -46,12 +46,6 @@ def explain(
 def _changes(new: Sample, known: KnownImages) -> list[str]:
     some = new.one_of_each_group(24)
     return describe_changes(some.images, known.images.take(nearest_known(some, known, 1)[:, 0]))
-
-
-def _fits_no_class(outputs: Outputs, rows: np.ndarray) -> bool:
-    """False for what may be a variety of one class, and where there are no classes to tell by."""
-    sureness = np.median(outputs.sureness(outputs.new[rows]))
-    return bool(len(outputs.classes) > 1 and sureness < KIND_SURENESS)
 
 
 def nearest_known(new: Sample, known: KnownImages, count: int) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from ood_lib.calibration import (
     group_weights,
 )
 from ood_lib.errors import InputError, check_share
+from ood_lib.screening.scorer import Scores
 
 DEFAULT_FDR = 0.1
 REHEARSED_SHARE = 0.05  # of the batch: the size of the new kind for which a sensitivity is stated
@@ -23,14 +25,14 @@ SUSPECT_RATE = 0.5  # what would be flagged at this false discovery rate stands 
 
 
 @dataclass(frozen=True)
-class Promise:
+class TargetRate:
     kind: str  # "fdr" or "fpr"
     rate: float
 
     @classmethod
-    def of(cls, fdr: float | None, fpr: float | None) -> Promise:
+    def of(cls, fdr: float | None, fpr: float | None) -> TargetRate:
         if fdr is not None and fpr is not None:
-            raise InputError("fdr and fpr are two different promises. Give one of them.")
+            raise InputError("fdr and fpr are two different rates. Give one of them.")
         kind, rate = "fdr", DEFAULT_FDR if fdr is None else fdr
         if fpr is not None:
             kind, rate = "fpr", fpr
@@ -55,20 +57,37 @@ class Decision(NamedTuple):
 
     p_values: np.ndarray
     flagged: np.ndarray
-    set_apart: np.ndarray  # would be flagged if each copy in its group counted
     stands_out: np.ndarray  # flagged, or nearly so
+    set_apart: np.ndarray  # would be flagged if each copy in its group counted
+    possible_series: np.ndarray  # would be flagged if the batch came from the known images' series
+
+    @classmethod
+    def plain(cls, p_values: np.ndarray, flagged: np.ndarray) -> Decision:
+        return cls(p_values, flagged, flagged, *np.zeros((2, len(flagged)), bool))
 
 
-def decide(
-    new: Scored, calibration: Calibration, groups: np.ndarray, copies: np.ndarray, promise: Promise
-) -> Decision:
+def decide(scores: Scores, groups: np.ndarray, copies: np.ndarray, target: TargetRate) -> Decision:
     weights = group_weights(groups)
-    p_values = p_values_in_batch(new.scores, calibration, new, weights)
-    flagged = promise.flags(p_values, weights)
-    singly = promise.flags(np.repeat(p_values, copies), np.ones(copies.sum()))
-    set_apart = singly[np.cumsum(copies) - 1] & ~flagged & (copies > weights)
+    if scores.calibration is None:
+        p_values = p_values_on_a_curve(scores.new.scores)
+        return Decision.plain(p_values, target.flags(p_values, weights))
+    p_values = p_values_in_batch(scores.new.scores, scores.calibration, scores.new, weights)
+    p_values = np.minimum(p_values, scores.far_p_values)
+    flagged = at_random = target.flags(p_values, weights)
     is_suspect = benjamini_hochberg(p_values, SUSPECT_RATE, weights) & (p_values <= DEFAULT_FDR)
-    return Decision(p_values, flagged, set_apart, flagged | is_suspect)
+    by_file = target.flags(np.repeat(p_values, copies), np.ones(copies.sum()))
+    set_apart = by_file[np.cumsum(copies) - 1] & ~flagged & (copies > weights)
+    if scores.in_random_folds:
+        at_random = decide(scores.in_random_folds, groups, copies, target).flagged
+    return Decision(p_values, flagged, flagged | is_suspect, set_apart, at_random & ~flagged)
+
+
+def decide_singly(scores: Scores, target: TargetRate) -> Decision:
+    """No answer depends on the other images."""
+    assert scores.calibration is not None
+    hidden, _, weights = scores.calibration
+    p_values = conformal_p_values(hidden, scores.new.scores, weights)
+    return Decision.plain(p_values, target.flags(p_values, np.ones(len(p_values))))
 
 
 def p_values_in_batch(
@@ -76,8 +95,8 @@ def p_values_in_batch(
 ) -> np.ndarray:
     """Conformal p-values of these scores, in a batch whose images have these weights.
 
-    A class that evidently fills more of the batch than of the calibration set adds its own tail,
-    in proportion to its excess. Beyond the few scores of a thin class, that tail is Student's.
+    If the batch evidently has another mix of classes than the calibration set, each class adds its
+    own tail, in proportion to its excess. Beyond a thin class's few scores, that tail is Student's.
     """
     hidden, targets, hidden_weights = calibration
     overall = conformal_p_values(hidden, scores, hidden_weights)
@@ -88,38 +107,37 @@ def p_values_in_batch(
     shares = np.bincount(targets, hidden_weights, len(highest)) / hidden_weights.sum()
     expected = shares * weights.sum()
     excess = np.bincount(batch.classes, counted, len(highest)) - expected
+    chi_square = np.sum(np.square(excess) / (expected + 0.5))
+    if chi_square < stats.chi2.isf(1e-3, len(expected)):
+        return overall
     p_values = overall.copy()
-    for target in np.flatnonzero(excess > 3 * (1 + np.sqrt(expected))):
-        own = hidden[targets == target]
+    for each in np.flatnonzero(excess > 0):
+        own = hidden[targets == each]
         seen = conformal_p_values(own, scores) - 1 / (len(own) + 1)
         beyond = stats.t.sf(scores, len(own), own.mean(), max(own.std(), hidden.std(), 1e-12))
-        p_values += excess[target] / weights.sum() * (np.maximum(seen, beyond) - overall)
-    return np.maximum(p_values, overall.min(initial=1))
+        p_values += excess[each] / weights.sum() * (np.maximum(seen, beyond) - overall)
+    return np.maximum(p_values, 1 / (1 + hidden_weights.sum()))
 
 
-def decide_alone(scores: np.ndarray, groups: np.ndarray, promise: Promise) -> Decision:
+def p_values_on_a_curve(scores: np.ndarray) -> np.ndarray:
     """With nothing known to be clean, the p-values come from a normal curve.
 
     It is fitted to the median and the 90th percentile, which a few odd images hardly move.
     """
     typical, high = np.quantile(scores, [0.5, 0.9])
-    p_values = stats.norm.sf(scores, typical, (high - typical) / stats.norm.ppf(0.9) or 1)
-    flagged = promise.flags(p_values, group_weights(groups))
-    return Decision(p_values, flagged, np.zeros_like(flagged), flagged)
+    return stats.norm.sf(scores, typical, (high - typical) / stats.norm.ppf(0.9) or 1)
 
 
 def sensitivity(
-    rehearsals: list[np.ndarray],
-    new: Scored,
-    calibration: Calibration,
-    groups: np.ndarray,
-    promise: Promise,
+    rehearsals: Sequence[np.ndarray], scores: Scores, groups: np.ndarray, target: TargetRate
 ) -> float | None:
     """The share of the rehearsed kinds that would have been flagged in a batch like this one."""
+    if scores.calibration is None or not rehearsals:
+        return None
     weights, found = group_weights(groups), []
     share = max(REHEARSED_SHARE, 1 / max(weights.sum(), 1))
-    for scores in rehearsals:
-        p_values = np.ones(round(len(scores) / share))
-        p_values[: len(scores)] = p_values_in_batch(scores, calibration, new, weights)
-        found.append(promise.flags(p_values, np.ones(len(p_values)))[: len(scores)].mean())
-    return float(np.mean(found)) if found else None
+    of_all = p_values_in_batch(np.concatenate(rehearsals), scores.calibration, scores.new, weights)
+    for own in np.split(of_all, np.cumsum([len(each) for each in rehearsals])[:-1]):
+        p_values = np.r_[own, np.ones(round(len(own) / share) - len(own))]
+        found.append(target.flags(p_values, np.ones(len(p_values)))[: len(own)].mean())
+    return float(np.mean(found))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from sklearn.base import clone
 from torch import nn
 
@@ -13,20 +14,25 @@ from ood_lib.detectors.kernel_reto import KernelRETO
 from ood_lib.detectors.registry import detector_class
 from ood_lib.device import choose_device
 from ood_lib.errors import InputError, check_choice, check_seed
-from ood_lib.features.backbones import DEFAULT_BACKBONE
+from ood_lib.features.backbones import DEFAULT_BACKBONE, Backbone
 from ood_lib.features.extraction import extracting_on
 from ood_lib.features.finding import frozen
+from ood_lib.images.containers import transforms_at_random
 from ood_lib.images.reading import read_table
 from ood_lib.images.review import read_confirmed
 from ood_lib.images.table import ImageTable
 from ood_lib.progress import say
 from ood_lib.screening.any_detector import PIXELS, DetectorScorer
-from ood_lib.screening.decision import Promise
-from ood_lib.screening.embedding import embed_batch, embed_known
+from ood_lib.screening.calibrated import CalibratedDetector
+from ood_lib.screening.decision import TargetRate
+from ood_lib.screening.embedding import KnownImages, embed_batch, embed_known
 from ood_lib.screening.files import check_output
-from ood_lib.screening.patches import suits_patches
-from ood_lib.screening.pipeline import Method, Result, screen
-from ood_lib.screening.result import delivered
+from ood_lib.screening.groups import copy_radius, grouped
+from ood_lib.screening.kernel_scorer import KernelScorer
+from ood_lib.screening.patches import PatchScorer, suits_patches
+from ood_lib.screening.result import Detection, delivered
+from ood_lib.screening.scorer import Scorer
+from ood_lib.screening.screen import KnownSide, screen
 from ood_lib.storage import PathLike
 from ood_lib.training.model import resolve
 
@@ -50,7 +56,7 @@ def detect(
     seed: int = 0,
     device: str | None = None,
     scheduler: str | None = None,
-) -> Result:
+) -> Detection[CalibratedDetector]:
     """Flag the images in ``new`` that are of no kind in ``train``, and say why.
 
     Parameters
@@ -102,22 +108,31 @@ def detect(
     >>> result.outcome, bool(data.is_ood[result.flagged].mean() > 0.9)
     ('flagged', True)
     """
-    promise, chosen_device = Promise.of(fdr, fpr), choose_device(device)
+    target, chosen_device = TargetRate.of(fdr, fpr), choose_device(device)
     check_seed(seed)
     check_output(out, train, new)
     chosen = _chosen_detector(detector, model, seed, device)
     with extracting_on(scheduler):
         known_table, new_table, reviewed = _read(train, new, labels, groups, confirmed, out)
-        asked = Method(None, promise, seed, device, is_held_out=held_out)
-        method = _method(chosen, detector is None, known_table, asked)
-        _check_look(look, method)
-        known = embed_known(known_table, reviewed, method.backbone, chosen_device)
-        batch = embed_batch(new_table, known, method.backbone, chosen_device)
-        if look is None and detector is None and suits_patches(known, method.backbone):
-            look = "patches"
-        known = replace(known, is_held_out=method.is_held_out)
-        result = screen(known, batch, replace(method, by_patches=look == "patches"))
-    return delivered(result, out)
+        backbone, scorer = _scorer(chosen, detector is None, known_table, seed, target)
+        _check_look(look, backbone, scorer)
+        known = embed_known(known_table, reviewed, backbone, chosen_device)
+        known = replace(_grouped(known), bias=_bias(train, chosen, scorer, held_out))
+        is_by_default = look is None and detector is None and suits_patches(known, backbone)
+        if backbone and (look == "patches" or is_by_default):
+            scorer = PatchScorer.on(backbone, device, seed)
+        side = KnownSide(known, scorer, backbone, device, seed)
+
+        batch = embed_batch(new_table, known, backbone, chosen_device)
+        own_scores = None
+        if not len(batch.tested) and set(batch.known_twin.tolist()) >= set(range(len(known))):
+            if known.confirmed:
+                raise InputError(
+                    "One collection alone has no known images to add to. Leave out confirmed."
+                )
+            own_scores = scorer.score_itself(known)
+        facts = screen(side, batch, target, own_scores=own_scores)
+    return delivered(Detection(facts, CalibratedDetector(side)), out)
 
 
 def _read(
@@ -164,40 +179,58 @@ def _chosen_detector(detector: Any, model: Any, seed: int, device: str | None) -
     return chosen
 
 
-def _method(detector: Detector, is_default: bool, known: ImageTable, method: Method) -> Method:
-    """``method`` with the backbone and the scorer that suit this detector and these images."""
-    model, device = resolve(detector.model), choose_device(method.device)
-    brings_weights = model.may_know_images or getattr(detector, "checkpoint", None) is not None
-    method = replace(method, is_held_out=method.is_held_out or not brings_weights)
+def _scorer(
+    detector: Detector, is_default: bool, known: ImageTable, seed: int, target: TargetRate
+) -> tuple[Backbone | None, Scorer]:
+    """The backbone and the scorer that suit this detector and these images."""
+    model, device, backbone = detector._model, choose_device(detector.device), None
     if model.build is not None:
         backbone = None if known.pictures is None else frozen(PIXELS)
         if is_default and len(set(known.labels.tolist())) == 1:  # RETO needs two classes
-            return replace(method, backbone=backbone, is_held_out=True)
+            return backbone, KernelScorer(backbone, seed)
         scorer = (
             DetectorScorer.on_pictures(detector, known) if backbone else DetectorScorer(detector)
         )
-        return replace(method, backbone=backbone, scorer=scorer)
-    backbone = None
+        return backbone, replace(scorer, seed=seed, rate=target.rate)
     if known.pictures is not None:
         backbone = (model.backbone or frozen(DEFAULT_BACKBONE)).pinned(device)
         if model.backbone and not backbone.is_pixels:
             say(f"model: {backbone.describe()}.")
     elif model.backbone is not None:
         raise InputError("Feature vectors need no backbone. Leave it out, or give images.")
-    if type(detector) is KernelRETO:
-        # An enlarged thumbnail's texture is that of the enlarging.
-        if backbone and known.usual_side() >= SMALLEST_WITH_TEXTURE:
-            backbone = backbone.with_texture()
-        return replace(method, backbone=backbone)
-    scorer = DetectorScorer.on_features(detector, backbone, device)
-    return replace(method, backbone=backbone, scorer=scorer)
+    if type(detector) is not KernelRETO:
+        scorer = DetectorScorer.on_features(detector, backbone, device)
+        return backbone, replace(scorer, seed=seed, rate=target.rate)
+    # An enlarged thumbnail's texture is that of the enlarging.
+    if backbone and known.usual_side() >= SMALLEST_WITH_TEXTURE:
+        backbone = backbone.with_texture()
+    return backbone, KernelScorer(backbone, seed)
 
 
-def _check_look(look: str | None, method: Method) -> None:
+def _check_look(look: str | None, backbone: Backbone | None, scorer: Scorer) -> None:
     if look is not None:
         check_choice("look", look, ("whole", "patches"))
-    if look == "patches" and (method.backbone is None or method.scorer is not None):
+    if look == "patches" and (backbone is None or not isinstance(scorer, KernelScorer)):
         raise InputError(
             "look=patches compares the patches of pictures, as a frozen backbone sees them. Give "
             "pictures, and no detector or network."
         )
+
+
+def _grouped(known: KnownImages) -> KnownImages:
+    known = grouped(known, copy_radius(known))
+    if len(np.unique(known.groups[~known.is_confirmed])) < 4:
+        raise InputError(
+            "There are under 4 distinct training images, with copies and groups counted once. "
+            "Give at least 4; hundreds are needed for useful flags."
+        )
+    return known
+
+
+def _bias(train: Any, detector: Detector, scorer: Scorer, held_out: bool) -> str | None:
+    model = detector._model
+    brings_weights = model.may_know_images or getattr(detector, "checkpoint", None) is not None
+    uses_pixels_instead = model.build is not None and isinstance(scorer, KernelScorer)
+    if brings_weights and not (held_out or uses_pixels_instead):
+        return "seen"
+    return "augmented" if transforms_at_random(train) else None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -24,10 +24,16 @@ class Sample:
     vectors: np.ndarray  # what a detector scores
     tokens: np.ndarray  # the part of the features by which images are grouped and shown as alike
     fingerprints: np.ndarray
-    groups: np.ndarray  # images with one number are one piece of evidence
+    groups: np.ndarray  # images with one number are duplicates, which count once
+    # As the user gave them, for a network that the user fitted: standardised, or beyond 8 bits.
+    arrays: np.ndarray | None = field(default=None, kw_only=True)
 
     def __len__(self) -> int:
         return len(self.vectors)
+
+    @property
+    def has_texture(self) -> bool:
+        return self.vectors.shape[1] > self.tokens.shape[1]
 
     def take(self, rows: np.ndarray) -> Self:
         arrays = {k: take(v, rows) for k, v in vars(self).items() if isinstance(v, np.ndarray)}
@@ -45,7 +51,9 @@ class KnownImages(Sample):
     targets: np.ndarray  # positions among the classes
     is_confirmed: np.ndarray  # by a review
     classes: list[Any]
-    is_held_out: bool = True  # the model's own training saw none of them
+    # Why new images of their kinds need not score as they do: "seen" if the model may have been
+    # trained on them, and "augmented" if a Dataset transforms them at random.
+    bias: str | None = None
 
     @property
     def confirmed(self) -> int:

@@ -15,13 +15,14 @@ from onnx import TensorProto, compose, helper
 from torch import nn
 
 from ood_lib.calibration import Calibration
-from ood_lib.detectors.kernel_model import KernelModel
 from ood_lib.detectors.kernel_novelty import Novelty
 from ood_lib.errors import InputError
 from ood_lib.features import tuned
 from ood_lib.features.backbones import Backbone
 from ood_lib.features.texture import Balance
-from ood_lib.screening.scoring import KernelScorer
+from ood_lib.screening.gate import Gate
+from ood_lib.screening.kernel_scorer import KernelScorer
+from ood_lib.screening.screen import KnownSide
 
 FORMAT_VERSION, PRODUCER = 1, "ood_lib export"
 OUTPUTS = {"score": TensorProto.FLOAT, "p_value": TensorProto.DOUBLE}
@@ -29,21 +30,23 @@ OUTPUTS |= {"predicted_class": TensorProto.INT64}
 MOST_NUMBERS = 4 * 10**8  # of the known images' features; an ONNX file ends at 2 GB
 
 
-def exported(
-    scorer: Any, backbone: Backbone | None, calibration: Calibration, classes: list[Any]
-) -> bytes:
-    is_default = isinstance(scorer, KernelScorer)
-    if not (is_default and backbone and (backbone.is_pixels or backbone.is_tunable)):
+def exported(side: KnownSide) -> bytes:
+    scorer, backbone, classes = side.scorer, side.backbone, side.images.classes
+    is_plain = backbone and (backbone.is_pixels or backbone.is_tunable)
+    if not (isinstance(scorer, KernelScorer) and backbone and is_plain):
         raise InputError(
             "Only the default detector can be exported: kernel-reto on whole images, with DINOv2 "
             "or pixels. Serve any other with CalibratedDetector.score."
         )
-    if sum(each.vectors.numel() for each in scorer.model.regressions) > MOST_NUMBERS:
+    if side.images.vectors.size + side.images.tokens.size > MOST_NUMBERS:
         raise InputError("The known images do not fit into an ONNX file of 2 GB. Use fewer.")
+    calibration, gate = scorer.prepared(side.images), scorer.gate
+    if gate is None or not isinstance(gate.model, Novelty):
+        raise InputError("An earlier release saved this detector. Save it anew with detect.")
     image = np.zeros((*backbone.shape, 3), np.uint8)
     features = torch.from_numpy(backbone.encode(image[None], torch.device("cpu")))
     front = backbone.graph() if backbone.is_tunable else _traced(_Pixels(backbone), image)
-    head = _traced(_Judge(scorer, calibration), features)
+    head = _traced(_Judge(gate, gate.model, calibration), features)
     model = _for_each_image(compose.add_prefix(front, "front/"), compose.add_prefix(head, "head/"))
     about = {"format_version": FORMAT_VERSION, "classes": classes, "side": backbone.size}
     helper.set_model_props(model, {name: json.dumps(value) for name, value in about.items()})
@@ -62,48 +65,25 @@ class _Pixels(nn.Module):
 class _Judge(nn.Module):
     """From one image's features to its outputs, through the very code that the library runs."""
 
-    def __init__(self, scorer: KernelScorer, calibration: Calibration) -> None:
+    def __init__(self, gate: Gate, model: Novelty, calibration: Calibration) -> None:
         super().__init__()
-        state = scorer.balance.state()
+        state = gate.balance.state()
         self.balance = Balance(**{name: torch.tensor(state[name]).float() for name in state})
-        self.regressions = list(map(_solved, scorer.model.regressions))
-        self.cell_of = _Cell(scorer.model)
+        self.gate, self.model = gate, _solved(model)
         self.hidden, _, self.weights = (torch.tensor(each).double() for each in calibration)
 
     def forward(self, features: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        vectors: Any = self.balance(features)  # type: ignore[arg-type]
-        scores, classes = zip(*(each.judge(vectors) for each in self.regressions), strict=True)
-        cell = self.cell_of(vectors)
-        score, best = torch.cat(scores)[cell], torch.cat(classes)[cell]
+        novelty, best = self.model.judge(self.balance(features))  # type: ignore[arg-type]
+        score = torch.maximum(novelty, self.gate.by_distance(features))
         at_least_as_high = (self.weights * (self.hidden >= score.double())).sum(0, keepdim=True)
         return score.float(), (1 + at_least_as_high) / (1 + self.weights.sum()), best
-
-
-class _Cell(nn.Module):
-    """The number of the regression that judges an image, as ``KernelModel`` finds it."""
-
-    def __init__(self, model: KernelModel) -> None:
-        super().__init__()
-        self.normals, self.offsets = map(torch.tensor, (model.cells.normals, model.cells.offsets))
-        self.sides = torch.tensor(model.cells.sides())
-        self.known = list(map(torch.tensor, model.known_in_cells())) if len(model.sizes) else None
-
-    def forward(self, vectors: torch.Tensor) -> torch.Tensor:
-        if len(self.sides) == 1:
-            return torch.zeros(1, dtype=torch.int64)
-        if self.known is not None:
-            known, homes = self.known
-            return homes[(known - vectors).square().sum(1).argmin(0, keepdim=True)]
-        heights = vectors @ self.normals.T - self.offsets
-        on_the_wrong_side = (self.sides * heights < 0).sum(1)
-        return on_the_wrong_side.argmin(0, keepdim=True)
 
 
 def _solved(regression: Novelty) -> Novelty:
     """ONNX solves no equations, so all that depends on the known images alone is done first."""
     solved = copy(regression)
     solved.judge(solved.vectors[:1])
-    if solved.weights[0]:
+    if solved.has_variance:
         ridge = solved.regression = copy(solved.regression)
         inverse = ridge.explained(torch.eye(len(ridge.factor)))
         ridge.explained = lambda between: inverse @ between.T  # type: ignore[method-assign]

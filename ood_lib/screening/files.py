@@ -16,7 +16,7 @@ import numpy as np
 from ood_lib.errors import InputError
 from ood_lib.images.files import is_path
 from ood_lib.screening.causes import CAUSES, nearest_known
-from ood_lib.screening.evidence import COLUMNS, Evidence
+from ood_lib.screening.facts import COLUMNS, Facts
 from ood_lib.screening.report import render
 from ood_lib.screening.verdict import verdict
 from ood_lib.storage import (
@@ -66,19 +66,19 @@ def _holds_images(folder: Path) -> bool:
     return any(file.suffix not in others for file in files)
 
 
-def write_files(evidence: Evidence, warnings: list[str], folder: PathLike) -> None:
+def write_files(facts: Facts, warnings: list[str], folder: PathLike) -> None:
     check_output(folder)
     _keep_edited_tables(user_path(folder))
-    tables = _tables(evidence)
+    tables = _tables(facts)
     contents = tables | {
-        "report": render(evidence, warnings),
-        "summary": to_json(summary(evidence, warnings, folder, tables), indent=2) + "\n",
+        "report": render(facts, warnings),
+        "summary": to_json(summary(facts, warnings, folder, tables), indent=2) + "\n",
     }
     replace_files(folder, {FILES[name][0]: content for name, content in contents.items()})
 
 
-def _tables(evidence: Evidence) -> dict[str, str]:
-    return {"scores": scores_csv(evidence), "kinds": _kinds_csv(evidence)}
+def _tables(facts: Facts) -> dict[str, str]:
+    return {"scores": scores_csv(facts), "kinds": _kinds_csv(facts)}
 
 
 def _checksum(content: bytes) -> str:
@@ -96,58 +96,60 @@ def _keep_edited_tables(folder: Path) -> None:
             warn(f"{file} may have been edited, so it is kept as {copy}.", stacklevel=2)
 
 
-def scores_csv(evidence: Evidence) -> str:
-    rows = evidence.table.astype(object).itertuples(index=False)
+def scores_csv(facts: Facts) -> str:
+    rows = facts.table.astype(object).itertuples(index=False)
     return to_csv(COLUMNS, ([_safe(path), *rest] for path, *rest in rows))
 
 
 def summary(
-    evidence: Evidence,
+    facts: Facts,
     warnings: list[str],
     folder: PathLike | None,
     tables: dict[str, str] | None = None,
 ) -> dict[str, Any]:
     """``tables`` spares making them again for their checksums."""
-    stated, causes, batch = evidence.stated, evidence.causes, evidence.batch
+    stated, causes, batch = facts.stated, facts.causes, facts.batch
     paths = {}
     if folder is not None:
         paths = {name: user_path(folder).absolute() / file for name, (file, _) in FILES.items()}
     return {
         "format_version": FORMAT_VERSION,
-        "time": evidence.time.isoformat(timespec="seconds"),
-        "outcome": evidence.outcome,
-        "verdict": " ".join(verdict(evidence)),
+        "time": facts.time.isoformat(timespec="seconds"),
+        "outcome": facts.outcome,
+        "verdict": " ".join(verdict(facts)),
         "flagged": int(np.sum(causes != "")),
         "causes": {cause: int(np.sum(causes == cause)) for cause in CAUSES},
-        "scored": evidence.readable,
-        "skipped": evidence.skipped,
+        "scored": facts.readable,
+        "skipped": facts.skipped,
         "untested": int(np.sum(batch.known_twin >= 0)),
-        "set_apart": int(batch.by_row(evidence.decision.set_apart, False).sum()),
-        "kinds": len(evidence.findings),
+        "set_apart": int(batch.by_row(facts.decision.set_apart, False).sum()),
+        "possible_series": int(batch.by_row(facts.decision.possible_series, False).sum()),
+        "strays": [facts.known.images.names[row] for row in facts.strays.rows],
+        "kinds": len(facts.findings),
         "groups": [
-            {"cause": cause, "images": int(np.sum(evidence.kinds == number)), "changes": changes}
-            for number, (cause, _, changes) in enumerate(evidence.findings)
+            {"cause": cause, "images": int(np.sum(facts.kinds == number)), "changes": changes}
+            for number, (cause, _, changes) in enumerate(facts.findings)
         ],
-        "sensitivity": evidence.sensitivity,
+        "sensitivity": facts.sensitivity,
         "rate": stated and stated.rate,
         "rate_kind": stated and stated.kind,
         "warnings": warnings,
         "paths": paths,
         "checksums": {
             FILES[name][0]: _checksum(table.encode("utf-8", "backslashreplace"))
-            for name, table in (tables or _tables(evidence)).items()
+            for name, table in (tables or _tables(facts)).items()
         },
     }
 
 
-def _kinds_csv(evidence: Evidence) -> str:
-    batch, known, causes = evidence.batch, evidence.known, evidence.causes
-    rows = np.flatnonzero(evidence.kinds >= 0)
+def _kinds_csv(facts: Facts) -> str:
+    batch, known, causes = facts.batch, facts.known, facts.causes
+    rows = np.flatnonzero(facts.kinds >= 0)
     twins = nearest_known(batch.tested.take(batch.index[rows]), known, 1)[:, 0]
     lines = [
         (
             _safe(batch.images.names[row]),
-            evidence.kinds[row],
+            facts.kinds[row],
             _safe(known.images.names[twin]),
             causes[row],
         )

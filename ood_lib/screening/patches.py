@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import torch
 from scipy import ndimage
 
-from ood_lib.calibration import Calibration, Scored
+from ood_lib.calibration import Scored
 from ood_lib.device import choose_device
 from ood_lib.features.backbones import BACKBONES, DEFAULT_BACKBONE, Backbone
 from ood_lib.features.patches import extract_patches
 from ood_lib.geometry import unit_length
 from ood_lib.progress import progress_bar
 from ood_lib.screening.embedding import KnownImages, Sample
-from ood_lib.screening.folds import Folds
-from ood_lib.screening.scoring import calibration_of
+from ood_lib.screening.folds import Folds, choose_folds
+from ood_lib.screening.scorer import LeftOut, Scorer
 from ood_lib.storage import Arrays
 
 # Chosen on the screws and tiles. An early block sees scratches, and a late one changes of shape.
@@ -34,51 +34,54 @@ def suits_patches(known: KnownImages, backbone: Backbone | None) -> bool:
     return bool(len(known.classes) == 1 and mean_cosine > 0.6 and known.images.usual_side() >= 96)
 
 
-@dataclass(frozen=True)
-class PatchScorer:
+@dataclass
+class PatchScorer(Scorer):
     """A patch scores its distance to the nearest patch of the most similar known images, summed
     over the blocks. An image scores the mean of its worst patches."""
 
     backbone: Backbone
     device: str | None
     blocks: tuple[int | None, ...]
-    patches: np.ndarray  # of the kept known images, with the blocks' features side by side
-    targets: np.ndarray
-    summaries: np.ndarray  # by which similar images are found
+    seed: int = 0
+    # Of the kept known images: their patches, with the blocks' features side by side, their
+    # classes, and the summaries by which similar images are found.
+    patches: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    targets: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    summaries: np.ndarray = field(default_factory=lambda: np.zeros(0))
     # The defaults are those of format version 2.
     worst_share: np.ndarray = field(default_factory=lambda: np.array(0.02))
     centre: np.ndarray = field(default_factory=lambda: np.zeros(1, np.float32))
     typical: np.ndarray = field(default_factory=lambda: np.array([0.0, 1.0]))  # median, deviation
 
     @classmethod
-    def fit(
-        cls, known: KnownImages, folds: Folds, backbone: Backbone, device: str | None
-    ) -> tuple[PatchScorer, Calibration]:
-        """Each known image calibrates, without the patches of its own group or run."""
+    def on(cls, backbone: Backbone, device: str | None, seed: int) -> PatchScorer:
         blocks = BLOCKS if backbone.name == DEFAULT_BACKBONE else (None,)
         if backbone.full_name == BACKBONES[DEFAULT_BACKBONE].full_name:
             backbone = backbone.at(PATCH_SIZE)
+        return cls(backbone, device, blocks, seed, worst_share=np.array(WORST_SHARE))
+
+    def prepare(self, known: KnownImages) -> None:
+        """Each known image calibrates, without the patches of its own group or run."""
         kept = np.lexsort((known.fingerprints, ~known.is_confirmed))[:MOST_KEPT]
-        patches = np.stack(list(_patches_of(known.take(kept), backbone, blocks, device)))
-        means = np.stack([_mean_patch(image, len(blocks)) for image in patches])
-        centre = means.mean(axis=0)
-        summaries = unit_length(means - centre)
-        learnt = patches, known.targets[kept], summaries, np.array(WORST_SHARE), centre
-        scorer = cls(backbone, device, blocks, *learnt)
+        self.patches = np.stack(list(self._patches_of(known.take(kept))))
+        means = np.stack([_mean_patch(image, len(self.blocks)) for image in self.patches])
+        self.targets, self.centre = known.targets[kept], means.mean(axis=0)
+        self.summaries = unit_length(means - self.centre)
 
-        together = known.groups.copy()
-        for number, fold in enumerate(folds.hidden if folds.kind != "random" else []):
-            together[fold] = -1 - number
-        rows = np.concatenate(folds.hidden)
-        barred = together[rows, None] == together[kept]
-        scores = scorer._worst(scorer._compare(known.take(rows), barred)[0])
-        median, deviation = np.median(scores), scores.std() or 1
-        calibration = calibration_of(known, rows, (scores - median) / deviation)
-        return replace(scorer, typical=np.array([median, deviation])), calibration
+        folds = choose_folds(known, None, self.seed)
+        rows, labels = folds.hidden, folds.labels(known)
+        heat, classes = self._compare(known.take(rows), barred=labels[rows, None] == labels[kept])
+        scores = self._worst(heat)
+        self.typical = np.array([np.median(scores), scores.std() or 1])
+        self.left_out = LeftOut(rows, Scored((scores - self.typical[0]) / self.typical[1], classes))
+        self.calibration = self.left_out.calibration(known)
 
-    def score(self, sample: Sample, known: KnownImages) -> Scored:
-        heat, classes = self._compare(sample)
+    def score(self, known: KnownImages, new: Sample) -> Scored:
+        heat, classes = self._compare(new)
         return Scored(self._worst(heat), classes)
+
+    def score_itself(self, known: KnownImages) -> np.ndarray:
+        return self.score_singly(known, known).new.scores
 
     def heatmap(self, sample: Sample) -> np.ndarray:
         """Smoothed, which places a defect better than single patches do."""
@@ -94,9 +97,8 @@ class PatchScorer:
         """Each image's heatmap and class. ``barred`` marks the kept images that it may not meet."""
         heat = np.empty((len(sample), *self.patches.shape[1:3]))
         classes = np.empty(len(sample), np.int64)
-        each = _patches_of(sample, self.backbone, self.blocks, self.device)
         with progress_bar("comparing patches", len(sample), "image") as bar:
-            for row, patches in enumerate(each):
+            for row, patches in enumerate(self._patches_of(sample)):
                 likeness = self.summaries @ (_mean_patch(patches, len(self.blocks)) - self.centre)
                 nearest = np.argsort(-likeness, kind="stable")
                 if barred is not None:
@@ -119,7 +121,7 @@ class PatchScorer:
             total = total + torch.cat([part.amin(1) for part in parts]) + queries.square().sum(1)
         return total
 
-    def describe(self, _: Backbone | None) -> str:
+    def describe(self, backbone: Backbone | None, folds: Folds | None) -> str:
         return f"the nearest known patches, on {self.backbone}"
 
     def to_bundle(self) -> tuple[dict[str, Any], Arrays]:
@@ -133,16 +135,13 @@ class PatchScorer:
         blocks = tuple(header.get("blocks", [None]))  # version 2 read one block
         return cls(backbone.at(header["patches"]), device, blocks, **state)
 
-
-def _patches_of(
-    sample: Sample, backbone: Backbone, blocks: tuple[int | None, ...], device: str | None
-) -> Iterator[np.ndarray]:
-    pictures, chosen = sample.images.pictures or [], choose_device(device)
-    is_batch = not isinstance(sample, KnownImages)
-    for start in range(0, len(pictures), 256):
-        chunk = pictures[start : start + 256]
-        by_block = [extract_patches(chunk, backbone, block, chosen, is_batch) for block in blocks]
-        yield from np.concatenate(by_block, axis=3)
+    def _patches_of(self, sample: Sample) -> Iterator[np.ndarray]:
+        pictures, device = sample.images.pictures or [], choose_device(self.device)
+        is_batch = not isinstance(sample, KnownImages)
+        for start in range(0, len(pictures), 256):
+            chunk = pictures[start : start + 256]
+            each = [extract_patches(chunk, self.backbone, b, device, is_batch) for b in self.blocks]
+            yield from np.concatenate(each, axis=3)
 
 
 def _mean_patch(patches: np.ndarray, blocks: int) -> np.ndarray:

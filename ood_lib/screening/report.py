@@ -19,49 +19,54 @@ from ood_lib.images.files import ImageFile
 from ood_lib.images.review import checksum_of, label_of
 from ood_lib.images.table import ImageTable
 from ood_lib.screening.causes import nearest_known
-from ood_lib.screening.evidence import Evidence
+from ood_lib.screening.embedding import KnownImages, Sample
+from ood_lib.screening.facts import Facts
 from ood_lib.screening.thumbnails import data_uri, thumbnail, with_heat
 from ood_lib.screening.verdict import verdict
 from ood_lib.storage import digest
 from ood_lib.tables import as_text
 
 MOST_SHOWN, MOST_OF_A_LOOK, MOST_UNFLAGGED = 240, 24, 12  # so that the page stays small
+MOST_OF_A_SERIES = 48
 
 
-def render(evidence: Evidence, warnings: list[str]) -> str:
-    decision, table = evidence.decision, evidence.table
-    ranked = np.argsort(-evidence.scored.scores, kind="stable")
+def render(facts: Facts, warnings: list[str]) -> str:
+    decision, table = facts.decision, facts.table
+    ranked = np.argsort(-facts.scored.scores, kind="stable")
     each = MOST_SHOWN
     if decision.flagged.sum() > MOST_SHOWN:
-        each //= len(evidence.findings)
+        each //= len(facts.findings)
     groups = []
     for cause in ("kind", "unclear", "look"):
         most = min(each, MOST_OF_A_LOOK) if cause == "look" else each
-        for number, finding in enumerate(evidence.findings):
+        for number, finding in enumerate(facts.findings):
             if finding.cause == cause:
-                cards = _cards(evidence, ranked[np.isin(ranked, finding.rows)][:most])
-                names = table["path"][evidence.kinds == number].tolist()
+                cards = _cards(facts, ranked[np.isin(ranked, finding.rows)][:most])
+                names = table["path"][facts.kinds == number].tolist()
                 groups.append(
                     {"number": number, "finding": finding, "names": names, "cards": cards}
                 )
-    others = ranked[~(decision.flagged | decision.set_apart)[ranked]]
+    others = ranked[~(decision.flagged | decision.set_apart | decision.possible_series)[ranked]]
     suspects = np.clip(decision.stands_out[others].sum(), MOST_UNFLAGGED, MOST_SHOWN)
     skipped = [
         ("new", row.path, row.status.removeprefix("skipped: "))
         for row in table[table["score"].isna()].itertuples()
     ]
-    skipped += [("known", *entry) for entry in evidence.known.images.skipped.items()]
+    skipped += [("known", *entry) for entry in facts.known.images.skipped.items()]
     source = Path(__file__).with_name("report.html").read_text("utf-8")
     return jinja2.Template(source, autoescape=True, undefined=jinja2.StrictUndefined).render(
-        evidence=evidence,
-        verdict=verdict(evidence),
+        facts=facts,
+        verdict=verdict(facts),
         warnings=warnings,
-        histogram=_histogram(evidence),
+        has_heat=facts.heatmap(facts.batch.tested.take(ranked[:0])) is not None,
+        histogram=_histogram(facts),
         groups=groups,
-        folder=_folder_of(evidence.batch.images),
-        review=_review(evidence),
-        set_apart=_cards(evidence, ranked[decision.set_apart[ranked]][:MOST_UNFLAGGED]),
-        unflagged=_cards(evidence, others[: MOST_UNFLAGGED if groups else suspects]),
+        folder=_folder_of(facts.batch.images),
+        review=_review(facts),
+        set_apart=_cards(facts, ranked[decision.set_apart[ranked]][:MOST_UNFLAGGED]),
+        series=_cards(facts, ranked[decision.possible_series[ranked]][:MOST_OF_A_SERIES]),
+        strays=_pairs(facts.known.take(facts.strays.rows[:MOST_UNFLAGGED]), facts.known),
+        unflagged=_cards(facts, others[: MOST_UNFLAGGED if groups else suspects]),
         skipped=skipped,
         version=__version__,
     )
@@ -74,23 +79,23 @@ def _folder_of(images: ImageTable) -> str | None:
     return None
 
 
-def _review(evidence: Evidence) -> dict[str, Any] | None:
+def _review(facts: Facts) -> dict[str, Any] | None:
     """For review.js. None where no later run could find the flagged images again."""
-    batch, rows = evidence.batch, np.flatnonzero(evidence.kinds >= 0)
+    batch, rows = facts.batch, np.flatnonzero(facts.kinds >= 0)
     addresses = [batch.images.address(int(row)) or "" for row in rows]
-    if not (evidence.calibration and addresses and all(addresses)):
+    if not (facts.calibration and addresses and all(addresses)):
         return None
     of_file = functools.cache(checksum_of)  # once for all flagged pages of a stack
     flags = [
         {
             "path": as_text(address),
             "checksum": of_file(ImageFile.at(address).whole.address),
-            "group": int(evidence.kinds[row]),
+            "group": int(facts.kinds[row]),
             "picture": int(batch.index[row]),
         }
         for row, address in zip(rows, addresses, strict=True)
     ]
-    classes = list(map(label_of, evidence.known.classes))
+    classes = list(map(label_of, facts.known.classes))
     script = Path(__file__).with_name("review.js").read_text("utf-8")
     return {
         "flags": json.dumps(flags),
@@ -101,20 +106,30 @@ def _review(evidence: Evidence) -> dict[str, Any] | None:
     }
 
 
-def _cards(evidence: Evidence, rows: np.ndarray) -> list[dict[str, Any]]:
-    new, known = evidence.batch.tested.take(rows), evidence.known
-    heat = evidence.heatmap(new) if evidence.heatmap else [None] * len(rows)
-    twins = nearest_known(new, known, 1)[:, 0]
+def _cards(facts: Facts, rows: np.ndarray) -> list[dict[str, Any]]:
+    new, scores, p_values = (
+        facts.batch.tested.take(rows),
+        facts.scored.scores,
+        facts.decision.p_values,
+    )
+    return [
+        pair | {"number": row, "note": f"score {scores[row]:.1f}, p = {p_values[row]:.2g}"}
+        for row, pair in zip(rows, _pairs(new, facts.known, facts.heatmap(new)), strict=True)
+    ]
+
+
+def _pairs(
+    sample: Sample, known: KnownImages, heat: np.ndarray | None = None
+) -> list[dict[str, Any]]:
+    """Each image beside the most similar known one."""
     return [
         {
-            "number": row,
-            "score": evidence.scored.scores[row],
-            "p_value": evidence.decision.p_values[row],
-            "image": _picture(new.images, at, heat[at]),
+            "image": _picture(sample.images, row, None if heat is None else heat[row]),
+            "note": f"labelled {label}" if (label := sample.images.labels[row]) != "" else "known",
             "twin": _picture(known.images, twin),
             "twin_class": known.classes[known.targets[twin]],
         }
-        for at, (row, twin) in enumerate(zip(rows, twins, strict=True))
+        for row, twin in enumerate(nearest_known(sample, known, 1)[:, 0])
     ]
 
 
@@ -127,12 +142,12 @@ def _picture(images: ImageTable, row: int, heat: np.ndarray | None = None) -> di
     }
 
 
-def _histogram(evidence: Evidence) -> dict[str, Any]:
+def _histogram(facts: Facts) -> dict[str, Any]:
     """Heights are square roots, so that a few flagged images show beside many others."""
-    scores, known = evidence.scored.scores, evidence.calibration
+    scores, known = facts.scored.scores, facts.calibration
     edges = np.histogram_bin_edges(np.append(scores, known.scores if known else []), 24)
     every = np.histogram(scores, edges)[0]
-    flagged = np.histogram(scores[evidence.decision.flagged], edges)[0]
+    flagged = np.histogram(scores[facts.decision.flagged], edges)[0]
     expected = np.zeros(len(every))
     if known:
         weights = known.weights * len(scores) / known.weights.sum()

@@ -17,9 +17,11 @@ from ood_lib.storage import cache_dir, digest, user_path, write_atomically
 def write_demo_folders(setting: Setting) -> tuple[Path, Path]:
     """A new image's name tells the truth about it. No detector reads names."""
     content = setting.train_images, setting.train_labels, setting.test_images, setting.is_ood
-    root = cache_dir() / "demo" / digest(*content)
+    root = cache_dir() / "demo" / digest("shuffled", *content)
     classes = (f"class-{label}".replace("/", "-") for label in setting.train_labels)
-    names = [f"train/{folder}/{index:05}.png" for index, folder in enumerate(classes)]
+    # The batch is a random draw from the same images, so their series must not show in the names.
+    numbers = np.random.default_rng(0).permutation(len(setting.train_labels))
+    names = [f"train/{folder}/{n:05}.png" for n, folder in zip(numbers, classes, strict=True)]
     kinds = np.where(setting.is_ood, "unknown", "known")
     names += [f"new/{index:05}-{kind}.png" for index, kind in enumerate(kinds)]
     for name, image in zip(names, [*setting.train_images, *setting.test_images], strict=True):

@@ -7,15 +7,16 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from ood_lib.calibration import Calibration, Scored, conformal_p_values
+from ood_lib.calibration import Calibration, Scored
 from ood_lib.images.folders import NOTE
 from ood_lib.screening.causes import Finding
 from ood_lib.screening.changes import show_processing
-from ood_lib.screening.decision import Decision, Promise
+from ood_lib.screening.decision import Decision, TargetRate
 from ood_lib.screening.embedding import Batch, KnownImages, Sample
 
 COLUMNS = ["path", "score", "p_value", "flagged", "predicted_class", "status"]
@@ -26,20 +27,34 @@ FEWEST_IN_A_BATCH = 20
 CLEAR_SENSITIVITY = 0.5
 
 
+class Strays(NamedTuple):
+    """Known images that look odd or mislabelled."""
+
+    rows: np.ndarray  # the oddest first
+    flags_lost: int  # how many more files would be flagged without the odd ones
+
+
 @dataclass(frozen=True, eq=False)
-class Evidence:
+class Facts:
     known: KnownImages
     batch: Batch
     scored: Scored  # of the tested images
     calibration: Calibration | None  # None for one collection alone
-    promise: Promise
+    target: TargetRate
     decision: Decision
     findings: list[Finding]
-    sensitivity: float | None
+    strays: Strays
+    in_series: bool  # the known images come in series, and the batch may be another
+    is_single: bool  # each image was judged alone
     method: str  # how the scores came about, in words
-    heatmap: Callable[[Sample], np.ndarray] | None = None
-    is_single: bool = False  # each image was judged alone
+    rehearse: Callable[[], float | None]
+    heatmap: Callable[[Sample], np.ndarray | None]
     time: datetime = field(default_factory=lambda: datetime.now().astimezone())
+
+    @cached_property
+    def sensitivity(self) -> float | None:
+        """Rehearsed when it is first asked for, since a verdict with flags does not need it."""
+        return self.rehearse()
 
     @cached_property
     def table(self) -> pd.DataFrame:
@@ -109,37 +124,46 @@ class Evidence:
         return rows if len(rows) >= FEWEST_IN_A_BATCH else rows[:0]
 
     @property
-    def stated(self) -> Promise | None:
-        """The promise that holds for this run's flags, other than those of a look."""
+    def no_rate(self) -> str | None:
+        """Why no error rate holds for this run's flags."""
         others = [finding for finding in self.findings if finding.cause != "kind"]
         unclear = [change for each in others if each.cause == "unclear" for change in each.changes]
+        if self.calibration is None:
+            return "alone"
         # Then no image of the batch is left that the calibration set could speak for.
-        is_shifted = others and self.decision.flagged.mean() > 0.75
-        is_calibrated = self.calibration is not None and self.known.is_held_out
-        if not is_calibrated or is_shifted or show_processing(unclear):
+        if (others and self.decision.flagged.mean() > 0.75) or show_processing(unclear):
+            return self.known.bias or "shifted"
+        return self.known.bias or ("series" if self.in_series else None)
+
+    @property
+    def stated(self) -> TargetRate | None:
+        """The rate that holds for this run's flags, other than those of a look."""
+        if self.no_rate:
             return None
         is_stream = len(np.unique(self.batch.tested.groups)) < FEWEST_IN_A_BATCH
-        return replace(self.promise, kind="fpr") if is_stream else self.promise
+        return replace(self.target, kind="fpr") if is_stream else self.target
 
     @cached_property
     def doubt(self) -> str | None:
         """Why a batch without flags is not clear, or its images have not passed."""
-        doubts = {
-            "untested": not len(self.batch.tested),
-            "alone": self.calibration is None,
-            "seen": not self.known.is_held_out,
-            "suspects": (self.decision.stands_out | self.decision.set_apart).any(),
-            "unreadable": self.unread,
-            "repeats": len(self.largest_repeat),
-            "unrehearsed": self.sensitivity is None,
-            "blind": (self.sensitivity or 0) < CLEAR_SENSITIVITY,
-        }
         if self.is_single and self.calibration is not None:
-            hidden, _, weights = self.calibration
-            lowest = conformal_p_values(hidden, np.array([np.inf]), weights)
-            doubts = {name: doubts[name] for name in ("seen", "unreadable")}
-            doubts["few"] = not self.promise.flags(lowest, np.ones(1)).item()
-        return next((name for name, applies in doubts.items() if applies), None)
+            is_coarse = 1 / (1 + self.calibration.weights.sum()) > self.target.rate * (1 + 1e-9)
+            doubts: dict[str, object] = {"unreadable": self.unread, "few": is_coarse}
+        else:
+            doubts = {
+                "untested": not len(self.batch.tested),
+                "alone": self.calibration is None,
+                "suspects": (self.decision.stands_out | self.decision.set_apart).any(),
+                "series": self.decision.possible_series.any(),
+                "unreadable": self.unread,
+                "repeats": len(self.largest_repeat),
+            }
+        doubt = self.known.bias or next((name for name in doubts if doubts[name]), None)
+        if doubt or self.is_single:
+            return doubt
+        if self.sensitivity is None:
+            return "unrehearsed"
+        return "blind" if self.sensitivity < CLEAR_SENSITIVITY else None
 
     @property
     def outcome(self) -> str:

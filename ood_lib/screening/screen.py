@@ -1,0 +1,155 @@
+"""The second half of ``detect``, which is all that a saved detector does: screen a batch."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from ood_lib.calibration import Scored, benjamini_hochberg
+from ood_lib.features.backbones import Backbone
+from ood_lib.screening.causes import Finding, explain
+from ood_lib.screening.classifier import SURE, Classifier
+from ood_lib.screening.decision import (
+    DEFAULT_FDR,
+    Decision,
+    TargetRate,
+    decide,
+    decide_singly,
+    p_values_on_a_curve,
+    sensitivity,
+)
+from ood_lib.screening.embedding import Batch, KnownImages, Sample
+from ood_lib.screening.facts import Facts, Strays
+from ood_lib.screening.folds import Folds, choose_folds
+from ood_lib.screening.groups import copy_radius, grouped
+from ood_lib.screening.scorer import Scorer, Scores
+from ood_lib.screening.shifts import Shifts, find_shifts
+
+
+@dataclass(frozen=True, eq=False)
+class KnownSide:
+    """The known images after the step "group", with what scores against them."""
+
+    images: KnownImages
+    scorer: Scorer
+    backbone: Backbone | None
+    device: str | None
+    seed: int
+
+    @cached_property
+    def copy_radius(self) -> float:
+        return copy_radius(self.images)
+
+    @cached_property
+    def classifier(self) -> Classifier:
+        return Classifier.fit(self.images)
+
+    @cached_property
+    def folds(self) -> Folds:
+        """For any later images."""
+        return choose_folds(self.images, None, self.seed)
+
+
+def screen(
+    side: KnownSide,
+    batch: Batch,
+    target: TargetRate,
+    singly: bool = False,
+    own_scores: np.ndarray | None = None,
+) -> Facts:
+    """``singly`` judges each image alone. With ``own_scores``, the batch is the known images."""
+    known, scorer = side.images, side.scorer
+    if own_scores is not None:
+        no_twins = np.full_like(batch.known_twin, -1)
+        batch = replace(batch, tested=known, index=batch.known_twin, known_twin=no_twins)
+        folds, scores = side.folds, Scores(Scored(own_scores, known.targets), None)
+    else:
+        batch = replace(batch, tested=grouped(batch.tested, side.copy_radius))
+        folds = side.folds if singly else choose_folds(known, batch.tested, side.seed)
+        if singly:
+            scores = scorer.score_singly(known, batch.tested)
+        else:
+            scores = scorer.score_batch(known, batch.tested, folds)
+    new, is_batch = batch.tested, not singly and own_scores is None
+
+    decision = (
+        decide_singly(scores, target)
+        if singly
+        else decide(scores, new.groups, batch.copies, target)
+    )
+    findings: list[Finding] = []
+    if decision.stands_out.any():
+        # In one collection alone, nothing says which look is the usual one.
+        shifts = find_shifts(
+            known, new, side.classifier, decision.stands_out & (own_scores is None)
+        )
+        sureness = side.classifier.sureness(shifts.centred(side.classifier.outputs(new)))
+        for_its_shift = decision.flagged & (sureness >= SURE)
+        if is_batch and len(shifts.vectors):
+            folds = choose_folds(known, new.take(np.flatnonzero(shifts.numbers < 0)), side.seed)
+            rescored = scorer.score_without(shifts, known, new, folds)
+            second = decide(rescored or _levelled(scores, shifts), new.groups, batch.copies, target)
+            if rescored:
+                scores, decision = rescored, decision._replace(p_values=second.p_values)
+            decision, for_its_shift = _joined(decision, second, shifts, sureness >= SURE)
+        numbers = np.where(for_its_shift, shifts.numbers, -1)
+        findings = explain(known, new, sureness, decision.flagged, numbers)
+
+    def rehearse() -> float | None:
+        if not is_batch:
+            return sensitivity(scorer.rehearsals, scores, np.zeros(1), target)
+        rehearsals = scorer.rehearse(known, len(np.unique(new.groups)), folds)
+        return sensitivity(rehearsals, scores, new.groups, target)
+
+    return Facts(
+        known=known,
+        batch=batch,
+        scored=scores.new,
+        calibration=scores.calibration,
+        target=target,
+        decision=decision,
+        findings=findings,
+        strays=_strays(known, new, batch.copies, scores, target),
+        in_series=folds.are_series,
+        is_single=singly,
+        method=scorer.describe(side.backbone, folds if is_batch else None),
+        rehearse=rehearse,
+        heatmap=scorer.heatmap,
+    )
+
+
+def _levelled(scores: Scores, shifts: Shifts) -> Scores:
+    assert scores.calibration is not None
+    lowered = shifts.levelled(scores.new.scores, float(np.median(scores.calibration.scores)))
+    return scores._replace(new=Scored(lowered, scores.new.classes))
+
+
+def _joined(
+    first: Decision, second: Decision, shifts: Shifts, is_sure: np.ndarray
+) -> tuple[Decision, np.ndarray]:
+    """From the decisions with the shifts and without. Also the flags that are for a shift alone."""
+    # A shift moves each class a little differently. What the classifier still knows is no new kind.
+    is_unknown = second.flagged & ~((shifts.numbers >= 0) & is_sure)
+    is_news = np.append(~shifts.is_familiar, False)[shifts.numbers]
+    for_its_shift = first.flagged & is_news & ~is_unknown
+    flagged = is_unknown | for_its_shift
+    stands_out = second.stands_out | (first.stands_out & is_news)
+    unflagged = second.set_apart & ~flagged, second.possible_series & ~flagged
+    return Decision(first.p_values, flagged, stands_out, *unflagged), for_its_shift
+
+
+def _strays(
+    known: KnownImages, new: Sample, copies: np.ndarray, scores: Scores, target: TargetRate
+) -> Strays:
+    """Known images that stand out from the others, or are typical of a class that is not theirs."""
+    if scores.left_out is None or scores.calibration is None:
+        return Strays(np.zeros(0, np.int64), 0)
+    rows, (own, classes) = scores.left_out
+    is_odd = benjamini_hochberg(p_values_on_a_curve(own), DEFAULT_FDR / 10)
+    is_misfiled = (classes != known.targets[rows]) & (own < np.median(own))
+    cleaned = scores._replace(calibration=scores.calibration.take(~is_odd))
+    now, then = (decide(each, new.groups, copies, target).flagged for each in (scores, cleaned))
+    order = np.argsort(-own, kind="stable")
+    return Strays(rows[order][(is_odd | is_misfiled)[order]], int(copies[then & ~now].sum()))
