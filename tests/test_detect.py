@@ -421,3 +421,23 @@ def test_bad_input(setting, change, message):
     arguments = {"train": setting.train_images, "new": setting.test_images, "model": "pixels"}
     with pytest.raises(InputError, match=message):
         detect(**arguments | change)
+
+
+def test_different_pictures_of_a_tight_kind_are_no_copies_but_frames_of_one_are():
+    """The model sees only the mean colour, by which all the red pictures are one."""
+    random = np.random.default_rng(0)
+
+    def pictures(colours):
+        detail = random.integers(-40, 41, (len(colours), 8, 8, 1)).repeat(4, 1).repeat(4, 2)
+        return (colours[:, None, None] + detail - detail.mean((1, 2), keepdims=True)).astype(
+            np.uint8
+        )
+
+    known, red = (
+        pictures(random.integers(80, 180, (150, 3))),
+        pictures(np.tile([210, 45, 45], (10, 1))),
+    )
+    burst = [np.roll(red[0], step, axis=1) for step in (-2, -1, 1, 2)]
+    model = frozen(nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten()), 32)
+    groups = detect(known, [*red, *burst], model=model)._facts.batch.tested.groups
+    assert sorted(np.bincount(groups)) == [1] * 9 + [5]

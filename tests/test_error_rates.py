@@ -3,6 +3,8 @@
 import numpy as np
 import pandas as pd
 import pytest
+import torch
+from torch.utils.data import DataLoader, TensorDataset
 
 from ood_lib import detect
 from ood_lib.study.draws import FeatureBank, flag_rates
@@ -86,7 +88,7 @@ def test_views_of_one_object_on_both_sides_give_no_false_flags(noise, are_given)
 
 
 @pytest.mark.parametrize("is_shuffled", [False, True])
-def test_a_later_batch_of_other_coils_keeps_the_rate(is_shuffled):
+def test_a_later_batch_of_other_coils_gets_few_false_flags_and_no_rate(is_shuffled):
     """Each run of 20 images has a variety of its own. Shuffled, the order does not show that."""
     rates = []
     for seed in range(12):
@@ -96,6 +98,7 @@ def test_a_later_batch_of_other_coils_keeps_the_rate(is_shuffled):
         known = random.permutation(300) if is_shuffled else np.arange(300)
         result = detect(vectors[known], vectors[300:], labels=labels[known], seed=seed)
         rates.append(flag_rates(result.flagged, labels[300:] == 3))
+        assert result.summary()["rate"] is None
     assert pd.DataFrame(rates).mean()["false_discoveries"] < 0.2
     assert pd.DataFrame(rates).mean()["found"] > 0.9
 
@@ -122,3 +125,90 @@ def test_clear_needs_a_rehearsal_that_finds_a_new_kind(spread, outcome):
     assert result.sensitivity == pytest.approx(float(outcome == "clear"), abs=0.1)
     unlabelled = detect(vectors[:600], vectors[600:])
     assert (unlabelled.outcome, unlabelled.sensitivity) == ("undecided", None)
+
+
+def in_series(random, count, length=20):
+    """Three classes, in runs that each have a variety of their own."""
+    series = np.repeat(np.arange(count), length)
+    varieties = 0.8 * random.normal(size=(count, 20))[series]
+    return varieties + blobs(random, series % 3, [0.5] * 3), series % 3
+
+
+def test_a_new_series_is_shown_without_a_flag_and_the_batch_is_not_clear(tmp_path):
+    results = []
+    for seed in range(8):
+        vectors, labels = in_series(np.random.default_rng(seed), 18)
+        results.append(detect(vectors[:300], vectors[300:], labels=labels[:300], out=tmp_path))
+    quiet = [result for result in results if not result.flagged.any()]
+    assert len(quiet) >= 5
+    assert {result.outcome for result in quiet} == {"undecided"}
+    assert all(result.possible_series.mean() > 0.5 for result in quiet)
+    assert "may be a new series of a known class" in quiet[0].verdict
+    assert "A new series, or a new kind" in quiet[0]._repr_html_()
+    assert results[0].detector.score(vectors[300:], fpr=0.05).summary()["rate"] is None
+
+
+def test_the_calibration_set_of_many_images_reaches_from_their_first_to_their_last(exact_images):
+    exact_images(450)
+    vectors, labels = in_series(np.random.default_rng(0), 90)
+    side = detect(vectors[:1740], vectors[1740:], labels=labels[:1740]).detector._side
+    assert np.bincount(side.folds.hidden * 5 // 1740, minlength=5).min() >= 25
+
+
+@pytest.mark.parametrize("is_random", [False, True])
+def test_a_training_set_that_is_transformed_at_random_gives_no_rate(digits, is_random):
+    class Flipped(TensorDataset):
+        def __getitem__(self, index):
+            image, label = super().__getitem__(index)
+            return image.flip(1) if is_random and torch.rand(1) < 0.5 else image, label
+
+    torch.manual_seed(0)
+    rows = np.random.default_rng(0).permutation(len(digits.train_labels))
+    known = Flipped(
+        torch.tensor(digits.train_images[rows]), torch.tensor(digits.train_labels[rows])
+    )
+    result = detect(DataLoader(known, 32, shuffle=True), digits.test_images[:60], model="pixels")
+    assert result.summary()["rate"] == (None if is_random else 0.1)
+    assert ("changes the known images at random" in result.verdict) == is_random
+
+
+def test_an_even_batch_of_long_tailed_classes_keeps_the_rate():
+    labels, shares = np.repeat(np.arange(20), np.geomspace(60, 2, 20).round().astype(int)), []
+    for seed in range(10):
+        random = np.random.default_rng(seed)
+        train, batch = (blobs(random, side, [1.3] * 20) for side in (labels, np.arange(100) % 20))
+        shares.append(detect(train, batch, labels=labels, fpr=0.05).flagged.mean())
+    assert 0 < np.mean(shares) < 0.06
+
+
+def test_one_blatant_stranger_is_flagged_with_few_known_images_and_clean_batches_are_not():
+    labels, found, alarms = np.arange(96) % 4, [], []
+    for seed in range(30):
+        vectors = blobs(np.random.default_rng(seed), labels, [1] * 4)
+        alarms.append(detect(vectors[:60], vectors[60:], labels=labels[:60]).flagged.any())
+        vectors[-1] += 3
+        found.append(detect(vectors[:60], vectors[60:], labels=labels[:60]).flagged[-1])
+    assert np.mean(found) > 0.9
+    assert np.mean(alarms) <= 0.1
+
+
+@pytest.mark.parametrize("count", [0, 18])
+def test_strays_among_the_known_images_are_named(digits, count):
+    rows = np.random.default_rng(0).permutation(len(digits.train_labels))
+    unknown, usual = (digits.test_images[side] for side in (digits.is_ood, ~digits.is_ood))
+    train = np.r_[unknown[50 : 50 + count], digits.train_images[rows]]
+    labels = np.r_[np.arange(count) % 5, digits.train_labels[rows]]
+    labels[-1] = (labels[-1] + 1) % 5
+    result = detect(train, np.r_[usual[:150], unknown[:50]], labels=labels, model="pixels")
+    assert np.sum(result.strays < count) >= 0.7 * count
+    assert len(train) - 1 in result.strays
+    assert len(result.strays) <= count + 8
+    assert ("may be odd or mislabelled" in result.verdict) == bool(count)
+    assert "Known images to check" in result._repr_html_()
+
+
+def test_the_sensitivity_hardly_follows_the_seed(bank):
+    for number in range(3):
+        draw = bank.draw(250, 100, 0, number, pooled=True)
+        results = [detect(draw.train, draw.batch, labels=draw.labels, seed=s) for s in range(4)]
+        assert np.ptp([result.sensitivity for result in results]) < 0.35

@@ -30,6 +30,35 @@ def test_the_regression_and_its_left_out_groups_equal_scikit_learns():
         assert [v.item() for v in variances] == pytest.approx([deviation.item() ** 2] * 2, abs=1e-4)
 
 
+def test_a_fold_that_is_left_out_in_closed_form_equals_scikit_learns_fit_without_it():
+    torch.manual_seed(0)
+    points, queries, targets = torch.randn(30, 4) / 2, torch.randn(5, 4) / 2, torch.randn(30, 2)
+    whole, fold = KernelRidge(kernel(points, points), 0.3, np.arange(30)), np.array([3, 7, 8, 20])
+    weights, between = whole.solve(targets), kernel(queries, points)
+    ((drop, covariance),) = whole.without_folds([fold], weights, between, kernel(queries, queries))
+    rest = np.delete(np.arange(30), fold)
+    theirs = GaussianProcessRegressor(RBF(0.5**0.5), alpha=0.3, optimizer=None)
+    theirs.fit(points[rest], targets[rest])
+    means, covariances = theirs.predict(torch.cat([points[fold], queries]), return_cov=True)
+    np.testing.assert_allclose(between @ weights - drop, means[4:], atol=1e-4)
+    np.testing.assert_allclose(covariance, covariances[..., 0], atol=1e-4)
+
+
+def test_images_beyond_the_exact_ones_improve_the_ranking(digits, exact_images):
+    exact_images(60)
+    order = np.random.default_rng(0).permutation(len(digits.train_labels))
+    few, all_ = (
+        detect(
+            digits.train_images[rows],
+            digits.test_images,
+            labels=digits.train_labels[rows],
+            model="pixels",
+        )
+        for rows in (order[:60], order)
+    )
+    assert 1 - auroc(digits.is_ood, all_.scores) < (1 - auroc(digits.is_ood, few.scores)) / 2
+
+
 @pytest.mark.parametrize("part", [5000, 250])
 def test_the_batchs_order_and_repeats_change_nothing(digits, monkeypatch, exact_images, part):
     """The guarantee rests on this: position is all that could tell calibration images apart."""

@@ -99,3 +99,14 @@ def test_what_changed_is_named(change, word):
         read_table(list(map(change, crops)), "new"), read_table(crops, "old")
     )
     assert word in changes if word else changes == []
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_new_kinds_beside_two_known_classes_are_no_look(seed):
+    first, second, *others = np.random.default_rng(seed).permutation(10)[:4]
+    data = load_setting(
+        f"digits:{first},{second}", f"digits:{others[0]},{others[1]}", test_size=100
+    )
+    result = detect((data.train_images, data.train_labels), data.test_images, model="pixels")
+    assert "look" not in result.causes
+    assert auroc(data.is_ood, result.scores) > 0.9

@@ -132,3 +132,14 @@ def test_a_released_sweep_record_opens(tmp_path):
     assert index.h3.text == "What is the square?"
     assert [cell.text for cell in index.select("td")] == ["3", "9"]
     assert "x = four" in index.select_one(".failed").text
+
+
+@pytest.mark.parametrize("name", ["cells", "tiny-classes"])
+def test_large_detectors_of_version_3_give_their_scores_also_when_saved_again(name, tmp_path):
+    """That release's limit for one regression was lowered to 40 images, to keep the files small."""
+    expected = json.loads((STORED / "expected-v3.json").read_text())
+    CalibratedDetector.load(STORED / f"detect-{name}-v3.safetensors").save(tmp_path / "again")
+    table = CalibratedDetector.load(tmp_path / "again").score(np.array(expected["vectors"])).table
+    scores, classes = expected["scores"][name]
+    np.testing.assert_allclose(table["score"], scores, atol=1e-3)
+    assert table["predicted_class"].tolist() == classes

@@ -10,10 +10,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
+from sklearn.neighbors import NearestNeighbors
+from sklearn.preprocessing import normalize
 
 from ood_lib import CalibratedDetector, InputError, detect
 from ood_lib.features.backbones import Backbone
 from ood_lib.images.decode import pixels
+from ood_lib.screening import gate
 
 
 @pytest.fixture(scope="module")
@@ -138,3 +141,24 @@ def test_at_an_fpr_an_image_gets_the_same_answer_in_any_company(digits, detector
     assert [each.outcome for each in alone] == outcomes
     assert len(set(outcomes)) == 2
     assert detector.score(images[:1], fpr=0.001).outcome == "undecided"  # as none could be flagged
+
+
+def test_an_image_alone_scores_no_less_than_its_distance_to_the_nearest_known_one_says():
+    random, labels = np.random.default_rng(0), np.arange(200) % 4
+    known = random.normal(size=(4, 30))[labels] + random.normal(size=(200, 30))
+    later = np.r_[known[:50] + 0.3, random.normal(size=(50, 30)), -known[:50]]
+    scores = detect(known, later[:1], labels=labels).detector.score(later, fpr=0.05).scores
+    search = NearestNeighbors(n_neighbors=1).fit(normalize(known))
+    own, distances = search.kneighbors()[0], search.kneighbors(normalize(later))[0][:, 0]
+    floor = (distances - own.mean()) / max(own.std(), gate.LEAST_DEVIATION) - gate.HEAD_START
+    assert (scores >= floor - 1e-3).all()
+    assert np.isclose(scores, floor, atol=1e-3).any()
+
+
+def test_the_sensitivity_for_single_images_does_not_depend_on_their_company(digits, detector):
+    zeros = digits.test_images[digits.test_labels == 0]
+    assert detector.score(zeros[:1], fpr=0.05).sensitivity > 0.5
+    assert (
+        detector.score(zeros, fpr=0.05).sensitivity
+        == detector.score(zeros[:1], fpr=0.05).sensitivity
+    )

@@ -39,17 +39,22 @@ def with_disagreement(
     groups: np.ndarray,
     folds: list[np.ndarray],
     known_novelty: np.ndarray,
+    excused: np.ndarray | float = 0.0,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The scores of a batch, and of the model's exact images in these ``folds``.
 
-    Each fold joins the batch in turn, and the batch gets its mean over the turns.
+    Each fold joins the batch in turn, and the batch gets its mean over the turns. ``excused`` is the
+    part of each image's novelty that does not count.
     """
-    scores, known_scores, parts = novelty.copy(), known_novelty.copy(), _parts(groups)
+    excused = np.broadcast_to(excused, novelty.shape)
+    scores, known_scores, parts = novelty - excused, known_novelty.copy(), _parts(groups)
+    if model.has_too_many_classes:  # the label would spread to the known ones that it lacks
+        return scores, known_scores
     for number, rows in enumerate(parts):
         turns = model.beside_folds(vectors[rows], folds)
         for fold, (novelty_in_turn, covariance) in zip(folds, turns, strict=True):
             # A hidden image that had trained would keep the label from its own neighbours.
-            both = np.r_[known_novelty[fold], novelty_in_turn]
+            both = np.r_[known_novelty[fold], novelty_in_turn - excused[rows]]
             learnt = disagreement(covariance, both, np.r_[model.groups[fold], -1 - groups[rows]])
             scores[rows] += learnt[len(fold) :] / len(folds)
             # Like a new image, a known one takes its score from one part.

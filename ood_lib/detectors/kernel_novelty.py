@@ -67,7 +67,7 @@ class Novelty:
         variance = self.regression.left_out_variance()
         parts, classes = self._own_parts(variance, groups, class_scores)
         weights = torch.tensor(WITH_CLASSES if len(counts) > 1 else WITHOUT_CLASSES)
-        if self._has_too_many_classes:
+        if self.has_too_many_classes:
             weights = torch.tensor(TOO_MANY_CLASSES)
         weights /= _deviation(parts)
         self.weights = weights / _deviation(parts @ weights)
@@ -103,7 +103,7 @@ class Novelty:
         if self.has_variance:
             variance = self.regression.variance(between[:, : len(self.own_points)])
         parts, classes = self._parts(variance, distances, class_scores)
-        if self._has_too_many_classes:
+        if self.has_too_many_classes:
             classes = self.targets[cosines.argmax(1)]
         return parts @ self.weights + self.offset, classes
 
@@ -139,10 +139,10 @@ class Novelty:
 
     @cached_property
     def classes(self) -> torch.Tensor:
-        return self.targets[:1] if self._has_too_many_classes else self.targets.unique()
+        return self.targets[:1] if self.has_too_many_classes else self.targets.unique()
 
     @cached_property
-    def _has_too_many_classes(self) -> bool:
+    def has_too_many_classes(self) -> bool:
         return bool(len(self.targets) > self.exact and 4 * len(self.targets.unique()) > self.exact)
 
     @cached_property
@@ -206,7 +206,7 @@ class Novelty:
         directions = unit_length(self._all_points.numpy())
         distances = torch.from_numpy(nearest_apart(directions, labels, len(variance)))
         parts, classes = self._parts(variance, distances.float().clamp(max=2), class_scores)
-        return parts, self.targets[self._exact] if self._has_too_many_classes else classes
+        return parts, self.targets[self._exact] if self.has_too_many_classes else classes
 
     def _parts(
         self, variance: torch.Tensor, distances: torch.Tensor, class_scores: torch.Tensor

@@ -68,14 +68,15 @@ class KernelScorer(Scorer):
         balance = Balance.fit(np.r_[known.vectors, new.vectors], self.backbone)
         model, vectors = _fitted(known.take(folds.order), balance), balance(new.vectors)
         novelty, classes = model.score(vectors)
-        far_p_values = _far_p_values(known, new)
+        far_p_values, excused = _far_p_values(known, new, folds), np.zeros(len(new))
         if shifts is not None:
-            novelty, far_p_values[shifts.numbers >= 0] = shifts.levelled(novelty, 0), 1
+            excused = shifts.excess(novelty, 0)
+            far_p_values[shifts.numbers >= 0] = 1
 
         def hidden_in(folds: Folds, left_out: Scored) -> Scores:
             own_novelty, own_classes = (each[: len(folds.hidden)] for each in left_out)
             sides = vectors, novelty, new.groups, folds.places, own_novelty
-            scores, own_scores = with_disagreement(model, *sides)
+            scores, own_scores = with_disagreement(model, *sides, excused)
             hidden = LeftOut(folds.hidden, Scored(own_scores, own_classes))
             return Scores(Scored(scores, classes), hidden.calibration(known), hidden, far_p_values)
 
@@ -115,16 +116,21 @@ class KernelScorer(Scorer):
         return scores
 
     def rehearse(self, known: KnownImages, batch_size: int, folds: Folds) -> Sequence[np.ndarray]:
-        return self.rehearsals if self.seed is None else self._rehearse(known, batch_size, folds)
+        return (
+            self.rehearsals
+            if self.seed is None
+            else self._rehearse(known, max(batch_size, 1), folds)
+        )
 
-    def _rehearse(self, known: KnownImages, batch_size: int | None, folds: Folds) -> list:
+    def _rehearse(
+        self, known: KnownImages, batch_size: int | None, folds: Folds
+    ) -> list[np.ndarray]:
         """The scores that some known classes get when each is held out, and played as a new kind.
 
         A kind is found wholly or not at all, so it is played in several mock batches.
         """
         random, rehearsals = np.random.default_rng(self.seed), []
         size = min(math.ceil(REHEARSED_SHARE * batch_size), 100) if batch_size else FEWEST_REHEARSED
-        size = max(size, 1)
         classes, counts = np.unique(known.targets, return_counts=True)
         together = max(1, min(math.ceil(size / np.median(counts)), len(classes) // 2))  # small ones
         played = np.array_split(random.permutation(classes), max(len(classes) // together, 1))
@@ -171,7 +177,7 @@ def _in_batch(model: Novelty, batch: Sample, balance: Balance) -> np.ndarray:
     return with_disagreement(model, vectors, novelty, batch.groups, [no_fold], novelty[:0])[0]
 
 
-def _far_p_values(known: KnownImages, new: Sample) -> np.ndarray:
+def _far_p_values(known: KnownImages, new: Sample, folds: Folds) -> np.ndarray:
     """No rank among n known images gives less than 1 / (n + 1), however strange an image is.
 
     So beyond the loneliest known image, the distance to the nearest one gets an exponential tail.
@@ -180,9 +186,9 @@ def _far_p_values(known: KnownImages, new: Sample) -> np.ndarray:
     scales = even_scales(known.vectors, known.tokens.shape[1])
     order = np.argsort(known.fingerprints)
     points = known.vectors[order] * scales
-    own = nearest_apart(points, known.groups[order], 500)
+    own = nearest_apart(points, folds.labels(known)[order], 500)
     usual, farthest = np.median(own), own.max()
-    width = max((farthest - usual) / 2, usual / 10, np.finfo(float).tiny)
+    width = max((farthest - usual) / 2.6, usual / 10, np.finfo(float).tiny)
     beyond = (nearest(new.vectors * scales, points, 1)[0][:, 0] - farthest) / width
     tail = 2 * np.exp(-beyond.clip(0, 30)) / (len(np.unique(known.groups[order[:500]])) + 1)
     return np.where(beyond > math.log(2), tail, 1.0)

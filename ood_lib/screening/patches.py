@@ -133,7 +133,7 @@ class PatchScorer(Scorer):
         cls, header: dict[str, Any], state: Arrays, backbone: Backbone, device: str | None
     ) -> PatchScorer:
         blocks = tuple(header.get("blocks", [None]))  # version 2 read one block
-        return cls(backbone.at(header["patches"]), device, blocks, **state)
+        return cls(backbone.at(header["patches"]), device, blocks, 0, **state)
 
     def _patches_of(self, sample: Sample) -> Iterator[np.ndarray]:
         pictures, device = sample.images.pictures or [], choose_device(self.device)

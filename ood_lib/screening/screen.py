@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -20,7 +21,7 @@ from ood_lib.screening.decision import (
     p_values_on_a_curve,
     sensitivity,
 )
-from ood_lib.screening.embedding import Batch, KnownImages, Sample
+from ood_lib.screening.embedding import Batch, KnownImages
 from ood_lib.screening.facts import Facts, Strays
 from ood_lib.screening.folds import Folds, choose_folds
 from ood_lib.screening.groups import copy_radius, grouped
@@ -60,37 +61,39 @@ def screen(
     own_scores: np.ndarray | None = None,
 ) -> Facts:
     """``singly`` judges each image alone. With ``own_scores``, the batch is the known images."""
-    known, scorer = side.images, side.scorer
-    if own_scores is not None:
+    known, scorer, is_batch = side.images, side.scorer, not singly and own_scores is None
+    if own_scores is None:
+        batch = replace(batch, tested=grouped(batch.tested, side.copy_radius))
+    else:
         no_twins = np.full_like(batch.known_twin, -1)
         batch = replace(batch, tested=known, index=batch.known_twin, known_twin=no_twins)
-        folds, scores = side.folds, Scores(Scored(own_scores, known.targets), None)
-    else:
-        batch = replace(batch, tested=grouped(batch.tested, side.copy_radius))
-        folds = side.folds if singly else choose_folds(known, batch.tested, side.seed)
-        if singly:
-            scores = scorer.score_singly(known, batch.tested)
-        else:
-            scores = scorer.score_batch(known, batch.tested, folds)
-    new, is_batch = batch.tested, not singly and own_scores is None
+    new = batch.tested
+    folds = choose_folds(known, new, side.seed) if is_batch else side.folds
 
-    decision = (
-        decide_singly(scores, target)
-        if singly
-        else decide(scores, new.groups, batch.copies, target)
-    )
+    def decided(scores: Scores) -> Decision:
+        if singly:
+            return decide_singly(scores, target)
+        return decide(scores, new.groups, batch.copies, target)
+
+    if own_scores is None:
+        scores = (
+            scorer.score_singly(known, new) if singly else scorer.score_batch(known, new, folds)
+        )
+    else:
+        scores = Scores(Scored(own_scores, known.targets), None)
+    decision = decided(scores)
+
     findings: list[Finding] = []
     if decision.stands_out.any():
         # In one collection alone, nothing says which look is the usual one.
-        shifts = find_shifts(
-            known, new, side.classifier, decision.stands_out & (own_scores is None)
-        )
+        is_odd = decision.stands_out & (own_scores is None)
+        shifts = find_shifts(known, new, side.classifier, is_odd)
         sureness = side.classifier.sureness(shifts.centred(side.classifier.outputs(new)))
         for_its_shift = decision.flagged & (sureness >= SURE)
         if is_batch and len(shifts.vectors):
             folds = choose_folds(known, new.take(np.flatnonzero(shifts.numbers < 0)), side.seed)
             rescored = scorer.score_without(shifts, known, new, folds)
-            second = decide(rescored or _levelled(scores, shifts), new.groups, batch.copies, target)
+            second = decided(rescored or _levelled(scores, shifts))
             if rescored:
                 scores, decision = rescored, decision._replace(p_values=second.p_values)
             decision, for_its_shift = _joined(decision, second, shifts, sureness >= SURE)
@@ -98,10 +101,11 @@ def screen(
         findings = explain(known, new, sureness, decision.flagged, numbers)
 
     def rehearse() -> float | None:
-        if not is_batch:
-            return sensitivity(scorer.rehearsals, scores, np.zeros(1), target)
-        rehearsals = scorer.rehearse(known, len(np.unique(new.groups)), folds)
-        return sensitivity(rehearsals, scores, new.groups, target)
+        if is_batch:
+            rehearsals = scorer.rehearse(known, len(np.unique(new.groups)), folds)
+            return sensitivity(rehearsals, scores, new.groups, target)
+        played = [scores._replace(new=Scored(each, each)) for each in scorer.rehearsals if singly]
+        return float(np.mean([decided(each).flagged.mean() for each in played])) if played else None
 
     return Facts(
         known=known,
@@ -111,7 +115,7 @@ def screen(
         target=target,
         decision=decision,
         findings=findings,
-        strays=_strays(known, new, batch.copies, scores, target),
+        strays=_strays(known, batch, scores, decided),
         in_series=folds.are_series,
         is_single=singly,
         method=scorer.describe(side.backbone, folds if is_batch else None),
@@ -122,8 +126,8 @@ def screen(
 
 def _levelled(scores: Scores, shifts: Shifts) -> Scores:
     assert scores.calibration is not None
-    lowered = shifts.levelled(scores.new.scores, float(np.median(scores.calibration.scores)))
-    return scores._replace(new=Scored(lowered, scores.new.classes))
+    excess = shifts.excess(scores.new.scores, float(np.median(scores.calibration.scores)))
+    return scores._replace(new=Scored(scores.new.scores - excess, scores.new.classes))
 
 
 def _joined(
@@ -141,7 +145,7 @@ def _joined(
 
 
 def _strays(
-    known: KnownImages, new: Sample, copies: np.ndarray, scores: Scores, target: TargetRate
+    known: KnownImages, batch: Batch, scores: Scores, decided: Callable[[Scores], Decision]
 ) -> Strays:
     """Known images that stand out from the others, or are typical of a class that is not theirs."""
     if scores.left_out is None or scores.calibration is None:
@@ -150,6 +154,6 @@ def _strays(
     is_odd = benjamini_hochberg(p_values_on_a_curve(own), DEFAULT_FDR / 10)
     is_misfiled = (classes != known.targets[rows]) & (own < np.median(own))
     cleaned = scores._replace(calibration=scores.calibration.take(~is_odd))
-    now, then = (decide(each, new.groups, copies, target).flagged for each in (scores, cleaned))
+    is_lost = decided(cleaned).flagged & ~decided(scores).flagged
     order = np.argsort(-own, kind="stable")
-    return Strays(rows[order][(is_odd | is_misfiled)[order]], int(copies[then & ~now].sum()))
+    return Strays(rows[order][(is_odd | is_misfiled)[order]], int(batch.copies[is_lost].sum()))

@@ -29,10 +29,10 @@ class Shifts(NamedTuple):
         vectors = np.r_[self.vectors, np.zeros_like(new.vectors[:1])]
         return replace(new, vectors=new.vectors - vectors[self.numbers])
 
-    def levelled(self, scores: np.ndarray, level: float) -> np.ndarray:
-        """The scores, with the median of each shift's images lowered to ``level``."""
+    def excess(self, scores: np.ndarray, level: float) -> np.ndarray:
+        """For each image, how far the median score of its shift lies above ``level``."""
         medians = [np.median(scores[self.numbers == n]) for n in range(len(self.vectors))]
-        return scores - (np.append(medians, level) - level).clip(min=0)[self.numbers]
+        return (np.append(medians, level) - level).clip(min=0)[self.numbers]
 
     def centred(self, outputs: np.ndarray) -> np.ndarray:
         """A classifier's outputs, with the mean of each shift's images taken off theirs."""
