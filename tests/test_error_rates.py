@@ -142,7 +142,7 @@ def test_a_new_series_is_shown_without_a_flag_and_the_batch_is_not_clear(tmp_pat
     quiet = [result for result in results if not result.flagged.any()]
     assert len(quiet) >= 5
     assert {result.outcome for result in quiet} == {"undecided"}
-    assert all(result.possible_series.mean() > 0.5 for result in quiet)
+    assert all(result.possible_series.sum() >= 20 for result in quiet)
     assert "may be a new series of a known class" in quiet[0].verdict
     assert "A new series, or a new kind" in quiet[0]._repr_html_()
     assert results[0].detector.score(vectors[300:], fpr=0.05).summary()["rate"] is None

@@ -43,8 +43,8 @@ def with_disagreement(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The scores of a batch, and of the model's exact images in these ``folds``.
 
-    Each fold joins the batch in turn, and the batch gets its mean over the turns. ``excused`` is the
-    part of each image's novelty that does not count.
+    Each fold joins the batch in turn, and the batch gets its mean over the turns. ``excused`` is
+    the part of each image's novelty that does not count.
     """
     excused = np.broadcast_to(excused, novelty.shape)
     scores, known_scores, parts = novelty - excused, known_novelty.copy(), _parts(groups)
