@@ -39,7 +39,7 @@ def test_a_look_and_a_kind_in_one_batch_are_counted_apart(digits, detector, tmp_
     assert "brighter" in result.verdict
     if detector is None:  # kNN is too weak to flag the kind
         assert np.mean(kind == "kind") > 0.8
-        assert "For the flags of a new kind: on average" in result.verdict
+    assert (result.summary()["rate"], "No error rate" in result.verdict) == (None, True)
     assert result.summary()["causes"]["look"] == np.sum(result.causes == "look")
     assert (tmp_path / "kinds.csv").read_text().count(",look") == np.sum(result.causes == "look")
 

@@ -126,18 +126,19 @@ class Facts:
     @property
     def no_rate(self) -> str | None:
         """Why no error rate holds for this run's flags."""
-        others = [finding for finding in self.findings if finding.cause != "kind"]
-        unclear = [change for each in others if each.cause == "unclear" for change in each.changes]
+        causes = {finding.cause for finding in self.findings}
+        unclear = [each for f in self.findings if f.cause == "unclear" for each in f.changes]
         if self.calibration is None:
             return "alone"
         # Then no image of the batch is left that the calibration set could speak for.
-        if (others and self.decision.flagged.mean() > 0.75) or show_processing(unclear):
+        is_all_odd = "unclear" in causes and self.decision.flagged.mean() > 0.75
+        if "look" in causes or is_all_odd or show_processing(unclear):
             return self.known.bias or "shifted"
         return self.known.bias or ("series" if self.in_series else None)
 
     @property
     def stated(self) -> TargetRate | None:
-        """The rate that holds for this run's flags, other than those of a look."""
+        """The rate that holds for this run's flags."""
         if self.no_rate:
             return None
         is_stream = len(np.unique(self.batch.tested.groups)) < FEWEST_IN_A_BATCH

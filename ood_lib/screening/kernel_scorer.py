@@ -77,7 +77,7 @@ class KernelScorer(Scorer):
             own_novelty, own_classes = (each[: len(folds.hidden)] for each in left_out)
             sides = vectors, novelty, new.groups, folds.places, own_novelty
             scores, own_scores = with_disagreement(model, *sides, excused)
-            hidden = LeftOut(folds.hidden, Scored(own_scores, own_classes))
+            hidden = LeftOut(folds.hidden, Scored(own_scores, own_classes), own_novelty)
             return Scores(Scored(scores, classes), hidden.calibration(known), hidden, far_p_values)
 
         at_random = folds._replace(numbers=random_folds(known, self.seed).numbers)

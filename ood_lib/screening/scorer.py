@@ -21,6 +21,7 @@ class LeftOut(NamedTuple):
 
     rows: np.ndarray
     scored: Scored
+    alone: np.ndarray | None = None  # their scores outside the batch, if those are others
 
     def calibration(self, known: KnownImages) -> Calibration:
         weights = group_weights(known.groups[self.rows])

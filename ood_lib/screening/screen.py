@@ -150,10 +150,16 @@ def _strays(
     """Known images that stand out from the others, or are typical of a class that is not theirs."""
     if scores.left_out is None or scores.calibration is None:
         return Strays(np.zeros(0, np.int64), 0)
-    rows, (own, classes) = scores.left_out
-    is_odd = benjamini_hochberg(p_values_on_a_curve(own), DEFAULT_FDR / 10)
-    is_misfiled = (classes != known.targets[rows]) & (own < np.median(own))
+    rows, (own, classes), alone = scores.left_out
+    alone = own if alone is None else alone
+    # Strays of the batch's new kind stand out in the batch, and any others on their own.
+    is_odd = np.logical_or(*(_lie_above_the_rest(each) for each in (own, alone)))
+    is_misfiled = (classes != known.targets[rows]) & (alone < np.quantile(alone, 0.75))
     cleaned = scores._replace(calibration=scores.calibration.take(~is_odd))
     is_lost = decided(cleaned).flagged & ~decided(scores).flagged
-    order = np.argsort(-own, kind="stable")
+    order = np.argsort(-alone, kind="stable")
     return Strays(rows[order][(is_odd | is_misfiled)[order]], int(batch.copies[is_lost].sum()))
+
+
+def _lie_above_the_rest(scores: np.ndarray) -> np.ndarray:
+    return benjamini_hochberg(p_values_on_a_curve(scores), DEFAULT_FDR / 10)

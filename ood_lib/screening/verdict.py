@@ -19,7 +19,7 @@ FIXES = {
 }
 NO_RATE = BIASES | {
     "alone": "no image is known to be clean",
-    "shifted": "the camera or the processing may be the cause",
+    "shifted": "the camera or the processing may have changed",
     "series": "the images come in series, and a known class's next series can pass for a new kind",
 }
 DOUBTS = {name: f"nothing is flagged, but {bias}" for name, bias in BIASES.items()} | {
@@ -80,18 +80,10 @@ def _answer(facts: Facts) -> str:
 
 
 def _rate(facts: Facts) -> list[str]:
-    causes, stated = {finding.cause for finding in facts.findings}, facts.stated
     if facts.no_rate:
         return [f"No error rate is stated, because {NO_RATE[facts.no_rate]}."]
-    if causes == {"look"}:
-        return ["No error rate is stated for a new look."]
-    if len(causes) == 1:
-        sentences = [f"{str(stated).capitalize()}."]
-    elif "kind" in causes:
-        sentences = [f"For the flags of a new kind: {stated}."]
-    else:
-        sentences = [f"Apart from the new look: {stated}."]
-    if stated != facts.target:
+    sentences = [f"{str(facts.stated).capitalize()}."]
+    if facts.stated != facts.target:
         sentences.append("With so few images at a time, most of the flags can still be false.")
     return sentences
 
