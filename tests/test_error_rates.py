@@ -202,7 +202,7 @@ def test_strays_among_the_known_images_are_named(digits, count):
     result = detect(train, np.r_[usual[:150], unknown[:50]], labels=labels, model="pixels")
     assert np.sum(result.strays < count) >= 0.7 * count
     assert len(train) - 1 in result.strays
-    assert len(result.strays) <= count + 8
+    assert len(result.strays) <= count + 0.02 * len(train)
     assert ("may be odd or mislabelled" in result.verdict) == bool(count)
     assert "Known images to check" in result._repr_html_()
 
