@@ -13,8 +13,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import safetensors
 
-from ood_lib.errors import InputError, as_number, check_choice, check_positive
+from ood_lib.errors import InputError, check_choice, check_positive
 from ood_lib.storage import cache_dir, digest, is_abandoned, read_cached, write_bundle
+from ood_lib.text import parse_value
 
 DIGEST = "[0-9a-f]{32}"
 BUNDLE = rf"{DIGEST}[^/]*\.(safetensors|unfinished)"
@@ -66,7 +67,7 @@ def cached(kind: str, key: Iterable[Any], build: Callable[[], dict[str, Any]]) -
 
 def limit() -> int:
     """In bytes."""
-    gigabytes = as_number(os.environ.get("OOD_LIB_CACHE_GB") or 20)
+    gigabytes = parse_value(os.environ.get("OOD_LIB_CACHE_GB") or 20)
     check_positive("OOD_LIB_CACHE_GB", gigabytes)
     return int(gigabytes * 1e9)
 

@@ -20,8 +20,8 @@ EXIT_CODES = {"clear": 0, "passed": 0, "flagged": 3, "undecided": 4}
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from ood_lib.runner.params import parse_value
     from ood_lib.runner.plan import plan
+    from ood_lib.text import parse_value
 
     at_once = 1 if arguments.jobs is None else arguments.jobs
     check_count("--jobs", at_once)

@@ -5,9 +5,7 @@ from __future__ import annotations
 import difflib
 import math
 from collections.abc import Iterable
-from contextlib import suppress
 from numbers import Integral, Real
-from typing import Any
 
 
 class InputError(ValueError):
@@ -56,14 +54,6 @@ def check_positive(name: str, value: object) -> None:
 def check_not_negative(name: str, value: object) -> None:
     if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) < math.inf:
         raise InputError(f"{name} must be a number of at least 0, not {value!r}.")
-
-
-def as_number(value: Any) -> Any:
-    """YAML reads 1e-3 as text. Anything else is left for a check to refuse."""
-    if isinstance(value, str):
-        with suppress(ValueError):
-            return float(value)
-    return value
 
 
 def check_share(name: str, value: object) -> None:

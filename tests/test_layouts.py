@@ -236,7 +236,6 @@ CSV = "path,label,split\n" + "".join(
         ).encode(),
         CSV.replace("split", "split,age; sex|side").encode(),
         CSV.replace(",", ";").replace("split", "split;size, in cm").encode(),
-        f"```csv\n{CSV}```\n".encode(),
         (CSV + "bilder/unused.png,cat,val\n").encode(),
     ],
 )
@@ -255,6 +254,7 @@ def test_a_csv_as_spreadsheets_save_it(data, write, content):
         ("path,label\na,b.png,cat\n", "a,b.png,cat.* more cells"),
         ("path,label,split\na.png,cat,tarin\n", "'tarin'"),
         ("path,label\n", "lists no images"),
+        ("path,label\na.png,cat\x1a", "control character"),
         ("path,label\ngone.png,cat\n", "relative to its folder"),
     ],
 )

@@ -176,7 +176,7 @@ def experiments_in(notebook, given):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 def test_params_as_editors_save_them(tmp_path, encoding):
     (tmp_path / "p.yaml").write_bytes(
-        "seeds:\r\n\t- 1\r\nid_data:\xa0café € \r\n\x1a".encode(encoding)
+        "seeds:\r\n  - 1\t# one\r\nid_data:\xa0café € \r\n".encode(encoding)
     )
     assert read_params(tmp_path / "p.yaml") == {"seeds": [1], "id_data": "café €"}
 
@@ -187,6 +187,7 @@ def test_params_as_editors_save_them(tmp_path, encoding):
         ("epoch: 3", "Did you mean 'epochs'"),
         ("epochs: 3\nepochs: 4", "more than once"),
         ("epochs: [3", "not valid YAML"),
+        ("seeds:\n\t- 3", "line 2.*not with tabs"),
         ("epochs = 3", "name: value"),
         ("params_version: 2", "Upgrade"),
     ],
@@ -199,6 +200,7 @@ def test_bad_params(tmp_path, text, message):
 
 def test_values_as_people_type_them():
     assert as_list("[0, 1]") == as_list("0,1") == as_list((0, 1)) == [0, 1]
+    assert as_list("0.5, 1e-3, digits:5-9") == [0.5, 0.001, "digits:5-9"]
     assert Experiment("a", "b", seeds=3, learning_rate="1e-3") == Experiment(
         "a", "b", seeds=[3], learning_rate=0.001
     )

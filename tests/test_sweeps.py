@@ -30,10 +30,11 @@ from ood_lib.metrics import auroc
 from ood_lib.runner import dispatch, records
 from ood_lib.runner.execute import Execution, execute
 from ood_lib.runner.grid import folder_name
-from ood_lib.runner.params import parse_value, read_params
+from ood_lib.runner.params import read_params
 from ood_lib.runner.plan import bundled, plan
 from ood_lib.storage import write_atomically
 from ood_lib.study.measuring import fit_on
+from ood_lib.text import parse_value
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
 

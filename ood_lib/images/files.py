@@ -15,12 +15,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO, Any
 
-import chardet
 from tifffile import TiffFileError
 
 from ood_lib.errors import InputError
 from ood_lib.images.scale import Scale
 from ood_lib.storage import PathLike, user_path
+from ood_lib.text import DOS, decoded
 
 MAX_FILE_BYTES, MAX_PIXELS = 2**30, 100_000_000
 UTF8_NAME, ENCRYPTED = 0x800, 0x1  # flags of a zip archive's member
@@ -54,13 +54,6 @@ def are_files(images: Any) -> bool:
 
 def has_image_suffix(value: Any) -> bool:
     return is_path(value) and bool(re.search(rf"{IMAGE_SUFFIX}(#\d+)?$", os.fspath(value)))
-
-
-def guess_encoding(content: bytes, *code_pages: str) -> str:
-    """From the distinct words beyond ASCII, since repeats would mislead."""
-    words = b" ".join(dict.fromkeys(re.findall(rb"[A-z]{0,20}[\x80-\xff][@-\xff]*", content)))
-    encodings = ["utf-8", "utf-8-sig", "utf-16", "cp932", "gb18030", *code_pages]
-    return chardet.detect(words, include_encodings=encodings)["encoding"] or code_pages[0]
 
 
 def check_size(width: int, height: int) -> None:
@@ -174,11 +167,13 @@ def _check_bytes(size: int) -> None:
 def open_archive(path: Path, *_version: int) -> tuple[zipfile.ZipFile, dict[str, zipfile.ZipInfo]]:
     """The archive and its files by name. Reading its index for each would take quadratic time."""
     archive, members = zipfile.ZipFile(path), {}
-    unflagged = (entry for entry in archive.infolist() if not entry.flag_bits & UTF8_NAME)
-    stored = {entry: entry.filename.encode("cp437", "replace") for entry in unflagged}
-    encoding = guess_encoding(b"\0".join(stored.values()), "cp850", "cp866")
+    unflagged = [entry for entry in archive.infolist() if not entry.flag_bits & UTF8_NAME]
+    # All at once, as one name says too little of its encoding.
+    stored = "\n".join(entry.filename.replace("\n", " ") for entry in unflagged)
+    names = decoded(stored.encode("cp437", "replace"), DOS).split("\n")
+    respelt = dict(zip(unflagged, names, strict=False))
     for entry in archive.infolist():
-        name = stored[entry].decode(encoding, "replace") if entry in stored else entry.filename
+        name = respelt.get(entry, entry.filename)
         if not name.endswith(("/", "\\")):  # some Windows tools write backslashes
             members[name.replace("\\", "/").removeprefix("./").lstrip("/")] = entry
     return archive, members

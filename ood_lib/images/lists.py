@@ -14,9 +14,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ood_lib.errors import InputError
-from ood_lib.images.files import IMAGE_SUFFIX, ImageFile, guess_encoding
+from ood_lib.images.files import IMAGE_SUFFIX, ImageFile
 from ood_lib.images.rows import MASK_WORD, Rows, find_roles, plain, rows_of_columns, split_named
 from ood_lib.storage import user_path
+from ood_lib.text import decoded
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".lst", ".list")
 DELIMITER = "[,;\t|]"
@@ -48,10 +49,10 @@ class Sheet:
 
 def read_sheet(file: ImageFile) -> Sheet:
     try:
-        content = file.read()
-        text = content.decode(guess_encoding(content, "cp1252", "cp1251"), "replace")
-        text = text.replace("\0", "").rstrip("\x1a")
-        lines = [line for line in re.split(r"\r\n?|\n", text) if not line.startswith("```")]
+        text = decoded(file.read())
+        if unseen := re.search(r"[\0\x1a]", text):  # which would make another label of a label
+            raise ValueError(f"it holds the control character {unseen[0]!r}")
+        lines = re.split(r"\r\n?|\n", text)
         is_json = file.address.lower().endswith((".json", ".jsonl"))
         sheet = _of_json(lines) if is_json else _of_lines(lines)
     except (csv.Error, ValueError, AttributeError, TypeError) as error:

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from bs4 import UnicodeDammit
 
 from ood_lib.errors import InputError, check_choice
+from ood_lib.text import decoded, load_yaml
 
 PARAMS_VERSION = 1
 # The entries of a notebook's dict ``training``. Each may also be given by its own name.
@@ -73,50 +73,16 @@ def checked(given: Mapping[str, Any], declared: Mapping[str, Any]) -> dict[str, 
     return values | ({"training": training | entries} if entries else {})
 
 
-class _Loader(yaml.SafeLoader):
-    """Refuses a repeated name. A date stays text, as it does under papermill."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        names = [key.value for key, _ in node.value]
-        if repeated := [name for name in names if names.count(name) > 1]:
-            raise yaml.YAMLError(f"it sets {repeated[0]} more than once. Keep one line.")
-        return super().construct_mapping(node, deep)
-
-
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
-
-
-def _load(text: str) -> Any:
-    """YAML as plain JSON values, which are all that a notebook can be given."""
-    try:
-        return json.loads(json.dumps(yaml.load(text, _Loader)))
-    except (TypeError, ValueError) as error:
-        raise yaml.YAMLError(f"a notebook cannot take one of its values ({error}).") from error
-
-
-def parse_value(text: str) -> Any:
-    """The value of ``-p NAME VALUE``, read as in a params file. A mapping needs its braces."""
-    try:
-        value = None if text == "None" else _load(text)
-    except yaml.YAMLError:
-        return text
-    if isinstance(value, dict) and text.lstrip().startswith("{") and (":" in text or not value):
-        if any(":" in key and item is None for key, item in value.items()):
-            raise InputError(f"{text} needs a space after each colon, as in {{name: 1}}.")
-        return value
-    return value if value is None or isinstance(value, int | float | list) else text
-
-
 def read_params(path: Path) -> dict[str, Any]:
     try:
-        content = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"])
-        text = content.unicode_markup or ""
-        params = _load(text.replace("\xa0", " ").expandtabs(2).rstrip("\x1a\0"))
+        text = decoded(path.read_bytes())
+        params = load_yaml(text.replace("\N{NO-BREAK SPACE}", " "))  # as pasted from a web page
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
     except yaml.YAMLError as error:
         problem = " ".join(str(error).replace('in "<unicode string>", ', "at ").split())
-        raise InputError(f"{path} is not valid YAML: {problem}") from error
+        fix = ". Indent with spaces, and not with tabs." if "\t" in text else ""
+        raise InputError(f"{path} is not valid YAML: {problem}{fix}") from error
     if not isinstance(params, dict):
         raise InputError(f"{path} must hold one 'name: value' line for each parameter.")
     return params

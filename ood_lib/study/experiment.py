@@ -21,9 +21,10 @@ from ood_lib.detectors.classifiers import ClassifierDetector
 from ood_lib.detectors.registry import DETECTORS, detector_class, settings_for_trained
 from ood_lib.detectors.trained import OF_A_TRAINING
 from ood_lib.detectors.two_stage import TwoStageDetector
-from ood_lib.errors import InputError, as_number, check_choice, check_seed
+from ood_lib.errors import InputError, check_choice, check_seed
 from ood_lib.models.parts import Network
 from ood_lib.plugins import name_of
+from ood_lib.text import parse_value
 from ood_lib.training.model import resolve
 
 VARIANTS: dict[str, tuple[str, dict[str, str]]] = {
@@ -51,7 +52,7 @@ def as_list(value: Any) -> list[Any]:
     """
     if isinstance(value, str):
         items = (item.strip(" '\"") for item in value.strip("[]").split(","))
-        return [int(item) if item.isdecimal() else item for item in items if item]
+        return [parse_value(item) for item in items if item]
     return list(value) if isinstance(value, Sequence) else [value]
 
 
@@ -181,7 +182,7 @@ class Experiment:
         if self.data_seed is not None:
             check_seed(self.data_seed)
         for name in ("learning_rate", "fine_tune_rate", "ood_ratio"):
-            setattr(self, name, as_number(getattr(self, name)))
+            setattr(self, name, parse_value(getattr(self, name)))
         self.detectors = _by_name(self.detectors)
         for name in as_mapping("per_detector", self.per_detector).keys() - self.detectors.keys():
             if name not in map(self._method, self.detectors):
@@ -301,7 +302,7 @@ class Experiment:
         if unfair := set(own) & {"id_data", "ood_data", "seeds", "data_seed", *DATA_FIELDS}:
             raise InputError(f"All detectors get the same data. Take {min(unfair)} from {label}.")
         shared = {name: own.pop(name) for name in PARAMETERS if name in own}
-        return self.changed(shared), {name: as_number(value) for name, value in own.items()}
+        return self.changed(shared), {name: parse_value(value) for name, value in own.items()}
 
     def _resolved(
         self, label: str, seed: int, extra: Mapping[str, Any]

@@ -12,7 +12,6 @@ import torch
 
 from ood_lib.errors import (
     InputError,
-    as_number,
     check_choice,
     check_count,
     check_flag,
@@ -20,6 +19,7 @@ from ood_lib.errors import (
     check_positive,
     check_share,
 )
+from ood_lib.text import parse_value
 from ood_lib.training.augment import AUGMENTATIONS
 
 # The published epoch counts assume tens of thousands of images. On a small set they are too few
@@ -150,11 +150,12 @@ def _checked(name: str, value: Any) -> Any:
     if name not in _CHECKS and name in vars(ADAM):
         raise InputError(f"{name} is a setting of its own. Move it out of recipe.")
     check_choice("recipe entry", name, _CHECKS)
+    value = parse_value(value)
     if name == "milestones":
         marks = tuple(value) if isinstance(value, list | tuple) else (value,)
         for mark in marks:
             check_share("A milestone, as a share of all steps,", mark)
         return marks
     if name != "augmentation" or value is not None:
-        _CHECKS[name](name, as_number(value))
-    return as_number(value)
+        _CHECKS[name](name, value)
+    return value

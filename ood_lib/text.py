@@ -1,0 +1,63 @@
+"""What people type and save: from bytes to text, and from text to values."""
+
+from __future__ import annotations
+
+import json
+import re
+from typing import Any
+
+import chardet
+import yaml
+
+from ood_lib.errors import InputError
+
+ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp932", "gb18030")
+# Western and Cyrillic. Windows saves text in the first two, and names in a zip in the others.
+WINDOWS, DOS = ("cp1252", "cp1251"), ("cp850", "cp866")
+
+
+def decoded(content: bytes, code_pages: tuple[str, ...] = WINDOWS) -> str:
+    encodings, whole = ENCODINGS + code_pages, len(content) + 1
+    found = chardet.detect(content, max_bytes=whole, include_encodings=encodings)
+    return content.decode(found["encoding"] or "utf-8", "replace")
+
+
+class _Loader(yaml.CSafeLoader):
+    """Refuses a repeated name. A date stays text, as under papermill, and 1e-3 is a number."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        names = [key.value for key, _ in node.value]
+        if repeated := [name for name in names if names.count(name) > 1]:
+            raise yaml.YAMLError(f"it sets {repeated[0]} more than once. Keep one line.")
+        return super().construct_mapping(node, deep)
+
+
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
+_WITH_EXPONENT = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$")
+_Loader.add_implicit_resolver("tag:yaml.org,2002:float", _WITH_EXPONENT, None)
+
+
+def load_yaml(text: str) -> Any:
+    """As plain JSON values, which are all that a notebook can be given."""
+    try:
+        return json.loads(json.dumps(yaml.load(text, _Loader)))
+    except (TypeError, ValueError) as error:
+        raise yaml.YAMLError(f"a notebook cannot take one of its values ({error}).") from error
+
+
+def parse_value(text: Any) -> Any:
+    """A typed value, read as in a params file. A mapping needs its braces.
+
+    What is no text stays as it is, and so does text that spells nothing else.
+    """
+    if not isinstance(text, str):
+        return text
+    try:
+        value = None if text == "None" else load_yaml(text)
+    except yaml.YAMLError:
+        return text
+    if isinstance(value, dict) and text.lstrip().startswith("{") and (":" in text or not value):
+        if any(":" in key and item is None for key, item in value.items()):
+            raise InputError(f"{text} needs a space after each colon, as in {{name: 1}}.")
+        return value
+    return value if value is None or isinstance(value, int | float | list) else text
