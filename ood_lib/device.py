@@ -11,8 +11,8 @@ from typing import Any
 import torch
 
 from ood_lib.errors import InputError, check_choice
+from ood_lib.variables import SLOT
 
-SLOT = "OOD_LIB_SLOT"  # numbers the processes that run side by side, so that each takes another GPU
 SMALL_NETWORK = 1_000_000  # multiplications for one input
 
 

@@ -63,3 +63,8 @@ def test_the_wheel_runs_the_tour_outside_the_checkout(tmp_path):
         return {path.relative_to(package) for path in paths}
 
     assert files_in(CHECKOUT / "ood_lib") <= files_in(site / "ood_lib")
+
+
+def test_a_notebook_does_not_wait_for_what_executes_it():
+    probe = "import sys, ood_lib.study.record; print('papermill' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", probe], text=True).strip() == "False"

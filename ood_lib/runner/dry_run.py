@@ -12,8 +12,7 @@ from typing import Any
 from ood_lib import cache
 from ood_lib.runner.execute import execute
 from ood_lib.runner.plan import Job, texts_of
-
-DRY_RUN = "OOD_LIB_DRY_RUN"  # the file to which Run writes
+from ood_lib.variables import DRY_RUN
 
 
 def dry_run(jobs: Sequence[Job]) -> int:

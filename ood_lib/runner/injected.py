@@ -14,8 +14,8 @@ from IPython import get_ipython
 
 from ood_lib.errors import InputError
 from ood_lib.runner.params import assigned_values, checked, settable
+from ood_lib.variables import ASKED
 
-ASKED = "OOD_LIB_ASKED"  # set by ood-lib run, which can tell -p from a params file
 LABELS = ("params_version", "profile", "out_dir", "training")
 
 

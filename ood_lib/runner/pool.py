@@ -20,9 +20,8 @@ from ood_lib.runner.execute import Execution, execute
 from ood_lib.runner.plan import Job, Task
 from ood_lib.runner.records import library_digest
 from ood_lib.storage import explain
+from ood_lib.variables import JOBS, SCHEDULER, SLOT
 
-# How a notebook's own settings and seeds are spread: over so many processes, or on this cluster.
-JOBS, SCHEDULER = "OOD_LIB_JOBS", "OOD_LIB_SCHEDULER"
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 # What Dask raises, by name, as it may not be installed.
 CLUSTER_FAILURES = {
@@ -101,7 +100,7 @@ def _execute_here(
 ) -> Execution:
     sys.stderr.write(f"Running {job} ...\n")  # in one piece, as other threads write too
     slot = slots.get()
-    among_others = {"OOD_LIB_PROGRESS": "0", "OOD_LIB_SLOT": str(slot)} if at_once > 1 else {}
+    among_others = {"OOD_LIB_PROGRESS": "0", SLOT: str(slot)} if at_once > 1 else {}
     try:
         return execute(job, _share_threads(at_once) | spread | among_others, closed.is_set)
     finally:

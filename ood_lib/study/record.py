@@ -14,7 +14,6 @@ import pandas as pd
 from IPython.display import HTML
 
 from ood_lib.errors import InputError, check_choice
-from ood_lib.runner.dry_run import DRY_RUN
 from ood_lib.runner.earlier import copy_aside
 from ood_lib.runner.injected import changed_values, injected
 from ood_lib.runner.params import TRAINING, read_params
@@ -29,6 +28,7 @@ from ood_lib.study.measuring import check_detectors_are_named, measured_rows
 from ood_lib.study.planning import at_hand, dry_run
 from ood_lib.study.spreading import Result, Work, side_by_side
 from ood_lib.tables import to_csv
+from ood_lib.variables import DRY_RUN
 
 
 def options(training: Mapping[str, Any] | None) -> dict[str, Any]:

@@ -12,13 +12,12 @@ from typing import Any, TypeVar
 import torch
 from joblib.externals import loky
 
-from ood_lib.device import SLOT
 from ood_lib.errors import InputError, check_count
 from ood_lib.progress import progress_bar
-from ood_lib.runner.pool import JOBS, SCHEDULER
 from ood_lib.study.experiment import Experiment
 from ood_lib.study.measuring import check_ahead
 from ood_lib.study.planning import code_digest
+from ood_lib.variables import JOBS, SCHEDULER, SLOT
 
 Result = TypeVar("Result")
 Work = Callable[[Experiment, int], Result]
