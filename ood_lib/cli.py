@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import atexit
-import gc
 import io
 import os
 import sys
@@ -162,10 +160,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # a Windows console lacks most characters
             stream.reconfigure(errors="backslashreplace")
-    if argv is None:  # the process is ours
-        # Importing PyTorch makes a million lasting objects, which the collector would keep walking.
-        gc.set_threshold(200_000)
-        atexit.register(gc.freeze)
     warnings.formatwarning = one_line_warning
     try:
         return arguments.action(arguments)

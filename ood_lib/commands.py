@@ -34,7 +34,7 @@ def run(arguments: argparse.Namespace) -> int:
         arguments.out,
         arguments.pdf,
     )
-    # jsonschema would spend over a second on a grammar of web addresses, which no notebook needs.
+    # jsonschema would spend two thirds of the start on a grammar of web addresses, unused here.
     with _as_if_missing("rfc3987_syntax"):
         from ood_lib.runner.dispatch import run_jobs
         from ood_lib.runner.dry_run import dry_run

@@ -31,8 +31,6 @@ LONGEST_SOCKET_PATH = 100
 KERNEL_OPTIONS = [
     "--IPKernelApp.capture_fd_output=False",
     "--log-level=CRITICAL",  # the interrupt before each shutdown is logged as an error
-    # Or the exit would spend a second on searching torch's modules for garbage.
-    "--IPKernelApp.exec_lines=__import__('atexit').register(__import__('gc').freeze);",
 ]
 AS_PDF_TOO = [  # with Type 42 fonts, as publishers refuse the default
     "--IPKernelApp.exec_lines=%config InlineBackend.figure_formats = ['png', 'pdf']",
