@@ -5,6 +5,8 @@ images again, the same ones for every detector. The trainings are a sample of se
 resample, so their mean follows Student's t. Seeds alone would make any gap between two
 deterministic detectors certain, and images alone would take a lucky seed for a better method.
 With one seed, the training's noise is left out, and two that differ give no interval.
+
+Every interval is mean ± t sqrt(the images' variance + the seeds' variance).
 """
 
 from __future__ import annotations
@@ -56,6 +58,16 @@ def _seeds_variance(values: np.ndarray) -> float:
     return values.var(ddof=1) / len(values) if len(values) > 1 and np.ptp(values) else 0.0
 
 
+def _interval(values: pd.Series, of_images: float) -> tuple[float, float]:
+    """Around the mean over the seeds."""
+    of_seeds = _seeds_variance(values.to_numpy())
+    if of_seeds and len(values) == 2:  # Student's t then spans nearly everything
+        return math.nan, math.nan
+    t = stats.t.ppf(0.975, _freedom(of_images, of_seeds, len(values)))
+    reach = t * math.sqrt(of_images + of_seeds)
+    return max(values.mean() - reach, 0.0), min(values.mean() + reach, 1.0)
+
+
 def _p_value(gap: float, of_images: float, of_seeds: float, seeds: int) -> float:
     """Two-sided, of a t-test whose variance has both parts."""
     if not (variance := of_images + of_seeds):
@@ -72,9 +84,19 @@ def _seeds_part_of_gap(first: pd.Series, second: pd.Series) -> tuple[float, int]
     return sum(_seeds_variance(side.to_numpy()) for side in (first, second)), min(counts, default=1)
 
 
-def _table(rows: list[dict[str, Any]]) -> pd.DataFrame:
-    """The best detector is the first. It was picked afterwards, so any pair might be tested."""
-    table = pd.DataFrame(rows)
+def _table(metric: str, by_seed: Mapping[str, pd.Series], of_images: pd.DataFrame) -> pd.DataFrame:
+    """Best first. ``of_images`` is the covariance of the detectors' means over draws of images."""
+    names = sorted(by_seed, key=lambda name: by_seed[name].mean(), reverse=metric == "auroc")
+    best, rows = names[0], []
+    for name in names:
+        own, mean = of_images[name], by_seed[name].mean()
+        low, high = _interval(by_seed[name], own[name])
+        gap = mean - by_seed[best].mean()
+        of_gap = max(own[name] + of_images[best][best] - 2 * own[best], 0)
+        p_value = _p_value(gap, of_gap, *_seeds_part_of_gap(by_seed[name], by_seed[best]))
+        rows.append((name, mean, low, high, gap, p_value))
+    table = pd.DataFrame(rows, columns=["detector", metric, "low", "high", "difference", "p_value"])
+    # The best was picked afterwards, so any pair might have been tested.
     table["p_value"] = (math.comb(len(table), 2) * table["p_value"]).clip(upper=1.0)
     table.loc[0, ["difference", "p_value"]] = math.nan
     return table
@@ -83,30 +105,14 @@ def _table(rows: list[dict[str, Any]]) -> pd.DataFrame:
 def intervals(
     scores: Mapping[str, Iterable[np.ndarray]], is_ood: np.ndarray, metric: str
 ) -> pd.DataFrame:
-    """A row for each detector, best first. Its ``scores`` hold an array for each seed."""
+    """A row for each detector. Its ``scores`` hold an array for each seed."""
     random = np.random.default_rng(0)
     counts = [_counts(int(side.sum()), random) for side in (~is_ood, is_ood)]
-    values = {  # (seeds, 1 + resamples)
-        name: np.array([METRICS[metric](run[~is_ood], run[is_ood], counts) for run in runs])
-        for name, runs in scores.items()
-    }
-    names = sorted(values, key=lambda name: values[name][:, 0].mean(), reverse=metric == "auroc")
-    best, rows = values[names[0]], []
-    for name in names:
-        measured, means = values[name][:, 0], values[name].mean(axis=0)
-        error = math.sqrt(_seeds_variance(measured))
-        luck = error * random.standard_t(len(measured) - 1, RESAMPLES) if error else 0.0
-        low, high = np.quantile(means[1:] + luck, [0.025, 0.975]).clip(0, 1)
-        if error and len(measured) == 2:  # Student's t then spans nearly everything
-            low = high = math.nan
-        gaps = means - best.mean(axis=0)
-        of_seeds = _seeds_part_of_gap(pd.Series(measured), pd.Series(best[:, 0]))
-        test = {
-            "difference": gaps[0],
-            "p_value": _p_value(gaps[0], gaps[1:].var(ddof=1), *of_seeds),
-        }
-        rows.append({"detector": name, metric: means[0], "low": low, "high": high} | test)
-    return _table(rows)
+    by_seed, resampled = {}, {}
+    for name, runs in scores.items():
+        values = np.array([METRICS[metric](run[~is_ood], run[is_ood], counts) for run in runs])
+        by_seed[name], resampled[name] = pd.Series(values[:, 0]), values[:, 1:].mean(axis=0)
+    return _table(metric, by_seed, pd.DataFrame(resampled).cov())
 
 
 def auroc_variance(rows: pd.DataFrame) -> float:
@@ -122,16 +128,6 @@ def auroc_variance(rows: pd.DataFrame) -> float:
 def intervals_from_rows(results: pd.DataFrame) -> pd.DataFrame:
     """As ``intervals`` for the AUROC, from one setting's rows: one for each detector and seed."""
     runs = {name: rows.set_index("seed") for name, rows in results.groupby("detector", sort=False)}
-    names = sorted(runs, key=lambda name: -runs[name]["auroc"].mean())
-    best, rows = runs[names[0]], []
-    for name in names:
-        measured, of_images = runs[name]["auroc"], auroc_variance(runs[name])
-        mean, of_seeds = measured.mean(), _seeds_variance(measured.to_numpy())
-        reach = stats.t.ppf(0.975, _freedom(of_images, of_seeds, len(measured)))
-        reach *= math.nan if of_seeds and len(measured) == 2 else math.sqrt(of_images + of_seeds)
-        low, high = np.clip([mean - reach, mean + reach], 0, 1)
-        gap, of_both = mean - best["auroc"].mean(), of_images + auroc_variance(best)
-        p_value = _p_value(gap, of_both, *_seeds_part_of_gap(measured, best["auroc"]))
-        test = {"difference": gap, "p_value": p_value}
-        rows.append({"detector": name, "auroc": mean, "low": low, "high": high} | test)
-    return _table(rows)
+    unpaired = np.diag([auroc_variance(rows) for rows in runs.values()])
+    by_seed = {name: rows["auroc"] for name, rows in runs.items()}
+    return _table("auroc", by_seed, pd.DataFrame(unpaired, list(runs), list(runs)))
