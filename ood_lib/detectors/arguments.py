@@ -1,19 +1,28 @@
-"""A detector's arguments: which it has, and which of them its maker chose."""
+"""A detector's arguments: which it has, which its maker chose, and what they stand for."""
 
 from __future__ import annotations
 
 import copy
 import inspect
 from dataclasses import MISSING
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
+import torch
 from sklearn.base import BaseEstimator
+
+from ood_lib.device import choose_device
+from ood_lib.errors import InputError
+from ood_lib.training.model import Model, resolve
 
 
 class Arguments(BaseEstimator):
     """A comparison fills in what was left open, so a default must differ from a choice of it."""
 
-    model: Any
+    name: ClassVar[str]  # the class's own name, unless it gives one
+    needs_model: ClassVar[bool] = False
+
+    model: Any = None
+    device: str | None = None
     _chosen: frozenset[str]
 
     def __new__(cls, *values: Any, **settings: Any) -> Self:
@@ -28,7 +37,7 @@ class Arguments(BaseEstimator):
 
     def __sklearn_clone__(self) -> Self:
         # A fit never changes a user's module, and not every module survives a plain deepcopy.
-        model, light = getattr(self, "model", None), copy.copy(self)
+        model, light = self.model, copy.copy(self)
         if is_shared := not isinstance(model, str | None):
             light.model = None
         twin = BaseEstimator.__sklearn_clone__(light)
@@ -70,8 +79,27 @@ class Arguments(BaseEstimator):
             if not is_default or (name in self._chosen and value is not None):
                 own[name] = value
         # None leaves any other setting open, but as a model it means that there is none.
-        return own | ({"model": getattr(self, "model", None)} if "model" in self._chosen else {})
+        return own | ({"model": self.model} if "model" in self._chosen else {})
 
     def _settings_used(self) -> dict[str, Any]:
         """After ``fit``: with the values that took the place of None."""
         return {name: getattr(self, name, None) for name in self._defaults()}
+
+    @property
+    def _model(self) -> Model:
+        """What ``model`` stands for. It is resolved once, until another is set or a fit starts."""
+        given, resolved = getattr(self, "_resolved", (None, None))
+        return resolved if resolved and given is self.model else self._resolve_model()
+
+    def _resolve_model(self) -> Model:
+        if self.needs_model and self.model is None:
+            raise InputError(f"{self.name} needs a model. Name one, such as mlp.")
+        self._use_model(self.model, resolved := resolve(self.model))
+        return resolved
+
+    def _use_model(self, model: Any, resolved: Model) -> None:
+        """Set ``model`` together with what it stands for."""
+        self.model, self._resolved = model, (model, resolved)
+
+    def _device(self) -> torch.device:
+        return choose_device(self.device)

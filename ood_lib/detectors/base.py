@@ -14,41 +14,34 @@ from typing import Any, ClassVar, Self, dataclass_transform
 
 import numpy as np
 import torch
-from sklearn.exceptions import NotFittedError
 
 from ood_lib.data.photos import photo_crops
 from ood_lib.detectors import saving
-from ood_lib.detectors.arguments import Arguments
 from ood_lib.detectors.inputs import InputFormat, read_training
 from ood_lib.detectors.pipelines import as_in_pipeline
-from ood_lib.device import choose_device
 from ood_lib.errors import InputError, check_seed
 from ood_lib.features.backbones import Backbone
 from ood_lib.geometry import swamping_features
 from ood_lib.images.arrays import as_labels, encode_labels
-from ood_lib.plugins import is_ours, name_of
-from ood_lib.storage import Arrays, PathLike, check_replaceable, read_bundle, write_bundle
-from ood_lib.training.model import Model, resolve
+from ood_lib.plugins import is_ours
+from ood_lib.storage import PathLike, check_replaceable, read_bundle, write_bundle
 
 DEFAULT_OUTLIERS = 2000
-NOT_NEEDED_TO_SCORE = ("device", "outliers", "validation")
 
 
-def setting(default: Any, check: Callable[..., None] | None = None, **options: Any) -> Any:
-    """A detector's keyword argument, which ``fit`` checks. A default of None may stay None.
+def setting(
+    default: Any, check: Callable[..., None] | None = None, *, kw_only: bool = True, **options: Any
+) -> Any:
+    """A detector's argument, which ``fit`` checks. A default of None may stay None.
 
     A class that declares one gets its constructor written, as a dataclass does.
     """
     metadata = {"check": check and partial(check, **options)}
-    return field(default=default, kw_only=True, metadata=metadata)
-
-
-class DetectorNotFittedError(InputError, NotFittedError):
-    pass
+    return field(default=default, kw_only=kw_only, metadata=metadata)
 
 
 @dataclass_transform(eq_default=False)
-class Detector(Arguments, ABC):
+class Detector(saving.Learner, ABC):
     """Images go in, and each gets a score: higher means more likely out of distribution.
 
     A subclass writes ``_fit`` and ``_score``. They get checked float32 tensors on the CPU, as
@@ -80,21 +73,13 @@ class Detector(Arguments, ABC):
     [5.0]
     """
 
-    name: ClassVar[str]  # the class's own name, unless it gives one
     needs_labels: ClassVar[bool] = True
     needs_batch: ClassVar[bool] = False
-    needs_model: ClassVar[bool] = False
     needs_outliers: ClassVar[bool] = False  # then ``_fit`` gets them in the batch's place
     is_oracle: ClassVar[bool] = False  # its outliers are of the very kind that it is tested on
-    # What ``_fit`` learns and ``save`` keeps: attributes, less their final "_".
-    _saved_arrays: ClassVar[tuple[str, ...]] = ()
-    _saved_tensors: ClassVar[tuple[str, ...]] = ()
 
-    format_: InputFormat
-    model: Any = None
     outliers: Any = None
     seed: int = 0
-    device: str | None = None
 
     def __init__(self, model: Any = None, *, seed: int = 0, device: str | None = None) -> None:
         self.model = model
@@ -103,8 +88,6 @@ class Detector(Arguments, ABC):
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        cls.name = vars(cls).get("name", cls.__name__)
-        saving.DEFINED[name_of(cls)] = cls
         parent = next(base for base in cls.__bases__ if issubclass(base, Detector))
         if is_ours(cls) and cls.__doc__ and parent is not Detector:
             cls.__doc__ = _with_inherited_parameters(cls.__doc__, parent.__doc__ or "")
@@ -271,37 +254,6 @@ class Detector(Arguments, ABC):
     def _read_own_images(self, input_format: InputFormat) -> None:
         """For a detector that has further images among its settings."""
 
-    def _settings_to_save(self) -> dict[str, Any]:
-        settings = self.get_params(deep=False)
-        return {k: v for k, v in settings.items() if k not in NOT_NEEDED_TO_SCORE}
-
-    def _state(self) -> Arrays:
-        """Write this and ``_restore`` to choose for yourself what is saved."""
-        names = (*self._saved_arrays, *self._saved_tensors)
-        learned = {name: getattr(self, f"{name}_", None) for name in names}
-        return {name: np.asarray(value) for name, value in learned.items() if value is not None}
-
-    def _restore(self, state: Arrays) -> None:
-        for name in self._saved_arrays:
-            setattr(self, f"{name}_", state.get(name))
-        for name in self._saved_tensors:
-            setattr(self, f"{name}_", torch.tensor(state[name]))
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "format_")
-
-    @property
-    def _model(self) -> Model:
-        """What ``model`` stands for. It is resolved once, until another is set or a fit starts."""
-        given, resolved = getattr(self, "_resolved", (None, None))
-        return resolved if resolved and given is self.model else self._resolve_model()
-
-    def _resolve_model(self) -> Model:
-        if self.needs_model and self.model is None:
-            raise InputError(f"{self.name} needs a model. Name one, such as mlp.")
-        self._resolved = self.model, resolve(self.model)
-        return self._resolved[1]
-
     def _backbone(self) -> Backbone | None:
         return self._model.backbone and self._model.backbone.pinned(self._device())
 
@@ -343,16 +295,6 @@ class Detector(Arguments, ABC):
             kind = "of the kind to be found" if self.is_oracle else "prepared like the images"
             raise InputError(f"{self.name} needs known outliers, {kind}. Pass outliers=.")
         return photo_crops(DEFAULT_OUTLIERS, (shape[0], shape[1], shape[2]), self.seed)
-
-    def _device(self) -> torch.device:
-        return choose_device(self.device)
-
-    def _fitted_format(self) -> InputFormat:
-        if not hasattr(self, "format_"):
-            raise DetectorNotFittedError(
-                f"This {self.name} detector is not fitted. Call fit first."
-            )
-        return self.format_
 
     def _inputs(self, images: Any) -> torch.Tensor:
         return self._fitted_format().convert(images, "images", self._device())

@@ -23,16 +23,17 @@ class DICE(ClassifierDetector):
 
     name = "dice"
     labels_only_train = True
-    _saved_tensors = ("sparse_weight",)
+    _saved_arrays = ("sparse_weight",)
 
     quantile: float = setting(0.7, check_share)
 
     def _fit(self, inputs: torch.Tensor, targets: np.ndarray, batch: torch.Tensor) -> None:
         self._fit_classifier(inputs, targets)
-        weight = self.last_layer().weight
-        added = weight * self._features(inputs).mean(0)
-        self.sparse_weight_ = weight * (added > np.quantile(added.numpy(), self.quantile))
+        weight = self.last_layer().weight.numpy()
+        added = weight * self._features(inputs).numpy().mean(0)
+        self.sparse_weight_ = weight * (added > np.quantile(added, self.quantile))
 
     def _score(self, inputs: torch.Tensor) -> torch.Tensor:
-        outputs = self._features(inputs) @ self.sparse_weight_.T + self.last_layer().bias
+        weight = torch.from_numpy(self.sparse_weight_)
+        outputs = self._features(inputs) @ weight.T + self.last_layer().bias
         return -outputs.logsumexp(1)

@@ -49,14 +49,13 @@ class Ensemble(ClassifierDetector):
     name = "ensemble"
     can_skip_training = False
 
-    members: int = 5
+    members: int = setting(5, check_count, kw_only=False)
     statistic: str = setting("entropy", check_choice, known=["entropy", "max-probability"])
     reset_weights: bool = setting(False, check_flag)
     head: str = setting("mlp")
 
     def _check_settings(self) -> None:
         super()._check_settings()
-        check_count("members", self.members)
         if self.checkpoint is not None:
             raise InputError("A checkpoint is one classifier, not an ensemble. Use msp.")
 

@@ -35,13 +35,9 @@ class KNN(Detector):
     needs_labels = False
     _saved_arrays = ("references",)
 
-    k: int = 8
+    k: int = setting(8, check_count, kw_only=False)
     seed: int = setting(0)
     device: str | None = setting(None)
-
-    def _check_settings(self) -> None:
-        super()._check_settings()
-        check_count("k", self.k)
 
     def _fit(self, inputs: torch.Tensor, targets: np.ndarray, batch: torch.Tensor) -> None:
         self.references_ = inputs.flatten(1).numpy()

@@ -26,19 +26,20 @@ class NNGuide(ClassifierDetector):
 
     name = "nnguide"
     labels_only_train = True
-    _saved_tensors = ("bank",)
+    _saved_arrays = ("bank",)
 
     k: int = setting(10, check_count)
 
     def _fit(self, inputs: torch.Tensor, targets: np.ndarray, batch: torch.Tensor) -> None:
         self._fit_classifier(inputs, targets)
         directions, energies = self._directions_and_energies(inputs)
-        self.bank_ = (directions * energies[:, None]).float()
+        self.bank_ = (directions * energies[:, None]).float().numpy()
 
     def _score(self, inputs: torch.Tensor) -> torch.Tensor:
         directions, energies = self._directions_and_energies(inputs)
-        k, blocks = min(self.k, len(self.bank_)), directions.float().split(ROWS_PER_BLOCK)
-        guidance = torch.cat([(block @ self.bank_.T).topk(k).values.mean(1) for block in blocks])
+        bank = torch.from_numpy(self.bank_)
+        k, blocks = min(self.k, len(bank)), directions.float().split(ROWS_PER_BLOCK)
+        guidance = torch.cat([(block @ bank.T).topk(k).values.mean(1) for block in blocks])
         return -guidance * energies
 
     def _directions_and_energies(self, inputs: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:

@@ -23,13 +23,13 @@ class ReAct(ClassifierDetector):
 
     name = "react"
     labels_only_train = True
-    _saved_tensors = ("cap",)
+    _saved_arrays = ("cap",)
 
     quantile: float = setting(0.9, check_share)
 
     def _fit(self, inputs: torch.Tensor, targets: np.ndarray, batch: torch.Tensor) -> None:
         self._fit_classifier(inputs, targets)
-        self.cap_ = torch.tensor(np.quantile(self._features(inputs).numpy(), self.quantile))
+        self.cap_ = np.quantile(self._features(inputs).numpy(), self.quantile)
 
     def _score(self, inputs: torch.Tensor) -> torch.Tensor:
-        return -self.last_layer()(self._features(inputs).minimum(self.cap_)).logsumexp(1)
+        return -self.last_layer()(self._features(inputs).clamp(max=float(self.cap_))).logsumexp(1)

@@ -22,7 +22,9 @@ Subclass = TypeVar("Subclass", bound=type[Detector])
 for module in pkgutil.iter_modules([str(Path(__file__).parent)], "ood_lib.detectors."):
     importlib.import_module(module.name)
 DETECTORS = {
-    kind.name: kind for kind in DEFINED.values() if is_ours(kind) and kind.name != kind.__name__
+    kind.name: kind
+    for kind in DEFINED.values()
+    if issubclass(kind, Detector) and is_ours(kind) and kind.name != kind.__name__
 }
 
 

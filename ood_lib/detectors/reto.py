@@ -92,7 +92,7 @@ class RETO(TwoStageDetector):
     needs_batch = True
     _saved_arrays = ("made_up", "trajectory")
 
-    members: int | None = None
+    members: int | None = setting(None, check_count, kw_only=False, minimum=2)
     statistic: Any = setting("disagreement", check_function, known=STATISTICS)
     stop_on: Any = setting("loss", check_function, known=STOPPING_RULES)
     validation: Any = setting(None)
@@ -102,8 +102,6 @@ class RETO(TwoStageDetector):
 
     def _check_settings(self) -> None:
         super()._check_settings()
-        if self.members is not None:
-            check_count("members", self.members, minimum=2)
         if self.track and self.patience is not None:
             raise InputError("track keeps every epoch, and patience skips some. Unset one.")
         if self.stop_on not in STOPPING_RULES and self.patience is not None:

@@ -5,11 +5,13 @@ from __future__ import annotations
 import copy
 import os
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
+from sklearn.exceptions import NotFittedError
 
+from ood_lib.detectors.arguments import Arguments
 from ood_lib.detectors.inputs import InputFormat
 from ood_lib.errors import InputError
 from ood_lib.features.finding import backbone_from_record
@@ -18,17 +20,58 @@ from ood_lib.plugins import imported, is_ours, is_reference, name_of, trusted
 from ood_lib.storage import Arrays, prefixed, under
 from ood_lib.training.model import resolve
 
-if TYPE_CHECKING:
-    from ood_lib.detectors.base import Detector
-
 FORMAT_VERSION = 4
 SEEN = "checksums of the fitted images"
+NOT_NEEDED_TO_SCORE = ("device", "outliers", "validation")
 CONTAINERS = {"list": list, "tuple": tuple}
 # Every subclass that this process has defined, by "module:Class". A file can open as these alone.
-DEFINED: dict[str, type[Detector]] = {}
+DEFINED: dict[str, type[Learner]] = {}
 
 
-def to_bundle(detector: Detector) -> tuple[dict[str, Any], Arrays]:
+class DetectorNotFittedError(InputError, NotFittedError):
+    pass
+
+
+class Learner(Arguments):
+    """What a detector has learnt, and so what its file holds."""
+
+    # The attributes that ``_fit`` sets to arrays, less their final "_".
+    _saved_arrays: ClassVar[tuple[str, ...]] = ()
+
+    format_: InputFormat
+    classes_: np.ndarray
+    input_shape_: tuple[int, ...]
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        cls.name = vars(cls).get("name", cls.__name__)
+        DEFINED[name_of(cls)] = cls
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "format_")
+
+    def _fitted_format(self) -> InputFormat:
+        if not hasattr(self, "format_"):
+            raise DetectorNotFittedError(
+                f"This {self.name} detector is not fitted. Call fit first."
+            )
+        return self.format_
+
+    def _settings_to_save(self) -> dict[str, Any]:
+        settings = self.get_params(deep=False)
+        return {k: v for k, v in settings.items() if k not in NOT_NEEDED_TO_SCORE}
+
+    def _state(self) -> Arrays:
+        """Write this and ``_restore`` to choose for yourself what is saved."""
+        learned = {name: getattr(self, f"{name}_", None) for name in self._saved_arrays}
+        return {name: np.asarray(value) for name, value in learned.items() if value is not None}
+
+    def _restore(self, state: Arrays) -> None:
+        for name in self._saved_arrays:
+            setattr(self, f"{name}_", state.get(name))
+
+
+def to_bundle(detector: Learner) -> tuple[dict[str, Any], Arrays]:
     input_format, state = detector._fitted_format(), detector._state()
     settings, model = detector._settings_to_save(), detector._model
     own_state, state = state, state | {SEEN: getattr(detector, "_seen", np.zeros(0, np.uint32))}
@@ -59,7 +102,7 @@ def to_bundle(detector: Detector) -> tuple[dict[str, Any], Arrays]:
     return header, state | prefixed("attributes", arrays)
 
 
-def _not_restored(detector: Detector, state: Arrays) -> dict[str, Any]:
+def _not_restored(detector: Learner, state: Arrays) -> dict[str, Any]:
     """What a user's subclass has learnt beyond what our ``_restore`` brings back."""
     if not is_ours(type(detector)._state):
         return {}
@@ -93,18 +136,15 @@ def from_bundle(
     if record := header.get("backbone") or header["input_format"].get("backbone"):
         backbone = backbone_from_record(record, model)
         is_placed = model is not None or os.path.isabs(backbone.name)
-        if is_placed or not isinstance(detector.model, str) or is_reference(detector.model):
-            detector.model = backbone
-        detector._resolved = detector.model, resolve(backbone)  # which asks the hub for nothing
+        is_named = isinstance(detector.model, str) and not is_reference(detector.model)
+        given = detector.model if is_named and not is_placed else backbone
+        detector._use_model(given, resolve(backbone))  # which asks the hub for nothing
     elif header["own_module"] or is_reference(detector.model):
-        detector.model = _trusted_builder(detector.model) if model is None else model
+        given = _trusted_builder(detector.model) if model is None else model
         if stated := header.get("statements"):
-            detector._resolved = detector.model, resolve(detector.model).restated(stated)
+            detector._use_model(given, resolve(given).restated(stated))
         else:
-            detector._resolved = (
-                detector.model,
-                replace(resolve(detector.model), features=LAST_LINEAR),
-            )
+            detector._use_model(given, replace(resolve(given), features=LAST_LINEAR))
     detector.classes_ = np.array(header["classes"])
     detector.input_shape_ = tuple(header["input_shape"])
     own_state = {k: v for k, v in state.items() if not k.startswith("attributes/")}
@@ -115,7 +155,7 @@ def from_bundle(
     return detector
 
 
-def saved_class(header: dict[str, Any], asked: Any) -> type[Detector]:
+def saved_class(header: dict[str, Any], asked: Any) -> type[Learner]:
     name, reference = header["detector"], header.get("class")
     if reference is None:  # one of ours, or a file of version 1, which holds only the name
         named = [kind for kind in DEFINED.values() if kind.name == name]

@@ -16,7 +16,7 @@ class SHE(ClassifierDetector):
     """
 
     name = "she"
-    _saved_tensors = ("patterns",)
+    _saved_arrays = ("patterns",)
 
     def _fit(self, inputs: torch.Tensor, targets: np.ndarray, batch: torch.Tensor) -> None:
         self._fit_classifier(inputs, targets)
@@ -27,9 +27,9 @@ class SHE(ClassifierDetector):
             is_own = targets == target
             is_right = is_own & (predicted == target)
             patterns.append(features[is_right if is_right.any() else is_own].mean(0))
-        self.patterns_ = torch.stack(patterns)
+        self.patterns_ = torch.stack(patterns).numpy()
 
-    def _score(self, inputs: torch.Tensor) -> torch.Tensor:
+    def _score(self, inputs: torch.Tensor) -> np.ndarray:
         features = self._features(inputs)
-        predicted = self.last_layer()(features).argmax(1)
-        return -(features * self.patterns_[predicted]).sum(1)
+        predicted = self.last_layer()(features).argmax(1).numpy()
+        return -(features.numpy() * self.patterns_[predicted]).sum(1)

@@ -62,7 +62,7 @@ class NetworkDetector(Detector):
     reset_weights = False
     can_skip_training = False  # whether epochs=0 takes a user's module as it is
 
-    model: Any = "mlp"
+    model: Any = setting("mlp", kw_only=False)
     epochs: int | None = setting(None, check_count, minimum=0)
     learning_rate: float | None = setting(None, check_positive)
     batch_size: int | None = setting(None, check_count, minimum=4)

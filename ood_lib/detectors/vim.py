@@ -24,15 +24,15 @@ class ViM(ClassifierDetector):
 
     name = "vim"
     labels_only_train = True
-    _saved_tensors = ("origin", "projection")
+    _saved_arrays = ("origin", "projection")
 
     dimensions: int | None = setting(None, check_count)
 
     def _fit(self, inputs: torch.Tensor, targets: np.ndarray, batch: torch.Tensor) -> None:
         self._fit_classifier(inputs, targets)
         features, layer = self._features(inputs), self.last_layer()
-        self.origin_ = -torch.linalg.pinv(layer.weight) @ layer.bias
-        centred = features - self.origin_
+        origin = -torch.linalg.pinv(layer.weight) @ layer.bias
+        centred = features - origin
         variances, axes = torch.linalg.eigh(centred.T @ centred)
         # Dead units would otherwise fill the residual space, and leave nothing in it to measure.
         varying = int((variances > 1e-10 * variances[-1]).sum())
@@ -42,9 +42,10 @@ class ViM(ClassifierDetector):
         residual_axes = axes[:, : len(axes) - dimensions]
         length = (centred @ residual_axes).norm(dim=1).mean().clamp(min=1e-12)
         scale = layer(features).amax(1).mean().abs() / length
-        self.projection_ = (scale * residual_axes).contiguous()
+        self.origin_ = origin.numpy()
+        self.projection_ = (scale * residual_axes).contiguous().numpy()
 
-    def _score(self, inputs: torch.Tensor) -> torch.Tensor:
+    def _score(self, inputs: torch.Tensor) -> np.ndarray:
         features = self._features(inputs)
-        virtual_logit = ((features - self.origin_) @ self.projection_).norm(dim=1)
-        return virtual_logit - self.last_layer()(features).logsumexp(1)
+        virtual_logit = np.linalg.norm((features.numpy() - self.origin_) @ self.projection_, axis=1)
+        return virtual_logit - self.last_layer()(features).logsumexp(1).numpy()
