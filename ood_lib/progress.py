@@ -5,9 +5,12 @@ from __future__ import annotations
 import logging
 import os
 import sys
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeVar
 
 import tqdm
+
+Item = TypeVar("Item")
 
 
 class _NotebookBar(tqdm.tqdm):
@@ -51,3 +54,10 @@ def progress_bar(description: str, total: int, unit: str) -> Any:
         mininterval=1,
         disable=mode == "0",
     )
+
+
+def with_progress(items: Sequence[Item], description: str, unit: str) -> Iterator[Item]:
+    with progress_bar(description, len(items), unit) as bar:
+        for item in items:
+            yield item
+            bar.update()

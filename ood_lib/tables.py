@@ -7,6 +7,8 @@ import io
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import pandas as pd
+
 FORMULA_STARTS = ("=", "+", "-", "@")
 
 
@@ -37,3 +39,7 @@ def to_csv(header: Sequence[str], rows: Iterable[Iterable[Any]]) -> str:
     writer.writerow(header)
     writer.writerows([_cell(value) for value in row] for row in rows)
     return text.getvalue()
+
+
+def table_as_csv(table: pd.DataFrame) -> str:
+    return to_csv(list(table.columns), table.astype(object).itertuples(index=False))

@@ -5,8 +5,6 @@ import sqlite3
 import subprocess
 import sys
 import time
-import zlib
-from contextlib import closing
 
 import numpy as np
 import pytest
@@ -99,16 +97,6 @@ def test_no_flipped_bit_fails_or_changes_the_features(empty_cache):
         features.put({key: entries[key] for key in entries.keys() - found.keys()})
         for key, entry in found.items():
             np.testing.assert_equal(entry, entries[key])
-
-
-def test_features_that_the_first_release_cached_are_used(empty_cache):
-    empty_cache()
-    features, blob = FeatureCache("net"), ENTRY.vector.tobytes()
-    features.put({})
-    with closing(sqlite3.connect(features.path)) as db, db:
-        row = "key", digest("pixels"), blob, zlib.crc32(blob)
-        db.execute("INSERT INTO features VALUES (?, ?, ?, ?)", row)
-    np.testing.assert_equal(features.get(["key"]), {"key": (digest("pixels"), ENTRY.vector)})
 
 
 def test_an_absent_cache_is_empty_and_a_wrong_kind_is_refused(cli, empty_cache):

@@ -19,7 +19,7 @@ from ood_lib.images.decode import open_picture
 from ood_lib.images.files import ImageFile, UnreadableImageError
 from ood_lib.images.resizing import DEFAULT_METHOD, resize_picture
 from ood_lib.images.scale import Scale
-from ood_lib.progress import progress_bar
+from ood_lib.progress import progress_bar, with_progress
 
 # Images and their labels. The images are uint8 of shape (N, height, width, channels), or an array
 # of ImageFiles that are yet to be read.
@@ -143,18 +143,16 @@ def small_copies(files: Sequence[ImageFile]) -> dict[str, Any]:
 
     def build() -> dict[str, Any]:
         images, problems, is_shrunk = {}, [], False
-        with progress_bar("Reading images", len(files), "image") as bar:
-            for row, file in enumerate(files):
-                bar.update()
-                try:
-                    image = open_picture(file, SMALL_SIDE)
-                except UnreadableImageError as error:
-                    problems.append((row, str(error)))
-                    continue
-                shrink = min(1.0, SMALL_SIDE / max(image.size))
-                width, height = (max(1, round(side * shrink)) for side in image.size)
-                images[row] = resize_picture(image, height, width)
-                is_shrunk |= shrink < 1
+        for row, file in enumerate(with_progress(files, "Reading images", "image")):
+            try:
+                image = open_picture(file, SMALL_SIDE)
+            except UnreadableImageError as error:
+                problems.append((row, str(error)))
+                continue
+            shrink = min(1.0, SMALL_SIDE / max(image.size))
+            width, height = (max(1, round(side * shrink)) for side in image.size)
+            images[row] = resize_picture(image, height, width)
+            is_shrunk |= shrink < 1
         if not images:
             raise InputError(f"No image is readable: {files[0].address}, {problems[0][1]}.")
         [(shape, _)] = Counter(image.shape for image in images.values()).most_common(1)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import sqlite3
 import warnings
 import zlib
@@ -95,6 +94,4 @@ def _do_without(error: Exception, fix: str) -> dict[str, Any]:
 def _is_sound(key: str, fingerprint: Any, blob: Any, checksum: Any) -> bool:
     if not (isinstance(fingerprint, bytes) and isinstance(blob, bytes)):
         return False
-    # Release 0.1.0 checked the vector alone.
-    is_old = checksum == zlib.crc32(blob) and bool(re.fullmatch(b"([0-9a-f]{32})?", fingerprint))
-    return is_old or checksum == zlib.crc32(key.encode() + fingerprint + blob)
+    return checksum == zlib.crc32(key.encode() + fingerprint + blob)

@@ -144,10 +144,6 @@ def as_pictures(
     return pictures, scale, cautions
 
 
-def as_bytes(array: np.ndarray, name: str = "images") -> np.ndarray:
-    return as_pictures(array, name)[0]
-
-
 def label_list(labels: Any, count: int, name: str = "labels") -> list[Any]:
     """Plain numbers or texts, with None for those that are missing."""
 

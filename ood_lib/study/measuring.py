@@ -24,7 +24,7 @@ from ood_lib.metrics import all_metrics
 from ood_lib.models.inference import running_each_image_once
 from ood_lib.models.networks import NETWORKS
 from ood_lib.plugins import is_ours
-from ood_lib.progress import progress_bar
+from ood_lib.progress import with_progress
 from ood_lib.storage import digest
 from ood_lib.study.experiment import (
     DATA_FIELDS,
@@ -209,13 +209,12 @@ def each_seed(experiments: Sequence[Experiment]) -> Iterator[tuple[Experiment, i
     [3, 4]
     """
     check_detectors_are_named(experiments)
+    yield from with_progress(checked_runs(experiments), "settings", "setting")
+
+
+def checked_runs(experiments: Sequence[Experiment]) -> list[tuple[Experiment, int]]:
     check_ahead(experiments)
-    total = sum(len(experiment.seeds) for experiment in experiments)
-    with progress_bar("settings", total, "setting") as bar:
-        for experiment in experiments:
-            for seed in experiment.seeds:
-                yield experiment, seed
-                bar.update()
+    return [(experiment, seed) for experiment in experiments for seed in experiment.seeds]
 
 
 def check_detectors_are_named(experiments: Sequence[Experiment]) -> None:

@@ -27,7 +27,7 @@ from ood_lib.study.kept import RESULTS_VERSION, caption, joined_notes, read_run
 from ood_lib.study.measuring import check_detectors_are_named, measured_rows
 from ood_lib.study.planning import at_hand, dry_run
 from ood_lib.study.spreading import Result, Work, side_by_side
-from ood_lib.tables import to_csv
+from ood_lib.tables import table_as_csv
 from ood_lib.variables import DRY_RUN
 
 
@@ -128,10 +128,9 @@ class Run:
         of_rows = results.get("data_note", pd.Series()).dropna()
         self._note = joined_notes([note or "", lacking or "", *of_rows])
         results = results.drop(columns="data_note", errors="ignore")
-        tables = {"results": results.round(5), "summary": summary.reset_index()}
         files = {
-            f"{name}.csv": to_csv(list(table.columns), table.astype(object).itertuples(index=False))
-            for name, table in tables.items()
+            "results.csv": table_as_csv(results.round(5)),
+            "summary.csv": table_as_csv(summary.reset_index()),
         }
         record = {
             "format_version": RESULTS_VERSION,

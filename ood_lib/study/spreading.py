@@ -13,9 +13,9 @@ import torch
 from joblib.externals import loky
 
 from ood_lib.errors import InputError, check_count
-from ood_lib.progress import progress_bar
+from ood_lib.progress import with_progress
 from ood_lib.study.experiment import Experiment
-from ood_lib.study.measuring import check_ahead
+from ood_lib.study.measuring import checked_runs
 from ood_lib.study.planning import code_digest
 from ood_lib.variables import JOBS, SCHEDULER, SLOT
 
@@ -27,26 +27,18 @@ def side_by_side(work: Work[Result], experiments: Sequence[Experiment]) -> list[
     """``work(experiment, seed)`` for each, in the order of ``each_seed`` wherever it has run."""
     jobs, address = os.environ.get(JOBS) or "1", os.environ.get(SCHEDULER)
     check_count(JOBS, int(jobs) if jobs.isdecimal() else jobs)
-    runs = [(experiment, seed) for experiment in experiments for seed in experiment.seeds]
-    check_ahead(experiments)
-    results, count = {}, min(int(jobs), len(runs))
+    runs = checked_runs(experiments)
+    count = min(int(jobs), len(runs))
+    if not address and count <= 1:
+        return [work(*run) for run in with_progress(runs, "settings", "setting")]
     with ExitStack() as stack:
-        if address or count > 1:
-            submit, result_of = _on_a_cluster(address, stack) if address else _here(count, stack)
-            task = partial(_with_the_same_code, code_digest(), work)
-            futures = {
-                position: submit(partial(task, *runs[position])) for position in _order(runs)
-            }
-            outcomes = {
-                position: partial(result_of, future) for position, future in futures.items()
-            }
-        else:
-            outcomes = {position: partial(work, *run) for position, run in enumerate(runs)}
-        bar = stack.enter_context(progress_bar("settings", len(runs), "setting"))
-        for position, outcome in outcomes.items():
-            results[position] = outcome()
-            bar.update()
-    return [results[position] for position in range(len(runs))]
+        submit, result_of = _on_a_cluster(address, stack) if address else _here(count, stack)
+        task = partial(_with_the_same_code, code_digest(), work)
+        futures = [(at, submit(partial(task, *runs[at]))) for at in _order(runs)]
+        results = {
+            at: result_of(each) for at, each in with_progress(futures, "settings", "setting")
+        }
+    return [results[at] for at in range(len(runs))]
 
 
 def _order(runs: Sequence[tuple[Experiment, int]]) -> Iterator[int]:

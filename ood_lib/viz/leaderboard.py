@@ -13,9 +13,9 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from ood_lib.storage import PathLike, replace_files
-from ood_lib.tables import to_csv
+from ood_lib.tables import table_as_csv
 from ood_lib.viz.printed import Printed
-from ood_lib.viz.style import NAMES, as_pdf, colour_of, legend_below, panels
+from ood_lib.viz.style import MARKERS, NAMES, as_pdf, colour_of, legend_below, panels
 
 TITLES = {
     "auroc": "AUROC",
@@ -87,7 +87,7 @@ class Leaderboard:
 
     def to_csv(self) -> str:
         """``table``, as text."""
-        return _csv(self.table)
+        return table_as_csv(self.table)
 
     def figure(self) -> Figure:
         """The intervals: as curves along ``axis``, or else in a panel for each setting."""
@@ -112,7 +112,7 @@ class Leaderboard:
             "comparison.csv": self.to_csv(),
             "comparison.pdf": as_pdf(self.figure()),
             "comparison-intervals.tex": self.to_latex(intervals=True) + "\n",
-            "comparison-seeds.csv": _csv(self.results),
+            "comparison-seeds.csv": table_as_csv(self.results),
         }
         replace_files(folder, files)
 
@@ -123,7 +123,7 @@ class Leaderboard:
 
     def _curves(self, axis: str) -> Figure:
         figure, (axes,) = panels(1, 1, (6.4, 4))
-        for (name, rows), marker in zip(self.table.groupby("detector"), cycle("osD^vP")):
+        for (name, rows), marker in zip(self.table.groupby("detector"), cycle(MARKERS)):
             rows, colour = rows.sort_values(axis), colour_of(str(name))
             axes.plot(rows[axis], rows[self.metric], marker=marker, color=colour, label=name)
             axes.fill_between(rows[axis], rows["low"], rows["high"], color=colour, alpha=0.15, lw=0)
@@ -186,10 +186,6 @@ class Leaderboard:
             "pairs of detectors."
         )
         return Printed([[*header, "to the best", "p"]], rows, caption, 3)
-
-
-def _csv(table: pd.DataFrame) -> str:
-    return to_csv(list(table.columns), table.astype(object).itertuples(index=False))
 
 
 def _means(results: pd.DataFrame, metrics: list[str]) -> pd.DataFrame:

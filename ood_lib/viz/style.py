@@ -14,6 +14,7 @@ from matplotlib.figure import Figure
 PALETTE = sns.color_palette("colorblind").as_hex()
 KNOWN, UNKNOWN, NEUTRAL = PALETTE[0], PALETTE[3], "#555555"
 COLOURS = {"known": KNOWN, "unknown": UNKNOWN}
+MARKERS = "osD^vP*X"
 # Ten colours cannot tell two dozen detectors apart, so relatives share one.
 _FAMILIES = {
     PALETTE[3]: ("reto",),

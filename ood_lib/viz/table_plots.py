@@ -16,11 +16,10 @@ from pandas.api.types import is_numeric_dtype
 from PIL import Image, ImageOps
 from scipy.spatial.distance import cdist
 
-from ood_lib.viz.style import COLOURS, NAMES, NEUTRAL, colour_of, legend_below, panels
+from ood_lib.viz.style import COLOURS, MARKERS, NAMES, NEUTRAL, colour_of, legend_below, panels
 
 PICTURES_IN_A_ROW = 12
 SIDE = 104  # of a place in a row of images, in pixels
-MARKERS = "osD^vP*X"
 
 
 def _title(axes: Any, text: object) -> None:

@@ -20,7 +20,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from ood_lib.errors import InputError
-from ood_lib.images.arrays import as_array, as_bytes
+from ood_lib.images import arrays
 from ood_lib.storage import PathLike, write_atomically
 from ood_lib.viz.style import as_pdf
 
@@ -66,7 +66,7 @@ def heading(axes: Any, text: str, **style: Any) -> None:
 
 
 def as_pictures(images: Any) -> np.ndarray:
-    return as_bytes(as_array(images, "images"), "images")
+    return arrays.as_pictures(arrays.as_array(images), "images")[0]
 
 
 class Widget:

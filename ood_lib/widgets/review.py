@@ -194,9 +194,6 @@ class Review(Widget):
         self._offer_labels(label if label in marks.values() else self.label.value)
         self._show_marks()
 
-    def png(self) -> None:
-        return None
-
     def words(self) -> str:
         style = "height: 76px; margin: 2px"
         images = "".join(f'<img src="{source}" alt="" style="{style}">' for source in self.small)
