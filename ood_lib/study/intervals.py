@@ -6,7 +6,7 @@ resample, so their mean follows Student's t. Seeds alone would make any gap betw
 deterministic detectors certain, and images alone would take a lucky seed for a better method.
 With one seed, the training's noise is left out, and two that differ give no interval.
 
-Every interval is mean ± t sqrt(the images' variance + the seeds' variance).
+Every interval is mean ± sqrt(z² the images' variance + t² the seeds' variance).
 """
 
 from __future__ import annotations
@@ -46,12 +46,6 @@ def _counts(images: int, random: np.random.Generator) -> np.ndarray:
     return np.array(rows, np.int32)
 
 
-def _freedom(of_images: float, of_seeds: float, seeds: int) -> float:
-    """Satterthwaite's, for a variance of which only the seeds' part is an estimate."""
-    variance = of_images + of_seeds
-    return (seeds - 1) / (of_seeds / variance) ** 2 if of_seeds > 1e-9 * variance else math.inf
-
-
 def _seeds_variance(values: np.ndarray) -> float:
     """Of their mean."""
     return values.var(ddof=1) / len(values) if len(values) > 1 and np.ptp(values) else 0.0
@@ -62,8 +56,8 @@ def _interval(values: pd.Series, of_images: float) -> tuple[float, float]:
     of_seeds = _seeds_variance(values.to_numpy())
     if of_seeds and len(values) == 2:  # Student's t then spans nearly everything
         return math.nan, math.nan
-    t = stats.t.ppf(0.975, _freedom(of_images, of_seeds, len(values)))
-    reach = t * math.sqrt(of_images + of_seeds)
+    z, t = stats.norm.ppf(0.975), stats.t.ppf(0.975, max(len(values) - 1, 1))
+    reach = math.sqrt(z**2 * of_images + t**2 * of_seeds)
     return max(values.mean() - reach, 0.0), min(values.mean() + reach, 1.0)
 
 
@@ -71,7 +65,8 @@ def _p_value(gap: float, of_images: float, of_seeds: float, seeds: int) -> float
     """Two-sided, of a t-test whose variance has both parts."""
     if not (variance := of_images + of_seeds):
         return float(gap == 0)
-    freedom = _freedom(of_images, of_seeds, seeds)
+    # Satterthwaite's, for a variance of which only the seeds' part is an estimate.
+    freedom = (seeds - 1) / (of_seeds / variance) ** 2 if of_seeds > 1e-9 * variance else math.inf
     return float(2 * stats.t.sf(abs(gap) / math.sqrt(variance), freedom))
 
 
