@@ -11,14 +11,15 @@ import yaml
 
 from ood_lib.errors import InputError
 
-ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp932", "gb18030")
-# Western and Cyrillic. Windows saves text in the first two, and names in a zip in the others.
-WINDOWS, DOS = ("cp1252", "cp1251"), ("cp850", "cp866")
+# What each kind of file is saved in. The fewer there are, the surer the guess on a short text.
+UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le")
+OF_PARAMS = (*UNICODE, "cp1252")
+OF_LISTS = (*UNICODE, "cp1252", "cp1251", "cp932", "gb18030")
+OF_ZIP_NAMES = ("utf-8", "cp850", "cp866", "cp932", "gb18030")
 
 
-def decoded(content: bytes, code_pages: tuple[str, ...] = WINDOWS) -> str:
-    encodings, whole = ENCODINGS + code_pages, len(content) + 1
-    found = chardet.detect(content, max_bytes=whole, include_encodings=encodings)
+def decoded(content: bytes, encodings: tuple[str, ...]) -> str:
+    found = chardet.detect(content, max_bytes=len(content) + 1, include_encodings=encodings)
     return content.decode(found["encoding"] or "utf-8", "replace")
 
 

@@ -20,7 +20,7 @@ from tifffile import TiffFileError
 from ood_lib.errors import InputError
 from ood_lib.images.scale import Scale
 from ood_lib.storage import PathLike, user_path
-from ood_lib.text import DOS, decoded
+from ood_lib.text import OF_ZIP_NAMES, decoded
 
 MAX_FILE_BYTES, MAX_PIXELS = 2**30, 100_000_000
 UTF8_NAME, ENCRYPTED = 0x800, 0x1  # flags of a zip archive's member
@@ -170,7 +170,7 @@ def open_archive(path: Path, *_version: int) -> tuple[zipfile.ZipFile, dict[str,
     unflagged = [entry for entry in archive.infolist() if not entry.flag_bits & UTF8_NAME]
     # All at once, as one name says too little of its encoding.
     stored = "\n".join(entry.filename.replace("\n", " ") for entry in unflagged)
-    names = decoded(stored.encode("cp437", "replace"), DOS).split("\n")
+    names = decoded(stored.encode("cp437", "replace"), OF_ZIP_NAMES).split("\n")
     respelt = dict(zip(unflagged, names, strict=False))
     for entry in archive.infolist():
         name = respelt.get(entry, entry.filename)

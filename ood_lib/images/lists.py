@@ -17,7 +17,7 @@ from ood_lib.errors import InputError
 from ood_lib.images.files import IMAGE_SUFFIX, ImageFile
 from ood_lib.images.rows import MASK_WORD, Rows, find_roles, plain, rows_of_columns, split_named
 from ood_lib.storage import user_path
-from ood_lib.text import decoded
+from ood_lib.text import OF_LISTS, decoded
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".lst", ".list")
 DELIMITER = "[,;\t|]"
@@ -49,7 +49,7 @@ class Sheet:
 
 def read_sheet(file: ImageFile) -> Sheet:
     try:
-        text = decoded(file.read())
+        text = decoded(file.read(), OF_LISTS)
         if unseen := re.search(r"[\0\x1a]", text):  # which would make another label of a label
             raise ValueError(f"it holds the control character {unseen[0]!r}")
         lines = re.split(r"\r\n?|\n", text)

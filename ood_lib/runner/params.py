@@ -11,7 +11,7 @@ from typing import Any
 import yaml
 
 from ood_lib.errors import InputError, check_choice
-from ood_lib.text import decoded, load_yaml
+from ood_lib.text import OF_PARAMS, decoded, load_yaml
 
 PARAMS_VERSION = 1
 # The entries of a notebook's dict ``training``. Each may also be given by its own name.
@@ -75,7 +75,7 @@ def checked(given: Mapping[str, Any], declared: Mapping[str, Any]) -> dict[str, 
 
 def read_params(path: Path) -> dict[str, Any]:
     try:
-        text = decoded(path.read_bytes())
+        text = decoded(path.read_bytes(), OF_PARAMS)
         params = load_yaml(text.replace("\N{NO-BREAK SPACE}", " "))  # as pasted from a web page
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
