@@ -14,7 +14,7 @@ from ood_lib.detectors.registry import DETECTORS
 from ood_lib.runner.params import read_params
 from ood_lib.runner.plan import bundled_notebooks, declared_parameters, plan
 from ood_lib.study.experiment import PARAMETERS, Experiment, as_list
-from ood_lib.study.measuring import check_ahead, experiments_of, with_variations
+from ood_lib.study.measuring import experiments_of, with_variations
 from ood_lib.study.published import published_auroc
 from ood_lib.viz import table_plots
 
@@ -141,7 +141,9 @@ def test_each_notebook_has_valid_profiles(notebook):
     for file in files:
         for job in plan([notebook.stem], "smoke", file, {}, None):
             assert job.parameters["profile"].split("-")[0] == file.stem.split("-")[0]
-            check_ahead(experiments_in(notebook, job.parameters), data=False)
+            for experiment in experiments_in(notebook, job.parameters):
+                for name in experiment.detectors:
+                    experiment.detector(name, experiment.seeds[0])  # which checks its settings
 
 
 @pytest.mark.parametrize("profile", ["laptop", "paper"])

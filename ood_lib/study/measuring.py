@@ -222,7 +222,7 @@ def check_detectors_are_named(experiments: Sequence[Experiment]) -> None:
         raise InputError("detectors is empty. Name at least one, as in [reto, knn].")
 
 
-def check_ahead(experiments: Sequence[Experiment], data: bool = True) -> None:
+def check_ahead(experiments: Sequence[Experiment]) -> None:
     """Refuse a wrong setting or missing data in any experiment, before the first one trains."""
     # All names first: they are quick to check.
     made = [
@@ -230,7 +230,7 @@ def check_ahead(experiments: Sequence[Experiment], data: bool = True) -> None:
         for each in experiments
     ]
     loaded = set()
-    for experiment, detectors in zip(experiments, made, strict=True) if data else ():
+    for experiment, detectors in zip(experiments, made, strict=True):
         if experiment.prepared is not None or not (experiment.id_data and experiment.ood_data):
             _check_data(experiment, detectors)
             continue
