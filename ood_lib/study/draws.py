@@ -62,18 +62,9 @@ class FeatureBank:
         return cls(features(train, train_size), *sides, note)
 
     def draw(
-        self,
-        train_size: int,
-        batch_size: int,
-        share: float,
-        seed: int,
-        pooled: bool = False,
-        only_class: object = None,
+        self, train_size: int, batch_size: int, share: float, seed: int, pooled: bool = False
     ) -> Draw:
-        """``pooled`` deals the known training and test images anew, as error rates require.
-
-        ``only_class`` takes all the batch's known images from one class.
-        """
+        """``pooled`` deals the known training and test images anew, as error rates require."""
         random = np.random.default_rng(seed)
         vectors, labels = (np.concatenate(p) for p in zip(self.train, self.known, strict=True))
         boundary = len(self.train[0])
@@ -82,8 +73,6 @@ class FeatureBank:
         else:
             train = random.permutation(boundary)[:train_size]
             rest = boundary + random.permutation(len(labels) - boundary)
-        if only_class is not None:
-            rest = rest[labels[rest] == only_class]
         count = round(share * batch_size)
         unknown = random.permutation(len(self.unknown[0]))[:count]
         batch = np.concatenate([self.unknown[0][unknown], vectors[rest[: batch_size - count]]])
