@@ -12,15 +12,16 @@ import yaml
 from ood_lib.errors import InputError
 
 # What each kind of file is saved in. The fewer there are, the surer the guess on a short text.
-UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le")
-OF_PARAMS = (*UNICODE, "cp1252")
-OF_LISTS = (*UNICODE, "cp1252", "cp1251", "cp932", "gb18030")
-OF_ZIP_NAMES = ("utf-8", "cp850", "cp866", "cp932", "gb18030")
+OF_PARAMS = ("cp1252", "utf-8", "utf-8-sig", "utf-16")
+OF_LISTS = (*OF_PARAMS, "cp1251", "cp932", "gb18030")
+OF_ZIP_NAMES = ("cp850", "utf-8", "cp866", "cp932", "gb18030")
 
 
 def decoded(content: bytes, encodings: tuple[str, ...]) -> str:
-    found = chardet.detect(content, max_bytes=len(content) + 1, include_encodings=encodings)
-    return content.decode(found["encoding"] or "utf-8", "replace")
+    # Each word beyond ASCII once: by its paths and repeats, a Japanese list passes for Western.
+    words = b" ".join(dict.fromkeys(re.findall(rb"[A-z]{0,20}[\x80-\xff][@-\xff]*", content)))
+    found = chardet.detect(words, include_encodings=encodings, no_match_encoding=encodings[0])
+    return content.decode(found["encoding"] or encodings[0], "replace")
 
 
 class _Loader(yaml.CSafeLoader):

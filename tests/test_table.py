@@ -266,6 +266,7 @@ def test_a_second_unpacked_copy_is_left_out(tmp_path, places):
     [
         ("cp1251", "cp866", ["кошка", "собака", "птица"]),
         ("shift_jis", "shift_jis", ["不良品", "良品", "汚れ"]),
+        ("gb18030", "gb18030", ["正常", "缺陷", "划痕"]),
         ("cp1252", "cp850", ["Größe", "Löwe", "Bär"]),
         ("utf-8", "utf-8", ["猫", "é", "кот"]),
     ],
