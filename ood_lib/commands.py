@@ -20,8 +20,8 @@ EXIT_CODES = {"clear": 0, "passed": 0, "flagged": 3, "undecided": 4}
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from ood_lib.runner.params import parse_value
     from ood_lib.runner.plan import plan
+    from ood_lib.text import parse_value
 
     at_once = 1 if arguments.jobs is None else arguments.jobs
     check_count("--jobs", at_once)
@@ -34,7 +34,7 @@ def run(arguments: argparse.Namespace) -> int:
         arguments.out,
         arguments.pdf,
     )
-    # jsonschema would spend over a second on a grammar of web addresses, which no notebook needs.
+    # jsonschema would spend two thirds of the start on a grammar of web addresses, unused here.
     with _as_if_missing("rfc3987_syntax"):
         from ood_lib.runner.dispatch import run_jobs
         from ood_lib.runner.dry_run import dry_run

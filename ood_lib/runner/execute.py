@@ -20,10 +20,10 @@ from jupyter_client import AsyncKernelManager
 from jupyter_client.kernelspec import KernelSpecManager
 from nbclient.exceptions import DeadKernelError
 
-from ood_lib.runner.injected import ASKED
 from ood_lib.runner.own_code import own_files
 from ood_lib.runner.plan import Task
 from ood_lib.storage import write_atomically
+from ood_lib.variables import ASKED
 
 # glibc would otherwise hand large freed blocks back at once, and fault them in again.
 KEEP_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(2**30), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
@@ -31,8 +31,6 @@ LONGEST_SOCKET_PATH = 100
 KERNEL_OPTIONS = [
     "--IPKernelApp.capture_fd_output=False",
     "--log-level=CRITICAL",  # the interrupt before each shutdown is logged as an error
-    # Or the exit would spend a second on searching torch's modules for garbage.
-    "--IPKernelApp.exec_lines=__import__('atexit').register(__import__('gc').freeze);",
 ]
 AS_PDF_TOO = [  # with Type 42 fonts, as publishers refuse the default
     "--IPKernelApp.exec_lines=%config InlineBackend.figure_formats = ['png', 'pdf']",
