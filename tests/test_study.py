@@ -178,7 +178,7 @@ def experiments_in(notebook, given):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 def test_params_as_editors_save_them(tmp_path, encoding):
     (tmp_path / "p.yaml").write_bytes(
-        "seeds:\r\n  - 1\t# one\r\nid_data:\xa0café € \r\n".encode(encoding)
+        "seeds:\r\n\t- 1\t# one\r\nid_data:\xa0café € \r\n".encode(encoding)
     )
     assert read_params(tmp_path / "p.yaml") == {"seeds": [1], "id_data": "café €"}
 
@@ -189,7 +189,6 @@ def test_params_as_editors_save_them(tmp_path, encoding):
         ("epoch: 3", "Did you mean 'epochs'"),
         ("epochs: 3\nepochs: 4", "more than once"),
         ("epochs: [3", "not valid YAML"),
-        ("seeds:\n\t- 3", "line 2.*not with tabs"),
         ("epochs = 3", "name: value"),
         ("params_version: 2", "Upgrade"),
     ],

@@ -9,7 +9,7 @@ import torch
 from sklearn.base import ClassifierMixin
 
 from ood_lib.calibration import Scored
-from ood_lib.detectors.base import Detector
+from ood_lib.detectors.base import Detector, setting
 from ood_lib.detectors.kernel_formats import OldKernelModel, restored_model
 from ood_lib.detectors.kernel_label import with_disagreement
 from ood_lib.detectors.kernel_novelty import Novelty
@@ -55,12 +55,9 @@ class KernelRETO(ClassifierMixin, Detector):
     needs_batch = True
     needs_model = False
 
-    def __init__(
-        self, model: Any = DEFAULT_BACKBONE, *, seed: int = 0, device: str | None = None
-    ) -> None:
-        self.model = model
-        self.seed = seed
-        self.device = device
+    model: Any = setting(DEFAULT_BACKBONE, kw_only=False)
+    seed: int = setting(0)
+    device: str | None = setting(None)
 
     def predict(self, images: Any) -> np.ndarray:
         """Name each image's most likely known class.

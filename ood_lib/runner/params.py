@@ -76,13 +76,13 @@ def checked(given: Mapping[str, Any], declared: Mapping[str, Any]) -> dict[str, 
 def read_params(path: Path) -> dict[str, Any]:
     try:
         text = decoded(path.read_bytes(), OF_PARAMS)
-        params = load_yaml(text.replace("\N{NO-BREAK SPACE}", " "))  # as pasted from a web page
+        # People indent with tabs and paste from web pages, and YAML allows only plain spaces.
+        params = load_yaml(text.expandtabs(2).replace("\N{NO-BREAK SPACE}", " "))
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
     except yaml.YAMLError as error:
         problem = " ".join(str(error).replace('in "<unicode string>", ', "at ").split())
-        fix = ". Indent with spaces, and not with tabs." if "\t" in text else ""
-        raise InputError(f"{path} is not valid YAML: {problem}{fix}") from error
+        raise InputError(f"{path} is not valid YAML: {problem}") from error
     if not isinstance(params, dict):
         raise InputError(f"{path} must hold one 'name: value' line for each parameter.")
     return params

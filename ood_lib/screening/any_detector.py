@@ -87,8 +87,7 @@ class DetectorScorer(Scorer):
         """For a detector that the user fitted, with the backbone whose vectors it takes."""
         input_format, twin = detector.format_, copy.copy(detector)
         if input_format.backbone is not None:
-            twin.model = str(input_format.backbone)
-            twin._resolved = twin.model, detector._model
+            twin._use_model(str(input_format.backbone), detector._model)
             twin.format_ = InputFormat.of(np.zeros((1, *detector.input_shape_), np.float32), None)
             return cls(twin, None, True), input_format.backbone
         if len(input_format.shape) == 1:
