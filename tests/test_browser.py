@@ -1,4 +1,4 @@
-"""JupyterLab and the book in a real browser."""
+"""JupyterLab and the report in a real browser."""
 
 import json
 import os
@@ -11,16 +11,13 @@ import sys
 import time
 from contextlib import suppress
 from pathlib import Path
-from urllib.parse import unquote, urldefrag
 
 import nbformat
 import pytest
 
 from ood_lib import detect, load_setting
 from ood_lib.images.review import read_review
-from ood_lib.runner import dispatch
-from ood_lib.runner.execute import Execution
-from ood_lib.runner.plan import bundled, bundled_notebooks, course_parts
+from ood_lib.runner.plan import bundled
 from ood_lib.storage import write_atomically
 
 sync_api = pytest.importorskip("playwright.sync_api")
@@ -307,83 +304,3 @@ def test_a_colleague_labels_the_flags_in_the_report(reader, tmp_path, save_image
     is_seven = later.table["path"].str.startswith("7").to_numpy()
     assert later.flagged[is_seven].mean() < 0.2
     assert later.flagged[later.table["path"].str.startswith("5")].mean() > 0.7
-
-
-@pytest.fixture
-def bind(cli, tmp_path, monkeypatch):
-    """``ood-lib run`` but for the kernels: links and formulas stand in the notebooks' text."""
-
-    def skip(jobs, *_):
-        return ((job, Execution(job.source)) for job in jobs)
-
-    def run(*notebooks):
-        assert cli("run", *notebooks, "--out", tmp_path / "book")[0] == 0
-        return tmp_path / "book"
-
-    monkeypatch.setattr(dispatch, "execute_all", skip)
-    return run
-
-
-ON_A_PAGE = """() => ({
-    links: [...document.links].map(link => link.href),
-    ids: [...document.querySelectorAll("[id]")].map(element => element.id),
-    next: document.querySelector("nav [rel=next]")?.href,
-    back: document.querySelector("[rel=contents]")?.href,
-    faults: [
-        ...[...document.querySelectorAll("a:not([href]), script, .unset")],
-        ...[...document.images].filter(image => !image.naturalWidth),
-        ...[...document.querySelectorAll("math")].filter(m => /[\\\\&]/.test(m.textContent)),
-    ].map(element => element.textContent || element.outerHTML),
-    width: document.documentElement.scrollWidth,
-})"""
-
-
-def test_every_link_of_the_book_leads_somewhere(bind, reader, tmp_path):
-    notebooks = bundled_notebooks()
-    bind(notebooks[0])  # whose links can be filled in only by the second command
-    book = bind(*notebooks[1:]).rename(tmp_path / "moved")
-    contents = (book / "index.html").as_uri()
-    pages, links = {}, [contents]
-    for link in links:
-        address, fragment = urldefrag(link)
-        if address not in pages:
-            assert address.startswith(book.as_uri()), address
-            reader.goto(address)
-            pages[address] = found = reader.evaluate(ON_A_PAGE)
-            assert (found["faults"], found["width"]) == ([], 390), address
-            assert contents in (address, found["back"])
-            links += [link for link in found["links"] if not link.startswith("https:")]
-        assert not fragment or {fragment, unquote(fragment)} & {*pages[address]["ids"]}, link
-
-    assert {path.stem for path in notebooks} == set(course_parts())
-    chain = [(book / name / f"{name}.html").as_uri() for name in course_parts()]
-    assert "ood_lib.RETO" in pages[(book / "ood_lib-reference.html").as_uri()]["ids"]
-    assert [pages[address]["next"] for address in chain] == [*chain[1:], None]
-    assert set(chain[1:]) <= set(pages[chain[0]]["links"])
-    solution = (book / "01_tour/01_tour.html").read_text("utf-8").partition("Solutions to")[2]
-    assert "auroc_by_counting" in solution
-    # A link to a missing file would be set as plain text, and so go unseen above.
-    for path in notebooks:
-        texts = (cell.source for cell in nbformat.read(path, 4).cells if cell.cell_type != "code")
-        for name in re.findall(r"\]\(([\w./-]+)[#)]", "\n".join(texts)):
-            assert (path.parent / name).is_file(), (path.name, name)
-            assert any(f"/{Path(name).stem}" in address for address in pages), (path.name, name)
-
-
-def test_a_page_sets_its_formulas_and_offers_no_dead_link(
-    bind, reader, tmp_path, save_image, digits
-):
-    text = (
-        r"$\frac{a}{b}$, $x^$: [lost](lost.md), [later](later.ipynb), [own](own.ipynb) ![](a.png)"
-    )
-    save_image(digits.test_images[0], tmp_path / "a.png")
-    cells = [nbformat.v4.new_markdown_cell(text)]
-    nbformat.write(nbformat.v4.new_notebook(cells=cells), tmp_path / "own.ipynb")
-    (tmp_path / "none.yaml").write_text("{}")
-    book = bind(tmp_path / "own.ipynb", "--params", tmp_path / "none.yaml")
-    reader.goto((book / "own/own.html").as_uri())
-    above, below = (part.bounding_box()["y"] for part in reader.locator("mfrac mi").all())
-    assert above < below
-    assert reader.locator("code").inner_text() == "x^"
-    assert reader.locator("main a[href]").all_inner_texts() == ["own"]
-    assert reader.locator("img").evaluate("image => image.naturalWidth") == 8

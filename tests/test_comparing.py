@@ -14,6 +14,7 @@ import pandas as pd
 import pytest
 import torch
 from bs4 import BeautifulSoup
+from nbconvert.filters import markdown2html
 from scipy import stats
 from sklearn.base import clone
 from torch import nn
@@ -31,7 +32,6 @@ from ood_lib import (
     metrics,
 )
 from ood_lib.models import inference
-from ood_lib.runner.notebook_page import markdown_html
 from ood_lib.runner.plan import bundled
 from ood_lib.study import intervals as module
 from ood_lib.study.intervals import intervals
@@ -205,7 +205,7 @@ def test_a_name_stays_text_in_each_format(tmp_path):
     board = compare_detectors(["knn"], [DIGITS | {"name": name}], [0], "fpr_at_95_tpr")
     board = replace(board, note=name)
     board.save(tmp_path)
-    page = BeautifulSoup(markdown_html(board.to_markdown(), Path()), "html.parser")
+    page = BeautifulSoup(markdown2html(board.to_markdown()), "html.parser")
     assert page.select("th")[1].text == f"{name} FPR@95"
     assert [cell.text for cell in page.select("td")[2::8]] == [name]
     assert name in page.p.text

@@ -129,6 +129,7 @@ def test_released_result_tables_open(releases):
 def test_a_released_sweep_record_opens(tmp_path):
     page = write_index(shutil.copytree(STORED / "sweep-v1", tmp_path / "runs"))
     index = BeautifulSoup(page.read_text("utf-8"), "html.parser")
-    assert index.h3.text == "What is the square?"
-    assert [cell.text for cell in index.select("td")] == ["3", "9"]
+    assert index.h2.text == "What is the square?"
+    assert "x = 3" in index.select_one(".finished").text
+    assert index.find("a", string="summary.csv")["href"] == "squares/summary.csv"
     assert "x = four" in index.select_one(".failed").text

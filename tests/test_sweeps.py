@@ -239,9 +239,9 @@ def test_failures_lose_no_other_run_and_text_stays_text(cli, tiny, monkeypatch):
     assert {path.read_text() for path in tiny.folder.glob("*/threads")} == {"3"}
 
     index = tiny.index()
-    assert index.h3.text == "Is <b>x</b> & y so?"
+    assert index.h2.text == "Is <b>x</b> & y so?"
     assert index.script is None
-    assert label in index.table.text
+    assert label in index.select_one(".finished").text
     failed = index.select(".failed")
     assert ["x = dies" in failed[0].text, "x = raises" in failed[1].text] == [True, True]
     links = [tiny.out / unquote(link["href"]) for link in index.select("a")]
@@ -349,15 +349,13 @@ display(PIL.Image.new("RGB", (8, 8)))
     run, *rest = tiny.arguments("x: 2")
     assert cli(run, other, *rest, "--jobs", 2)[0] == cli(run, *rest)[0] == 0
     assert tiny.started() == ["2", "2"]
-    assert [title.text for title in tiny.index().select("h3")] == ["Second?", "Is <b>x</b> & y so?"]
-    assert [cell.text for cell in tiny.index().select("td")] == ["-2.0", "plain", "007"]
+    assert [title.text for title in tiny.index().select("h2")] == ["Second?", "Is <b>x</b> & y so?"]
 
-    path = tiny.out / unquote(tiny.index().h3.a["href"])
+    path = tiny.out / unquote(tiny.index().li.a["href"])
     (saved,) = nbformat.read(path.with_suffix(".ipynb"), 4).metadata.widgets.values()
     assert 7 in [model["state"].get("value") for model in saved["state"].values()]
     page = BeautifulSoup(path.read_text("utf-8"), "html.parser")
-    assert [tag["src"][:11] for tag in page.select("[src]")] == ["data:image/"]
-    assert not page.select("script, link")
+    assert [tag["src"][:11] for tag in page.select("main [src]")] == ["data:image/"]
     assert "IntSlider" not in page.select_one(".jp-OutputArea").text
 
 
@@ -370,7 +368,7 @@ def test_pdf_saves_each_plot_and_keeps_the_page_as_it_is(cli, tiny):
     figures = [path.read_bytes() for path in tiny.folder.glob("figure-*.pdf")]
     assert [(pdf[:4], b"/Type3" in pdf) for pdf in figures] == [(b"%PDF", False)] * 2
     page = (tiny.folder / "tiny.html").read_text("utf-8")
-    assert (page.count("data:image/png"), "InlineBackend" in page) == (2, False)
+    assert (page.count('src="data:image/png'), "InlineBackend" in page) == (2, False)
 
 
 def test_a_full_disk_is_explained_and_a_strangers_index_is_kept(cli, tiny, monkeypatch):
@@ -408,7 +406,7 @@ def test_a_stopped_sweep_leaves_no_process_and_keeps_what_finished(tiny, stop):
     assert tiny.statuses() == ["finished", "pending", "pending"]
     if stop == "SIGINT":
         assert (sweep.returncode, len(tiny.rows())) == (130, 2)
-        assert "2 still to run" in tiny.index().text
+        assert len(tiny.index().select(".pending")) == 2
 
 
 def earlier_tables(folder):

@@ -40,7 +40,7 @@ def run_jobs(jobs: Sequence[Job], at_once: int, scheduler: str | None, force: bo
         for home in dict.fromkeys(job.home for job in jobs):
             stack.enter_context(folders.alone_in(home))
         # The stack is also unwound after Ctrl-C, so that the tables hold what has finished.
-        stack.callback(_bind_books, jobs)
+        stack.callback(_write_indexes, jobs)
         for job in to_do:
             stack.enter_context(folders.room_for_run(job))
         for sweep in sweeps.values():
@@ -110,7 +110,7 @@ def _conclude(sweep: Sequence[Job]) -> None:
     print(f"{finished} of {len(sweep)} runs finished.\nRecord: {home / records.SWEEP}\n")
 
 
-def _bind_books(jobs: Sequence[Job]) -> None:
+def _write_indexes(jobs: Sequence[Job]) -> None:
     for root in dict.fromkeys(job.root for job in jobs):
         if (page := write_index(root)) and any(job.page.exists() for job in jobs):
             print(f"Index: {page}")

@@ -15,8 +15,6 @@ from ood_lib.runner.own_code import own_files
 from ood_lib.runner.params import assigned_values, checked, read_params, settable
 from ood_lib.storage import user_path
 
-INDEX = "00_index"
-
 
 def bundled(folder: str) -> Path:
     """Inside the package when it came from a wheel; beside it in a checkout."""
@@ -66,16 +64,6 @@ def question_of(source: str) -> str:
     """A notebook's first heading."""
     heading = re.search("^#+(.*)", "\n".join(texts_of(source, "markdown")), re.MULTILINE)
     return heading[1].strip() if heading else ""
-
-
-def course_parts() -> dict[str, str]:
-    """Each notebook's part, in the course's order: the index's heading above its first link."""
-    index = "\n".join(texts_of(find_notebook(INDEX).read_text("utf-8"), "markdown"))
-    parts = {INDEX: ""}
-    for section in index.split("\n## ")[1:]:
-        for notebook in re.findall(r"\]\((\w+)\.ipynb", section):
-            parts.setdefault(notebook, section.partition("\n")[0])
-    return parts
 
 
 def _profile_file(notebook: Path, profile: str) -> Path:

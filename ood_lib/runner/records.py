@@ -1,4 +1,4 @@
-"""The records in an output folder, by which a sweep resumes and the book is bound.
+"""The records in an output folder, by which a sweep resumes and its index is written.
 
 execution.json, a run's receipt, says how it ended, what determined it and which files it left.
 sweep.json has notebook, question, profile and runs: each with folder, point, error and a status
@@ -88,7 +88,7 @@ def is_intact(folder: Path) -> bool:
 def is_finished(job: Job, library: str) -> bool:
     """Whether this very point of a sweep has run to its end, and its files are unchanged."""
     is_this_run = receipt_of(job).get("key") == key_of(job, library)
-    return bool(job.point) and is_this_run and job.page.exists() and is_intact(job.folder)
+    return bool(job.point) and is_this_run and is_intact(job.folder)
 
 
 def own_names(job: Job) -> list[str]:
@@ -109,9 +109,7 @@ def files_of(job: Job) -> list[str]:
 
 
 def write_receipt(job: Job, library: str, error: str) -> None:
-    # The page is left out, as its links change with later runs.
-    names = [] if error else [name for name in files_of(job) if name != job.page.name]
-    files = {name: _checksum(job.folder / name) for name in names}
+    files = {} if error else {name: _checksum(job.folder / name) for name in files_of(job)}
     outcome = {"status": "failed" if error else "finished", "error": error}
     _write_record(job.folder / RECEIPT, job, **outcome, key=key_of(job, library), files=files)
 
