@@ -36,7 +36,9 @@ class OwnLoss(Objective):
 
 
 class Autoencoder(NetworkDetector):
-    """The score is the mean squared error of rebuilding an image from a few numbers.
+    r"""The score is the mean squared error of rebuilding an image from a few numbers.
+
+    .. math:: s(x) = \operatorname{mean}\, (\text{decode}(\text{encode}(x)) - x)^2
 
     ``model`` is "mlp", "cnn", or a frozen backbone, whose features are then rebuilt. It needs no
     labels. It and its relatives are small networks of our own, and give a plain score, where Cao
@@ -79,14 +81,21 @@ class Autoencoder(NetworkDetector):
 
 
 class VAE(Autoencoder):
-    """The score is the negative evidence lower bound of a VAE (Kingma and Welling, 2014)."""
+    r"""The score is the negative evidence lower bound of a VAE (Kingma and Welling, 2014).
+
+    .. math:: s(x) = \|\text{decode}(\mu) - x\|^2 + \text{KL}(N(\mu, \sigma^2) \,\|\, N(0, I))
+
+    The encoder gives the mean and the deviation of the image's code.
+    """
 
     name = "vae"
     network = VariationalNetwork
 
 
 class GAN(Autoencoder):
-    """The score is the error of rebuilding an image with a GAN that learns an encoder too.
+    r"""The score is the error of rebuilding an image with a GAN that learns an encoder too.
+
+    .. math:: s(x) = \operatorname{mean}\, (\text{decode}(\text{encode}(x)) - x)^2
 
     This is adversarially learned inference (Dumoulin et al., 2017).
     """

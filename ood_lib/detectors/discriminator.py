@@ -15,7 +15,9 @@ from ood_lib.training.task import STOPPING_RULES
 
 
 class Discriminator(NetworkDetector):
-    """The score is the log odds that an image is from the batch and not the training set.
+    r"""The score is the log odds that an image is from the batch and not the training set.
+
+    .. math:: s(x) = \log \frac{p(\text{batch} \mid x)}{p(\text{training set} \mid x)}
 
     It stops early, by known images that it has not seen (Scott and Blanchard, 2008; Appendix F
     of Tifrea et al., 2020). It needs no labels; your own module needs two outputs.

@@ -39,10 +39,12 @@ class DirichletTargets(Objective):
 
 
 class DPN(TwoStageDetector):
-    """The network predicts a Dirichlet distribution, whose differential entropy is the score.
+    r"""The network predicts a Dirichlet distribution, whose differential entropy is the score.
+
+    .. math:: s(x) = H(\text{Dirichlet}(\alpha)), \quad \alpha_c = e^{10 \tanh(f_c(x) / 10)}
 
     It learns, by KL divergence, a sharp one on known images and a flat one on known outliers
-    (Malinin and Gales, 2018). Unlike theirs, our logits are squashed and our gradients clipped,
+    (Malinin and Gales, 2018). Unlike theirs, our logits f are squashed and our gradients clipped,
     which keeps float32 stable.
 
     Parameters

@@ -12,7 +12,9 @@ from ood_lib.geometry import nearest, unit_length
 
 
 class FeatureKNN(FeatureDetector):
-    """The score is the distance to the kth nearest known image, in features of unit length.
+    r"""The score is the distance to the kth nearest known image, in features of unit length.
+
+    .. math:: s(x) = \left\| \frac{z}{\|z\|} - \frac{z_{(k)}}{\|z_{(k)}\|} \right\|
 
     From Sun et al. (2022), who take k = 50 for CIFAR-10's 50,000 images.
 

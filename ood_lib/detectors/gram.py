@@ -26,10 +26,13 @@ def gram_statistics(layer: torch.Tensor, orders: int) -> torch.Tensor:
 
 
 class Gram(ClassifierDetector):
-    """The score is how far each layer's Gram statistics leave the predicted class's range.
+    r"""The score is how far each layer's Gram statistics leave the predicted class's range.
 
-    From Sastry and Oore (2020). The ranges are those of the training images, and each layer's
-    relative deviation is divided by its mean on the validation images.
+    .. math:: s(x) = \sum_l \frac{1}{u_l} \sum_{g \in G_l(x)}
+        \left( \frac{(a - g)_+}{|a|} + \frac{(g - b)_+}{|b|} \right)
+
+    From Sastry and Oore (2020). A statistic g of layer l ranges from a to b on the training
+    images, and u is that layer's mean deviation on the validation images.
 
     Unlike theirs, our ranges go by the true class, and the orders end at 5, not 10.
 

@@ -11,7 +11,9 @@ from ood_lib.geometry import nearest
 
 
 class KNN(Detector):
-    """The score is the mean Euclidean distance to the k nearest training images.
+    r"""The score is the mean Euclidean distance to the k nearest training images.
+
+    .. math:: s(x) = \frac{1}{k} \sum_{i=1}^{k} \|x - x_{(i)}\|
 
     It needs no labels.
 

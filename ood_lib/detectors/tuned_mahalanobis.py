@@ -109,9 +109,11 @@ class TunedMahalanobis(Mahalanobis):
 
 
 class MahalanobisOracle(TunedMahalanobis):
-    """An oracle: the step and the layer weights are tuned on examples of the unknown images.
+    r"""An oracle: the step and the layer weights are tuned on examples of the unknown images.
 
-    This is the protocol of Lee et al. (2018).
+    .. math:: s(x) = \sum_l w_l \, D_l(x - \epsilon \operatorname{sign} \nabla D_l(x))
+
+    D is the distance of ``mahalanobis`` in layer l. This is the protocol of Lee et al. (2018).
 
     Parameters
     ----------
@@ -134,11 +136,13 @@ class MahalanobisOracle(TunedMahalanobis):
 
 
 class MahalanobisTransductive(TunedMahalanobis):
-    """The layer weights come from a regression that tells known images from the batch.
+    r"""The layer weights come from a regression that tells known images from the batch.
 
-    It is stopped where it takes the fewest held-out known images for the batch's, as in
-    Appendix A.1 of Tifrea et al. (2020). They fit it on training images. We take held-out ones,
-    whose distances are unbiased.
+    .. math:: s(x) = \sum_l w_l \, D_l(x - \epsilon \operatorname{sign} \nabla D_l(x))
+
+    D is the distance of ``mahalanobis`` in layer l. The regression stops where it takes the fewest
+    held-out known images for the batch's, as in Appendix A.1 of Tifrea et al. (2020). They fit it
+    on training images. We take held-out ones, whose distances are unbiased.
     """
 
     name = "mahalanobis-transductive"
