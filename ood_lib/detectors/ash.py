@@ -10,10 +10,11 @@ from ood_lib.errors import check_share
 
 
 class ASH(ClassifierDetector):
-    """The score is -log sum exp(W z' exp(sum z / sum z') + b), where z' is z with its small
-    entries set to 0.
+    r"""The score is the energy, with the small features set to 0 and the others scaled up.
 
-    This is ASH-S (Djurisic et al., 2023), on the features z that the last layer W, b is given.
+    .. math:: s(x) = -\log \sum_c \exp (r W z' + b)_c, \quad r = \exp \frac{\sum z}{\sum z'}
+
+    This is ASH-S (Djurisic et al., 2023). z' is the input z of the last layer W, b, after pruning.
 
     Parameters
     ----------
@@ -40,9 +41,11 @@ class ASH(ClassifierDetector):
 
 
 class SCALE(ASH):
-    """The score is -log sum exp(W z exp(sum z / sum z') + b): as ``ash``, but nothing is pruned.
+    r"""The score is the energy, with all features z scaled up as in ``ash``, and none set to 0.
 
-    From Xu et al. (2024).
+    .. math:: s(x) = -\log \sum_c \exp (r W z + b)_c, \quad r = \exp \frac{\sum z}{\sum z'}
+
+    From Xu et al. (2024). The pruned features z' are those of ``ash``.
     """
 
     name = "scale"

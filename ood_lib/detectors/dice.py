@@ -11,7 +11,9 @@ from ood_lib.errors import check_share
 
 
 class DICE(ClassifierDetector):
-    """The score is -log sum exp((M * W) z + b), where the mask M drops the weights that add least.
+    r"""The score is the energy, where a mask M drops the last layer's weights that add least.
+
+    .. math:: s(x) = -\log \sum_c \exp ((M \odot W) z + b)_c
 
     A weight adds its value times the mean of its feature z on known images (Sun and Li, 2022).
 

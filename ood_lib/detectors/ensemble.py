@@ -23,9 +23,11 @@ def uncertainty(member_probabilities: np.ndarray, statistic: str = "entropy") ->
 
 
 class Ensemble(ClassifierDetector):
-    """Classifiers that differ by their seed alone (Lakshminarayanan et al., 2017).
+    r"""Classifiers that differ by their seed alone (Lakshminarayanan et al., 2017).
 
-    With p the members' mean softmax output, the score is the entropy of p, or 1 - max p.
+    .. math:: s(x) = -\sum_c p_c \log p_c \quad \text{or} \quad 1 - \max_c p_c
+
+    Here p is the members' mean softmax output, and the first score is its entropy.
 
     Parameters
     ----------

@@ -10,7 +10,9 @@ from ood_lib.errors import check_count, check_positive
 
 
 class GEN(ClassifierDetector):
-    """The score is the mean of (p (1 - p))^gamma over the largest softmax outputs p.
+    r"""The score is a generalised entropy of the M largest softmax outputs p.
+
+    .. math:: s(x) = \frac{1}{M} \sum_{c=1}^{M} (p_c (1 - p_c))^\gamma
 
     From Liu et al. (2023), who take the sum.
 

@@ -10,7 +10,9 @@ from ood_lib.detectors.ensemble import uncertainty
 
 
 class MSP(ClassifierDetector):
-    """The score is 1 - max softmax(f(x)) of one classifier (Hendrycks and Gimpel, 2017).
+    r"""The score is the doubt in one classifier's softmax output p (Hendrycks and Gimpel, 2017).
+
+    .. math:: s(x) = 1 - \max_c p_c(x)
 
     Examples
     --------
@@ -29,7 +31,10 @@ class MSP(ClassifierDetector):
 
 
 class MaxLogit(ClassifierDetector):
-    """The score is -max f(x), of one classifier's logits (Hendrycks et al., 2022)."""
+    r"""The score is minus the largest of one classifier's logits f (Hendrycks et al., 2022).
+
+    .. math:: s(x) = -\max_c f_c(x)
+    """
 
     name = "maxlogit"
     labels_only_train = True
@@ -39,7 +44,10 @@ class MaxLogit(ClassifierDetector):
 
 
 class Energy(ClassifierDetector):
-    """The score is -log sum exp f(x), of one classifier's logits (Liu et al., 2020)."""
+    r"""The score is the energy of one classifier's logits f (Liu et al., 2020).
+
+    .. math:: s(x) = -\log \sum_c \exp f_c(x)
+    """
 
     name = "energy"
     labels_only_train = True

@@ -13,7 +13,9 @@ from ood_lib.storage import Arrays, prefixed, under
 
 
 class Mahalanobis(FeatureDetector):
-    """The score is min over classes c of (z - m_c)' S^-1 (z - m_c), averaged over layers.
+    r"""The score is the squared distance to the nearest class mean, averaged over L layers.
+
+    .. math:: s(x) = \frac{1}{L} \sum_l \min_c (z_l - \mu_{lc})^\top \Sigma_l^{-1} (z_l - \mu_{lc})
 
     This is Lee et al. (2018) as Mariani et al. use it: no input perturbation, and no layer
     weights tuned on outliers. With a frozen backbone z is its output, and with ``model=None``
@@ -65,9 +67,12 @@ class Mahalanobis(FeatureDetector):
 
 
 class RelativeMahalanobis(Mahalanobis):
-    """The score is min over classes c of D_c(z) - D_0(z), in the last features z.
+    r"""The score is the distance to the nearest class less that to all, in the last features z.
 
-    D_0 is the squared distance under one Gaussian for all classes (Ren et al., 2021).
+    .. math:: s(x) = \min_c D_c(z) - D_0(z)
+
+    Each D is a squared Mahalanobis distance: to class c, or under one Gaussian for all classes
+    (Ren et al., 2021).
     """
 
     name = "relative-mahalanobis"

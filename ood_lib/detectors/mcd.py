@@ -36,7 +36,9 @@ class Discrepancy(Objective):
 
 
 class MCD(TwoStageDetector):
-    """Two heads on one network learn to disagree on the batch; the score is |p1(x) - p2(x)|_1.
+    r"""Two heads on one network learn to disagree on the batch, by their softmax outputs p1 and p2.
+
+    .. math:: s(x) = \|p_1(x) - p_2(x)\|_1
 
     The loss adds max(margin - (H(p1) - H(p2)), 0), with H the mean entropy on images of the batch
     (Yu and Aizawa, 2019). They alternate this step with a purely supervised one. Ours has both

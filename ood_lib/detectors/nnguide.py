@@ -14,7 +14,9 @@ ROWS_PER_BLOCK = 512
 
 
 class NNGuide(ClassifierDetector):
-    """The score is -E(x) times the mean of the k largest E(x') cos(z, z') over known images x'.
+    r"""The score is the energy, weighted by the k known images that give the largest terms.
+
+    .. math:: s(x) = -E(x) \, \frac{1}{k} \sum_{i=1}^{k} E(x_i) \cos(z, z_i)
 
     E is the log-sum-exp of the logits, and z are the features (Park et al., 2023).
 

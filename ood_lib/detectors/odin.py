@@ -12,7 +12,9 @@ from ood_lib.models.inference import ascent, batches, logits
 
 
 class ODIN(ClassifierDetector):
-    """The score is 1 - max softmax(f(x + e sign(g)) / T), where the step g raises that maximum.
+    r"""The score is that of ``msp`` at a temperature T, after a step g that raises its confidence.
+
+    .. math:: s(x) = 1 - \max_c \operatorname{softmax}_c \frac{f(x + e \operatorname{sign} g)}{T}
 
     From Liang et al. (2018), with their CIFAR-10 values: they are not tuned on outliers here.
 

@@ -24,7 +24,9 @@ class UniformOnOutliers(Objective):
 
 
 class OutlierExposure(TwoStageDetector):
-    """The classifier learns to be unsure of known outliers, and the score is 1 - max softmax.
+    r"""The classifier learns to be unsure of known outliers, and the score is that of ``msp``.
+
+    .. math:: s(x) = 1 - \max_c p_c(x)
 
     From Hendrycks et al. (2019). Unlike theirs, it fine-tunes at a constant rate, as RETO does, on
     as many outliers as labelled images a step. ``init`` is "pretrained" by default.

@@ -11,7 +11,9 @@ from ood_lib.errors import check_share
 
 
 class ReAct(ClassifierDetector):
-    """The score is -log sum exp(W min(z, c) + b): the energy, with the features z capped.
+    r"""The score is the energy, with the features z capped before the last layer W, b.
+
+    .. math:: s(x) = -\log \sum_j \exp (W \min(z, c) + b)_j
 
     From Sun et al. (2021).
 

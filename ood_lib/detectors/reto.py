@@ -42,12 +42,14 @@ STATISTICS: dict[str, Callable[[np.ndarray], Any]] = {
 
 
 class RETO(TwoStageDetector):
-    """Members each give the whole batch one made-up label, and stop early.
+    r"""Members each give the whole batch one made-up label, and stop early.
+
+    .. math:: s(x) = \frac{2}{K (K - 1)} \sum_{i < j} \frac{\|p_i(x) - p_j(x)\|_1}{2}
 
     A made-up label is learnt quickly on unknown images, where no training image contradicts it,
-    and slowly on known ones. The score is mean over pairs i < j of |f_i(x) - f_j(x)|_1 / 2, in
-    [0, 1]. From "Learn what you can't learn: regularized ensembles for transductive
-    out-of-distribution detection" (Tifrea et al., 2020).
+    and slowly on known ones. The score is the mean distance between the softmax outputs p of two
+    of the K members, in [0, 1]. From "Learn what you can't learn: regularized ensembles for
+    transductive out-of-distribution detection" (Tifrea et al., 2020).
 
     Parameters
     ----------

@@ -9,7 +9,9 @@ from ood_lib.detectors.classifiers import ClassifierDetector
 
 
 class SHE(ClassifierDetector):
-    """The score is -z . m, with z the features and m the pattern of the predicted class.
+    r"""The score is low where the features z resemble the pattern m of the predicted class.
+
+    .. math:: s(x) = -z \cdot m
 
     A pattern is the mean z of the class's correctly classified known images (Zhang et al., 2023),
     or of all its images if none is.

@@ -11,10 +11,12 @@ from ood_lib.errors import InputError, check_count
 
 
 class ViM(ClassifierDetector):
-    """The score is a |r| - log sum exp f(x), with r the features outside their principal space.
+    r"""The score is the energy, plus the length of the features r outside their principal space.
 
-    The factor a makes the mean of a |r| equal the mean largest logit on known images (Wang et al.,
-    2022).
+    .. math:: s(x) = a \|r\| - \log \sum_c \exp f_c(x)
+
+    On known images, the factor a gives the first term the same mean as the largest logit (Wang et
+    al., 2022).
 
     Parameters
     ----------
