@@ -12,9 +12,9 @@ from ood_lib.errors import check_share
 class ASH(ClassifierDetector):
     r"""The score is the energy, with the small features set to 0 and the others scaled up.
 
-    .. math:: s(x) = -\log \sum_c \exp (r W z' + b)_c, \quad r = \exp \frac{\sum z}{\sum z'}
+    .. math:: s(x) = -\log \sum_c \exp (r W u + b)_c, \quad r = \exp \frac{\sum z}{\sum u}
 
-    This is ASH-S (Djurisic et al., 2023). z' is the input z of the last layer W, b, after pruning.
+    This is ASH-S (Djurisic et al., 2023). u is the input z of the last layer W, b, after pruning.
 
     Parameters
     ----------
@@ -43,9 +43,9 @@ class ASH(ClassifierDetector):
 class SCALE(ASH):
     r"""The score is the energy, with all features z scaled up as in ``ash``, and none set to 0.
 
-    .. math:: s(x) = -\log \sum_c \exp (r W z + b)_c, \quad r = \exp \frac{\sum z}{\sum z'}
+    .. math:: s(x) = -\log \sum_c \exp (r W z + b)_c, \quad r = \exp \frac{\sum z}{\sum u}
 
-    From Xu et al. (2024). The pruned features z' are those of ``ash``.
+    From Xu et al. (2024). The pruned features u are those of ``ash``.
     """
 
     name = "scale"
