@@ -8,6 +8,7 @@ Nothing is executed, and any warning is an error.
 import argparse
 import sys
 import tempfile
+from importlib.util import find_spec
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
@@ -18,11 +19,8 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("out", nargs="?", type=Path, default=CHECKOUT / "build" / "site")
     out = parser.parse_args().out.resolve()
-    try:
-        import furo  # noqa: F401
-        import myst_nb  # noqa: F401
-    except ModuleNotFoundError as error:
-        parser.error(f"{error.name} is missing. Install the site's tools: pip install -e '.[docs]'")
+    if not all(map(find_spec, ("furo", "latex2mathml", "myst_nb"))):
+        parser.error("The site's tools are missing. Install them: pip install -e '.[docs]'")
     from pages import write_pages
     from sphinx.cmd.build import build_main
 

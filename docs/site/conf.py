@@ -11,14 +11,17 @@ project = html_title = "ood_lib"
 release = ood_lib.__version__
 extensions = ["myst_nb", "sphinx.ext.autodoc", "sphinx.ext.napoleon", "alt_text", "mathml"]
 
+smartquotes_action = "D"  # dashes only: a quoted value must stay fit to be copied
 nb_execution_mode = "off"
 myst_enable_extensions = ["dollarmath"]
+myst_dmath_double_inline = True  # as in Jupyter, $$ needs no blank line above it
 myst_heading_anchors = 4  # so that a link to a heading is the same here and on a code host
 
 add_module_names = False
 autodoc_typehints = "none"  # the docstrings give the types in words
 napoleon_google_docstring = False
 napoleon_use_ivar = True
+napoleon_use_param = False
 napoleon_use_rtype = False
 
 html_theme = "furo"

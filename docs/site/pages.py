@@ -53,7 +53,7 @@ def _menu(sources: Path) -> list[str]:
     """The course's parts and their order are those of the index notebook."""
     cells = nbformat.read(sources / "notebooks/00_index.ipynb", 4).cells
     index = "\n".join(cell.source for cell in cells if cell.cell_type == "markdown")
-    menu = {"The course": ["Overview <notebooks/00_index>", "Template <notebooks/template>"]}
+    menu = {"The course": ["Overview <notebooks/00_index>"]}
     for section in index.split("\n## Part ")[1:]:
         links = re.findall(r"^\| \[(.*?)\]\((\w+)\.ipynb\)", section, re.MULTILINE)
         caption = "Part " + section.partition("\n")[0]
@@ -62,6 +62,7 @@ def _menu(sources: Path) -> list[str]:
     others = [name for name in pages if not any(name in names for names in MANUAL.values())]
     for caption, names in MANUAL.items():
         menu[caption] = [f"docs/{name}" for name in names]
+    menu["Experiments"].append("The notebook template <notebooks/template>")
     menu["Reference"] += [f"reference/{module}" for module in MODULES]
     menu["Reference"] += [*(f"docs/{name}" for name in others), "CHANGELOG"]
     return [_toctree(entries, caption) for caption, entries in menu.items()]
