@@ -59,6 +59,7 @@ def check_the_contents(site):
     reference = article("reference/ood_lib")
     assert [name for name in ood_lib.__all__ if name not in reference.text] == []
     assert "set_fit_request" not in reference.text  # which scikit-learn adds to each detector
+    assert reference.find(id="ood_lib.detect").parent.find("a", href="../docs/images.html")
     widget = article("reference/ood_lib.widgets").find(id="ood_lib.widgets.table_explorer").parent
     assert [name.text for name in widget.select("li strong")][:2] == ["results", "compare"]
     assert widget.select_one(".highlight").text.startswith(">>> import pandas")

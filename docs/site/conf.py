@@ -9,9 +9,11 @@ sys.path.insert(0, str(Path(__file__).parent))
 
 project = html_title = "ood_lib"
 release = ood_lib.__version__
-extensions = ["myst_nb", "sphinx.ext.autodoc", "sphinx.ext.napoleon", "alt_text", "mathml"]
+extensions = ["myst_nb", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
+extensions += ["alt_text", "manual_links", "mathml"]  # the files beside this one
 
 smartquotes_action = "D"  # dashes only: a quoted value must stay fit to be copied
+highlight_language = "text"
 nb_execution_mode = "off"
 myst_enable_extensions = ["dollarmath"]
 myst_dmath_double_inline = True  # as in Jupyter, $$ needs no blank line above it
