@@ -96,7 +96,7 @@ def _parser() -> argparse.ArgumentParser:
     add("folders", nargs="+", metavar="DIR", help="output folders of detect, the oldest first")
     add("--out", type=_path, required=True, metavar="PNG", help="for the figure")
 
-    parser = command(commands.run, "execute notebooks, and write their tables and a linked book")
+    parser = command(commands.run, "execute notebooks, and write their tables and pages")
     add = parser.add_argument
     add("notebooks", nargs="*", metavar="NOTEBOOK", help="a name or a path (default: all)")
     source = parser.add_mutually_exclusive_group().add_argument
