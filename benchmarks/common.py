@@ -8,9 +8,9 @@ from pathlib import Path
 import pandas as pd
 import torch
 
-from ood_lib.storage import write_atomically
 from ood_lib.study.environment import environment
 from ood_lib.study.kept import RESULTS_VERSION
+from ood_lib.support.storage import write_atomically
 
 RESULTS = Path(__file__).parents[1] / "results" / "benchmarks"
 BACKBONE = "dinov2-small@168"

@@ -25,11 +25,11 @@ from torch import nn
 
 from ood_lib import MSP, classifier, detect, frozen, load, load_setting, make_detector
 from ood_lib.detectors.registry import DETECTORS, settings_of
-from ood_lib.device import choose_device, laid_out, seeded
 from ood_lib.features.backbones import BACKBONES
 from ood_lib.models.inference import ascent, batches
 from ood_lib.models.networks import NETWORKS
 from ood_lib.models.preparation import resized
+from ood_lib.support.device import choose_device, laid_out, seeded
 from ood_lib.training import checkpoints, loop
 from ood_lib.training.augment import AUGMENTATIONS, shift_and_flip
 from ood_lib.training.loop import FastForward

@@ -75,7 +75,7 @@ ABLATIONS = {
     "random folds": (patch.object(folds, "_is_named_among", lambda *_: False), "shuffled"),
     "class mix": (patch.object(decision, "p_values_in_batch", _without_mix), "thin class"),
     "groups": (patch.object(groups, "OF_CLASSMATES", 0), "bursts"),
-    "label": (patch("ood_lib.detectors.kernel_label.LABEL_WEIGHT", 0), "shuffled"),
+    "label": (patch("ood_lib.detectors.shared.kernel_label.LABEL_WEIGHT", 0), "shuffled"),
     "looks": (patch.object(shifts, "FEWEST_IMAGES", np.inf), "new look"),
 }
 
@@ -213,7 +213,14 @@ def cases(part: str) -> Iterator[tuple[dict, Callable]]:
         for day, draw in LOOK_DAYS.items():
             for name, look in LOOKS[: 2 if day == "after a review" else None]:
                 case = {"day": day, "data": name, "look": look}
-                yield case, partial(means, partial(draw, name, look=look), 30 if "/" in look and day != "after a review" else 8)
+                yield (
+                    case,
+                    partial(
+                        means,
+                        partial(draw, name, look=look),
+                        30 if "/" in look and day != "after a review" else 8,
+                    ),
+                )
     elif part == "days":
         yield from (({"data": name}, partial(ten_days, name)) for name in TWO)
     elif part == "ablations":

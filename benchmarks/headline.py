@@ -14,8 +14,8 @@ from common import CIFAR10, RESULTS, save, show
 
 from ood_lib import RETO, Setting, load_setting, metrics
 from ood_lib.detectors.reto import disagreement
-from ood_lib.storage import read_bundle, write_bundle
 from ood_lib.study.measuring import fit_on
+from ood_lib.support.storage import read_bundle, write_bundle
 
 NAME, MEMBERS, SEED, KIND = "headline", 5, 0, "member's outputs"
 AS_PUBLISHED = {"model": "resnet20", "epochs": 100}

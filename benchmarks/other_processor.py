@@ -13,7 +13,7 @@ import numpy as np
 from common import save, show
 
 from ood_lib import detect
-from ood_lib.storage import data_dir
+from ood_lib.support.storage import data_dir
 
 SIZES = {"auto": (80, 41), "float32": (12, 6)}  # known and later images; float32 is the control
 

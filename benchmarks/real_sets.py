@@ -15,7 +15,6 @@ from PIL import Image, ImageEnhance, ImageFilter
 from sklearn.decomposition import PCA
 
 from ood_lib import detect, frozen
-from ood_lib.device import choose_device
 from ood_lib.features import extraction
 from ood_lib.features.extraction import extract_features
 from ood_lib.features.texture import Balance, class_token
@@ -24,7 +23,8 @@ from ood_lib.images.files import ImageFile
 from ood_lib.images.table import ImageTable
 from ood_lib.screening import changes, groups
 from ood_lib.screening.folds import _natural
-from ood_lib.storage import cache_dir, data_dir
+from ood_lib.support.device import choose_device
+from ood_lib.support.storage import cache_dir, data_dir
 
 DEVICE = choose_device()
 DEFAULT = frozen(BACKBONE).pinned(DEVICE).with_texture()

@@ -9,7 +9,7 @@ from pytorch_ood.detector import KNN, EnergyBased, Mahalanobis, ViM
 from sklearn.linear_model import LogisticRegression
 
 from ood_lib.calibration import benjamini_hochberg, conformal_p_values
-from ood_lib.geometry import nearest, unit_length
+from ood_lib.detectors.shared.geometry import nearest, unit_length
 from ood_lib.metrics import auroc
 from ood_lib.study.draws import Draw, flag_rates
 

@@ -6,8 +6,8 @@ python benchmarks/scorecard.py
 import re
 from pathlib import Path
 
-from ood_lib.storage import write_atomically
 from ood_lib.study.scorecard import scorecard
+from ood_lib.support.storage import write_atomically
 
 PAGE = Path(__file__).parents[1] / "docs" / "study.md"
 

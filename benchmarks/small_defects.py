@@ -25,8 +25,8 @@ from scipy.sparse.csgraph import connected_components
 
 from ood_lib import detect
 from ood_lib.metrics import auroc
-from ood_lib.storage import data_dir
 from ood_lib.study.draws import flag_rates
+from ood_lib.support.storage import data_dir
 
 # Known images, and the batch's good and defective ones.
 SIZES = {"120 known": (120, 72, 60)}

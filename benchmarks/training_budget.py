@@ -14,9 +14,9 @@ from common import CIFAR10, kept, save, show
 
 from ood_lib import RETO, load_setting
 from ood_lib.detectors.reto import disagreement
-from ood_lib.device import choose_device, precision_name
 from ood_lib.metrics import auroc
 from ood_lib.study.measuring import fit_on
+from ood_lib.support.device import choose_device, precision_name
 
 MEMBERS, SEED = 2, 0
 

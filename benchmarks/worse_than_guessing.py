@@ -15,7 +15,7 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 from ood_lib.data.splits import hold_out
-from ood_lib.geometry import Gaussians, unit_length
+from ood_lib.detectors.shared.geometry import Gaussians, unit_length
 from ood_lib.metrics import auroc
 from ood_lib.runner.params import read_params
 from ood_lib.study.experiment import Experiment

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn import metrics
 
-from ood_lib.errors import InputError
+from ood_lib.support.errors import InputError
 
 __all__ = [
     "all_metrics",

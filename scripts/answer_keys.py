@@ -18,8 +18,8 @@ from scipy import special, stats
 
 from ood_lib import calibration, metrics
 from ood_lib.detectors.reto import disagreement
-from ood_lib.storage import write_atomically
 from ood_lib.study.exercises import KEYS, as_stored, outputs_of
+from ood_lib.support.storage import write_atomically
 
 SOLUTIONS = Path(__file__).parents[1] / "notebooks" / "solutions"
 SIZES = range(3, 9)  # of the inputs; a student is shown the smallest one that goes wrong

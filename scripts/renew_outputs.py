@@ -18,7 +18,7 @@ import nbformat
 from ood_lib.runner.execute import execute
 from ood_lib.runner.notebook_page import shows_nothing
 from ood_lib.runner.plan import Task, bundled, find_notebook
-from ood_lib.storage import cache_dir, data_dir, digest, write_atomically
+from ood_lib.support.storage import cache_dir, data_dir, digest, write_atomically
 
 MARK = "outputs_of_code"  # in a notebook's metadata: the digest of the code behind its outputs
 

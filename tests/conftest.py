@@ -172,7 +172,7 @@ def exact_images(monkeypatch):
     """Lowers the number of known images that kernel RETO's regression holds exactly."""
 
     def lower(count):
-        for module in ("detectors.kernel_novelty", "screening.folds"):
+        for module in ("detectors.shared.kernel_novelty", "screening.folds"):
             monkeypatch.setattr(f"ood_lib.{module}.MOST_EXACT", count)
 
     return lower

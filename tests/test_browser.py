@@ -18,7 +18,7 @@ import pytest
 from ood_lib import detect, load_setting
 from ood_lib.images.review import read_review
 from ood_lib.runner.plan import bundled
-from ood_lib.storage import write_atomically
+from ood_lib.support.storage import write_atomically
 
 sync_api = pytest.importorskip("playwright.sync_api")
 expect = sync_api.expect
@@ -36,7 +36,7 @@ LATE_KERNELS = """{
 }"""
 # However quick the machine, this shows a progress bar, until the test has seen it.
 SLOW_WORK = """import os, time
-from ood_lib.progress import progress_bar
+from ood_lib.support.progress import progress_bar
 os.environ["OOD_LIB_PROGRESS"] = "1"
 with progress_bar("waiting", 1000, "step") as bar:
     while not os.path.exists("seen"):

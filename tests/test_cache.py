@@ -11,10 +11,10 @@ import pytest
 import safetensors.numpy
 
 from ood_lib import RETO, InputError, detect, load_setting
-from ood_lib.cache import KINDS, usage
 from ood_lib.features.cache import Entry, FeatureCache
-from ood_lib.storage import digest, read_bundle, write_atomically, write_bundle
 from ood_lib.study.demo import write_demo_folders
+from ood_lib.support.cache import KINDS, usage
+from ood_lib.support.storage import digest, read_bundle, write_atomically, write_bundle
 
 ENTRY = Entry("pixels", np.arange(4096, dtype=np.float32))
 
@@ -119,7 +119,7 @@ def test_a_write_removes_what_killed_writers_left(tmp_path):
 SHARER = """
 import sys, numpy as np
 from ood_lib.features.cache import Entry, FeatureCache
-from ood_lib.storage import cache_dir, read_bundle, write_bundle
+from ood_lib.support.storage import cache_dir, read_bundle, write_bundle
 me, path = int(sys.argv[1]), cache_dir() / "models" / "shared"
 print(flush=True), input()
 for step in range(40):

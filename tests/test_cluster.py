@@ -4,7 +4,7 @@ distributed = pytest.importorskip("distributed")
 
 
 def test_a_worker_under_a_nanny_uses_the_cores_that_it_was_given():
-    from ood_lib.cluster import connect
+    from ood_lib.support.cluster import connect
 
     def threads():
         import os

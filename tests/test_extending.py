@@ -19,14 +19,15 @@ from ood_lib import (
     InputError,
     load,
     make_detector,
-    plugins,
     register_detector,
 )
-from ood_lib.detectors import registry, saving
+from ood_lib.detectors import registry
+from ood_lib.detectors.shared import saving
 from ood_lib.metrics import auroc
-from ood_lib.storage import read_bundle, write_bundle
 from ood_lib.study.experiment import Experiment
 from ood_lib.study.measuring import fit_on
+from ood_lib.support import plugins
+from ood_lib.support.storage import read_bundle, write_bundle
 
 MINE = """
 from torch import nn

@@ -9,7 +9,7 @@ from sklearn.pipeline import make_pipeline
 
 from ood_lib import KNN, InputError, make_detector
 from ood_lib.detectors.registry import DETECTORS, settings_of
-from ood_lib.geometry import nearest
+from ood_lib.detectors.shared.geometry import nearest
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
 RANDOM, LABELS = np.random.default_rng(0), np.arange(120) % 3

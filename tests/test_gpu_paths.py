@@ -11,11 +11,11 @@ import torch
 import torch._dynamo  # which inspects, on import, what is patched below
 from pretend_gpu import PretendGPU
 
-from ood_lib.device import choose_device
 from ood_lib.models.inference import bytes_for_a_gradient, fitting_batch
 from ood_lib.models.networks import NETWORKS
+from ood_lib.support.device import choose_device
+from ood_lib.support.variables import SLOT
 from ood_lib.training.recipes import FINE_TUNING, RECIPES
-from ood_lib.variables import SLOT
 
 GPU = runpy.run_path(str(Path(__file__).parents[1] / "benchmarks" / "gpu.py"))
 PATHS = GPU["paths"](["mlp", "quicknet", "resnet20"], ["pixels"])

@@ -5,9 +5,9 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF
 
 from ood_lib import CalibratedDetector, InputError, KernelRETO, detect, load, load_setting
-from ood_lib.detectors import kernel_label
-from ood_lib.detectors.kernel_ridge import KernelRidge, kernel
-from ood_lib.geometry import Cells
+from ood_lib.detectors.shared import kernel_label
+from ood_lib.detectors.shared.geometry import Cells
+from ood_lib.detectors.shared.kernel_ridge import KernelRidge, kernel
 from ood_lib.metrics import auroc
 from ood_lib.study.measuring import fit_on
 

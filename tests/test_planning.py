@@ -8,14 +8,14 @@ import pandas as pd
 import pytest
 
 from ood_lib import InputError
-from ood_lib.cache import usage
 from ood_lib.detectors.registry import DETECTORS
 from ood_lib.study.experiment import Experiment
 from ood_lib.study.measuring import experiments_of, measure
 from ood_lib.study.planning import dry_run
 from ood_lib.study.record import Run
+from ood_lib.support.cache import usage
+from ood_lib.support.variables import JOBS
 from ood_lib.training import checkpoints, loop
-from ood_lib.variables import JOBS
 
 DIGITS = Experiment("digits:0-4", "digits:5-9", "mlp", members=2, epochs=1, fine_tune_epochs=1)
 

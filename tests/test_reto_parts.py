@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from ood_lib import RETO, CalibratedDetector, InputError, calibrate, load
-from ood_lib.storage import read_bundle, write_bundle
 from ood_lib.study.measuring import fit_on
+from ood_lib.support.storage import read_bundle, write_bundle
 from ood_lib.training import loop
 
 SHORT = {"members": 2, "epochs": 8, "learning_rate": 0.01, "recipe": {"schedule": "cosine"}}

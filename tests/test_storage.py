@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from ood_lib import KNN, RETO, CalibratedDetector, InputError, detect, history, load
-from ood_lib.storage import read_bundle, replace_files, write_atomically, write_bundle
+from ood_lib.support.storage import read_bundle, replace_files, write_atomically, write_bundle
 
 # Files as released versions wrote them, fitted on random vectors. Add to them; never rewrite one.
 STORED = Path(__file__).with_name("stored")

@@ -33,7 +33,7 @@ def test_the_outputs_are_small_and_hold_no_path_error_or_live_widget():
 def test_renewing_keeps_a_still_and_an_edit_to_the_code_is_noticed(tmp_path):
     code = """import os, numpy as np
 from ood_lib import widgets
-from ood_lib.storage import cache_dir
+from ood_lib.support.storage import cache_dir
 print(os.getcwd(), cache_dir() / "models")
 widgets.threshold_explorer([1, 2], [0, 1], np.zeros((2, 8, 8), np.uint8))"""
     path = tmp_path / "mine.ipynb"

@@ -23,7 +23,7 @@ import pytest
 from bs4 import BeautifulSoup
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook, new_output
 
-from ood_lib import RETO, InputError, cluster
+from ood_lib import RETO, InputError
 from ood_lib.features import extraction
 from ood_lib.features.cache import FeatureCache
 from ood_lib.metrics import auroc
@@ -32,9 +32,10 @@ from ood_lib.runner.execute import Execution, execute
 from ood_lib.runner.grid import folder_name
 from ood_lib.runner.params import read_params
 from ood_lib.runner.plan import bundled, plan
-from ood_lib.storage import write_atomically
 from ood_lib.study.measuring import fit_on
-from ood_lib.text import parse_value
+from ood_lib.support import cluster
+from ood_lib.support.storage import write_atomically
+from ood_lib.support.text import parse_value
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch import nn
 
-from ood_lib.device import threads_for
+from ood_lib.support.device import threads_for
 
 
 @pytest.fixture

@@ -11,8 +11,8 @@ import transformers
 from sklearn.datasets import load_sample_images
 
 from ood_lib import InputError, Mahalanobis, load
+from ood_lib.detectors.shared.geometry import unit_length
 from ood_lib.features.finding import backbone_from_record, frozen
-from ood_lib.geometry import unit_length
 
 CPU = torch.device("cpu")
 IMAGES = np.random.default_rng(0).integers(256, size=(6, 32, 32, 3), dtype=np.uint8)

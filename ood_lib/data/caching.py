@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ood_lib.cache import cached
-from ood_lib.storage import PathLike, digest
+from ood_lib.support.cache import cached
+from ood_lib.support.storage import PathLike, digest
 
 VERSION = 2  # raise it when decoding, cropping, resizing or a corruption changes
 MEMORY_BYTES = 2**30

@@ -15,10 +15,10 @@ import scipy.io
 from ood_lib.data import formats
 from ood_lib.data.formats import numbered, read_cifar, read_folder, read_idx
 from ood_lib.data.pool import Part, Source
-from ood_lib.errors import InputError
 from ood_lib.images.files import ImageFile
 from ood_lib.images.npz import read_npy, reading
-from ood_lib.storage import data_dir
+from ood_lib.support.errors import InputError
+from ood_lib.support.storage import data_dir
 
 DEBIAN_FOLDER = Path("/usr/share/datasets")
 FASHION_NAMES = "t-shirt trouser pullover dress coat sandal shirt sneaker bag ankle-boot"

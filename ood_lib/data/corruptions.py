@@ -9,10 +9,10 @@ import numpy as np
 
 from ood_lib.data import distortions
 from ood_lib.data.pool import Part
-from ood_lib.errors import InputError, check_seed, unknown_name
 from ood_lib.images.npz import read_npy
 from ood_lib.images.resizing import check_pixels
-from ood_lib.storage import data_dir
+from ood_lib.support.errors import InputError, check_seed, unknown_name
+from ood_lib.support.storage import data_dir
 
 SEVERITIES = (1, 2, 3, 4, 5)
 # By severity, the constants that CIFAR-10-C was made with. distortions.py names them.

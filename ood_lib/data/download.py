@@ -10,8 +10,8 @@ from pathlib import Path
 from filelock import FileLock
 
 from ood_lib.data.catalogue import KnownSet
-from ood_lib.errors import InputError
-from ood_lib.storage import data_dir, download_error, make_folder
+from ood_lib.support.errors import InputError
+from ood_lib.support.storage import data_dir, download_error, make_folder
 
 ARCHIVES = (".gz", ".zip", ".tar", ".mat")  # torchvision checks these, and keeps the whole ones
 

@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 
 from ood_lib.data.pool import Part, Source
-from ood_lib.errors import InputError
 from ood_lib.images.files import ImageFile, has_image_suffix
 from ood_lib.images.folders import list_files
 from ood_lib.images.npz import read_npz, reading
+from ood_lib.support.errors import InputError
 
 
 def read_idx(folder: Path, prefix: str) -> Part:

@@ -7,8 +7,8 @@ import re
 from dataclasses import dataclass
 
 from ood_lib.data.corruptions import CORRUPTIONS, find_corruption, find_severity
-from ood_lib.errors import InputError
-from ood_lib.storage import user_path
+from ood_lib.support.errors import InputError
+from ood_lib.support.storage import user_path
 
 
 @dataclass(frozen=True)

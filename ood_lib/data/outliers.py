@@ -12,8 +12,8 @@ from ood_lib.data.names import parse_name
 from ood_lib.data.photos import photo_crops
 from ood_lib.data.selection import Selection, select
 from ood_lib.data.settings import Setting
-from ood_lib.errors import InputError, check_choice, check_count, check_seed
 from ood_lib.images.resizing import METHODS
+from ood_lib.support.errors import InputError, check_choice, check_count, check_seed
 
 SMALLEST_READ = 256
 

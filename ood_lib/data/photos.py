@@ -12,7 +12,7 @@ from sklearn.datasets import load_sample_image
 
 from ood_lib.data.caching import on_disk
 from ood_lib.data.pool import Source
-from ood_lib.errors import InputError, check_count, check_seed
+from ood_lib.support.errors import InputError, check_count, check_seed
 
 SKLEARN_PHOTOS = ("china", "flower")
 SMALLEST_CROP = 32  # pixels of the photograph

@@ -11,15 +11,15 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from ood_lib.cache import cached
 from ood_lib.data.caching import VERSION, in_memory, on_disk, stamp
-from ood_lib.errors import InputError
 from ood_lib.images.arrays import as_labels
 from ood_lib.images.decode import open_picture
 from ood_lib.images.files import ImageFile, UnreadableImageError
 from ood_lib.images.resizing import DEFAULT_METHOD, resize_picture
 from ood_lib.images.scale import Scale
-from ood_lib.progress import progress_bar, with_progress
+from ood_lib.support.cache import cached
+from ood_lib.support.errors import InputError
+from ood_lib.support.progress import progress_bar, with_progress
 
 # Images and their labels. The images are uint8 of shape (N, height, width, channels), or an array
 # of ImageFiles that are yet to be read.

@@ -8,8 +8,8 @@ from ood_lib.data.catalogue import KNOWN_SETS, SC_OOD_GROUPS, SC_OOD_SETS
 from ood_lib.data.download import download, how_to_get
 from ood_lib.data.names import parse_name
 from ood_lib.data.sources import source_identity
-from ood_lib.errors import InputError
-from ood_lib.storage import data_dir, user_path
+from ood_lib.support.errors import InputError
+from ood_lib.support.storage import data_dir, user_path
 
 
 def why_missing(text: str, fetch: bool) -> str | None:

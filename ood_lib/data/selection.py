@@ -16,9 +16,9 @@ from ood_lib.data.catalogue import CLASS_GROUPS, GROUPS_NOTE, SC_OOD_GROUPS, SC_
 from ood_lib.data.names import DataName, parse_name
 from ood_lib.data.pool import Part, Pool, Source
 from ood_lib.data.sources import load_known, load_source, source_identity
-from ood_lib.errors import InputError, unknown_name
 from ood_lib.images.resizing import DEFAULT_METHOD
 from ood_lib.images.rows import unlabelled
+from ood_lib.support.errors import InputError, unknown_name
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,8 @@ from ood_lib.data.caching import fingerprints, in_memory
 from ood_lib.data.pool import Part, Pool
 from ood_lib.data.selection import Selection, select
 from ood_lib.data.splits import stratified_order
-from ood_lib.errors import InputError, check_choice, check_count, check_seed, check_share
 from ood_lib.images.resizing import METHODS
+from ood_lib.support.errors import InputError, check_choice, check_count, check_seed, check_share
 
 LARGEST_IMAGE_SIZE = 1024
 # Of a larger split that is costly to read, only what is drawn is read.

@@ -17,14 +17,14 @@ from ood_lib.data.catalogue import KNOWN_SETS, KnownSet
 from ood_lib.data.download import download
 from ood_lib.data.pool import Source, small_copies
 from ood_lib.data.splits import hold_out
-from ood_lib.errors import InputError, unknown_name
 from ood_lib.images.files import are_files
 from ood_lib.images.npz import DataFileError, is_array_file
 from ood_lib.images.reading import read_rows, table_of
 from ood_lib.images.resizing import resize
 from ood_lib.images.rows import Rows, check_unused, training_split
 from ood_lib.images.scale import UNIT, Scale
-from ood_lib.storage import data_dir, digest, user_path
+from ood_lib.support.errors import InputError, unknown_name
+from ood_lib.support.storage import data_dir, digest, user_path
 
 TEST_SHARE = 0.4  # of a source that comes without a test split
 # Of an image's own contrast. Neighbouring slices of one scan, and exposures, lie further apart.

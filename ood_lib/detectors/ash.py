@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import torch
 
-from ood_lib.detectors.base import setting
-from ood_lib.detectors.classifiers import ClassifierDetector
-from ood_lib.errors import check_share
+from ood_lib.detectors.shared.base import setting
+from ood_lib.detectors.shared.classifiers import ClassifierDetector
+from ood_lib.support.errors import check_share
 
 
 class ASH(ClassifierDetector):

@@ -9,10 +9,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from ood_lib.detectors.base import setting
-from ood_lib.detectors.trained import NetworkDetector
-from ood_lib.device import seeded
-from ood_lib.errors import InputError, check_count
+from ood_lib.detectors.shared.base import setting
+from ood_lib.detectors.shared.trained import NetworkDetector
 from ood_lib.models.generative import (
     AdversarialNetwork,
     AutoencoderNetwork,
@@ -21,6 +19,8 @@ from ood_lib.models.generative import (
 )
 from ood_lib.models.inference import logits
 from ood_lib.models.parts import channels_of
+from ood_lib.support.device import seeded
+from ood_lib.support.errors import InputError, check_count
 from ood_lib.training.recipes import ADAM, Recipe
 from ood_lib.training.task import Objective
 

@@ -7,10 +7,10 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from ood_lib.detectors.base import setting
-from ood_lib.detectors.trained import NetworkDetector
-from ood_lib.errors import check_choice, check_count
+from ood_lib.detectors.shared.base import setting
+from ood_lib.detectors.shared.trained import NetworkDetector
 from ood_lib.models.inference import logits
+from ood_lib.support.errors import check_choice, check_count
 from ood_lib.training.task import STOPPING_RULES
 
 

@@ -10,9 +10,9 @@ import torch
 from torch.distributions import Dirichlet, kl_divergence
 from torch.nn import functional
 
-from ood_lib.detectors.base import setting
-from ood_lib.detectors.two_stage import TwoStageDetector
-from ood_lib.errors import check_positive
+from ood_lib.detectors.shared.base import setting
+from ood_lib.detectors.shared.two_stage import TwoStageDetector
+from ood_lib.support.errors import check_positive
 from ood_lib.training.task import Objective
 
 

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from scipy.special import entr
 
-from ood_lib.detectors.base import setting
-from ood_lib.detectors.classifiers import ClassifierDetector
-from ood_lib.errors import InputError, check_choice, check_count, check_flag
+from ood_lib.detectors.shared.base import setting
+from ood_lib.detectors.shared.classifiers import ClassifierDetector
+from ood_lib.support.errors import InputError, check_choice, check_count, check_flag
 from ood_lib.training.task import member_seed
 
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 import torch
 
-from ood_lib.detectors.base import setting
-from ood_lib.detectors.classifiers import FeatureDetector
-from ood_lib.errors import check_count
-from ood_lib.geometry import nearest, unit_length
+from ood_lib.detectors.shared.base import setting
+from ood_lib.detectors.shared.classifiers import FeatureDetector
+from ood_lib.detectors.shared.geometry import nearest, unit_length
+from ood_lib.support.errors import check_count
 
 
 class FeatureKNN(FeatureDetector):

@@ -5,11 +5,11 @@ from __future__ import annotations
 import numpy as np
 import torch
 
-from ood_lib.detectors.base import setting
-from ood_lib.detectors.classifiers import ClassifierDetector
-from ood_lib.errors import check_count
+from ood_lib.detectors.shared.base import setting
+from ood_lib.detectors.shared.classifiers import ClassifierDetector
 from ood_lib.models.inference import batches
-from ood_lib.storage import Arrays
+from ood_lib.support.errors import check_count
+from ood_lib.support.storage import Arrays
 
 
 def gram_statistics(layer: torch.Tensor, orders: int) -> torch.Tensor:

@@ -9,15 +9,15 @@ import torch
 from sklearn.base import ClassifierMixin
 
 from ood_lib.calibration import Scored
-from ood_lib.detectors.base import Detector, setting
-from ood_lib.detectors.kernel_formats import OldKernelModel, restored_model
-from ood_lib.detectors.kernel_label import with_disagreement
-from ood_lib.detectors.kernel_novelty import Novelty
-from ood_lib.errors import InputError
+from ood_lib.detectors.shared.base import Detector, setting
+from ood_lib.detectors.shared.geometry import nearest
+from ood_lib.detectors.shared.kernel_formats import OldKernelModel, restored_model
+from ood_lib.detectors.shared.kernel_label import with_disagreement
+from ood_lib.detectors.shared.kernel_novelty import Novelty
 from ood_lib.features.backbones import BACKBONES, DEFAULT_BACKBONE, Backbone
 from ood_lib.features.texture import Balance
-from ood_lib.geometry import nearest
-from ood_lib.storage import Arrays, prefixed, under
+from ood_lib.support.errors import InputError
+from ood_lib.support.storage import Arrays, prefixed, under
 
 
 class KernelRETO(ClassifierMixin, Detector):

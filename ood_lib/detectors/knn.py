@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 import torch
 
-from ood_lib.detectors.base import Detector, setting
-from ood_lib.errors import check_count
-from ood_lib.geometry import nearest
+from ood_lib.detectors.shared.base import Detector, setting
+from ood_lib.detectors.shared.geometry import nearest
+from ood_lib.support.errors import check_count
 
 
 class KNN(Detector):

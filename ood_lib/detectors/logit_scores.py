@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 import torch
 
-from ood_lib.detectors.classifiers import ClassifierDetector
 from ood_lib.detectors.ensemble import uncertainty
+from ood_lib.detectors.shared.classifiers import ClassifierDetector
 
 
 class MSP(ClassifierDetector):

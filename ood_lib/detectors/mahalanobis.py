@@ -7,9 +7,9 @@ from dataclasses import asdict
 import numpy as np
 import torch
 
-from ood_lib.detectors.classifiers import FeatureDetector
-from ood_lib.geometry import Gaussians
-from ood_lib.storage import Arrays, prefixed, under
+from ood_lib.detectors.shared.classifiers import FeatureDetector
+from ood_lib.detectors.shared.geometry import Gaussians
+from ood_lib.support.storage import Arrays, prefixed, under
 
 
 class Mahalanobis(FeatureDetector):

@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torch import nn
 
-from ood_lib.detectors.base import setting
 from ood_lib.detectors.reto import disagreement
-from ood_lib.detectors.two_stage import TwoStageDetector
-from ood_lib.errors import check_positive
+from ood_lib.detectors.shared.base import setting
+from ood_lib.detectors.shared.two_stage import TwoStageDetector
+from ood_lib.support.errors import check_positive
 from ood_lib.training.task import Objective
 
 

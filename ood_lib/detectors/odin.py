@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 import torch
 
-from ood_lib.detectors.base import setting
-from ood_lib.detectors.classifiers import ClassifierDetector
-from ood_lib.errors import check_not_negative, check_positive
+from ood_lib.detectors.shared.base import setting
+from ood_lib.detectors.shared.classifiers import ClassifierDetector
 from ood_lib.models.inference import ascent, batches, logits
+from ood_lib.support.errors import check_not_negative, check_positive
 
 
 class ODIN(ClassifierDetector):

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from ood_lib.detectors.base import setting
 from ood_lib.detectors.ensemble import uncertainty
-from ood_lib.detectors.two_stage import TwoStageDetector
-from ood_lib.errors import check_positive
+from ood_lib.detectors.shared.base import setting
+from ood_lib.detectors.shared.two_stage import TwoStageDetector
+from ood_lib.support.errors import check_positive
 from ood_lib.training.task import Objective
 
 

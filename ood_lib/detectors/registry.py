@@ -9,11 +9,11 @@ from typing import Any, TypeVar
 
 from torch import nn
 
-from ood_lib.detectors.base import Detector
-from ood_lib.detectors.classifiers import ClassifierDetector
-from ood_lib.detectors.saving import DEFINED
-from ood_lib.errors import InputError, check_choice
-from ood_lib.plugins import imported, is_ours
+from ood_lib.detectors.shared.base import Detector
+from ood_lib.detectors.shared.classifiers import ClassifierDetector
+from ood_lib.detectors.shared.saving import DEFINED
+from ood_lib.support.errors import InputError, check_choice
+from ood_lib.support.plugins import imported, is_ours
 from ood_lib.training.model import Model
 
 Subclass = TypeVar("Subclass", bound=type[Detector])

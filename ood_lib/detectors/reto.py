@@ -13,15 +13,15 @@ import numpy as np
 import pandas as pd
 import torch
 
-from ood_lib.detectors.base import setting
 from ood_lib.detectors.ensemble import uncertainty
-from ood_lib.detectors.inputs import InputFormat
-from ood_lib.detectors.pipelines import as_in_pipeline
-from ood_lib.detectors.two_stage import TwoStageDetector
-from ood_lib.errors import InputError, check_count, check_flag
+from ood_lib.detectors.shared.base import setting
+from ood_lib.detectors.shared.inputs import InputFormat
+from ood_lib.detectors.shared.pipelines import as_in_pipeline
+from ood_lib.detectors.shared.two_stage import TwoStageDetector
 from ood_lib.images.arrays import as_labels
-from ood_lib.plugins import check_function, function_of, name_of, trusted
-from ood_lib.storage import Arrays
+from ood_lib.support.errors import InputError, check_count, check_flag
+from ood_lib.support.plugins import check_function, function_of, name_of, trusted
+from ood_lib.support.storage import Arrays
 from ood_lib.training.task import STOPPING_RULES, Task, member_seed
 
 DEFAULT_MEMBERS = 5

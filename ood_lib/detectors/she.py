@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import torch
 
-from ood_lib.detectors.classifiers import ClassifierDetector
+from ood_lib.detectors.shared.classifiers import ClassifierDetector
 
 
 class SHE(ClassifierDetector):

@@ -13,12 +13,12 @@ import torch
 from scipy.special import expit
 
 from ood_lib.data.splits import hold_out
-from ood_lib.detectors.base import setting
 from ood_lib.detectors.mahalanobis import Mahalanobis
-from ood_lib.errors import InputError, check_not_negative
+from ood_lib.detectors.shared.base import setting
 from ood_lib.metrics import auroc
 from ood_lib.models.inference import ascent, batches
 from ood_lib.models.parts import pooled
+from ood_lib.support.errors import InputError, check_not_negative
 
 # Both as in Lee et al.
 MAGNITUDES = (0.0, 0.0005, 0.001, 0.0014, 0.002, 0.005, 0.01)

@@ -16,14 +16,14 @@ import numpy as np
 import torch
 from torch import nn
 
-from ood_lib.device import can_use_bfloat16, laid_out, precision_name, prefers_int8
-from ood_lib.errors import InputError
 from ood_lib.features import encoders, tuned
 from ood_lib.models.own import feature_axis
 from ood_lib.models.parts import probe
 from ood_lib.models.preparation import IMAGENET, Preparation
 from ood_lib.models.pretrained import Weights, cause_of, find_weights
-from ood_lib.storage import digest
+from ood_lib.support.device import can_use_bfloat16, laid_out, precision_name, prefers_int8
+from ood_lib.support.errors import InputError
+from ood_lib.support.storage import digest
 
 CENTRED = Preparation(mean=(0.5, 0.5, 0.5), std=(0.5, 0.5, 0.5))
 CPU = torch.device("cpu")

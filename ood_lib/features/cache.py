@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ood_lib.cache import limit
-from ood_lib.storage import cache_dir
+from ood_lib.support.cache import limit
+from ood_lib.support.storage import cache_dir
 
 VERSION = 1  # raise it when decoding, resizing or pooling changes
 # By SQLite's primary code: what can go wrong with a sound file. Anything else is damage.

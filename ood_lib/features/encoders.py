@@ -11,11 +11,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ood_lib.device import layout_on
-from ood_lib.errors import InputError, check_choice
 from ood_lib.features.tuned import block_to_read, texture_blocks
 from ood_lib.models.own import watching
 from ood_lib.models.pretrained import Weights, loading
+from ood_lib.support.device import layout_on
+from ood_lib.support.errors import InputError, check_choice
 
 
 class _DeepEnoughError(Exception):

@@ -19,8 +19,8 @@ from ood_lib.features.backbones import Backbone
 from ood_lib.features.cache import Entry, FeatureCache
 from ood_lib.images.decode import Picture, Pictures, pixels
 from ood_lib.images.files import ImageFile, UnreadableImageError
-from ood_lib.progress import progress_bar
-from ood_lib.storage import digest
+from ood_lib.support.progress import progress_bar
+from ood_lib.support.storage import digest
 
 MOST_IN_A_CHUNK, PIXELS_IN_A_CHUNK = 128, 2**21
 MOST_DECODING_THREADS = 4  # each holds one full image at a time
@@ -44,7 +44,7 @@ def extracting_on(scheduler: str | None) -> Iterator[None]:
     if scheduler is None:
         yield
         return
-    from ood_lib.cluster import connect
+    from ood_lib.support.cluster import connect
 
     with connect(scheduler) as client:
         token = _cluster.set(client)

@@ -11,13 +11,13 @@ from typing import Any
 
 from torch import nn
 
-from ood_lib.errors import InputError, unknown_name
 from ood_lib.features import encoders
 from ood_lib.features.backbones import BACKBONES, UNTUNED, Backbone
 from ood_lib.models.own import copy_of
 from ood_lib.models.parts import behaves_alike
 from ood_lib.models.preparation import IMAGENET, Preparation, of_processor, of_timm
 from ood_lib.models.pretrained import Weights, files_of_loaded, find_weights
+from ood_lib.support.errors import InputError, unknown_name
 
 USUAL_SIZE, LARGEST_SIZE = 224, 1024
 

@@ -9,10 +9,10 @@ from typing import cast
 import numpy as np
 import torch
 
-from ood_lib.errors import InputError
 from ood_lib.features.backbones import Backbone
 from ood_lib.features.extraction import extract_features
 from ood_lib.images.decode import Pictures
+from ood_lib.support.errors import InputError
 
 # A random projection keeps the distances, also in directions in which only a defect varies.
 MOST_FEATURES = 128

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from ood_lib.cluster import INSTALL, Watch
-from ood_lib.device import choose_device
-from ood_lib.errors import InputError
 from ood_lib.features.backbones import Backbone
 from ood_lib.models.parts import behaves_alike
+from ood_lib.support.cluster import INSTALL, Watch
+from ood_lib.support.device import choose_device
+from ood_lib.support.errors import InputError
 
 
 def encoded(

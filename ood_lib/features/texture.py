@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.utils.extmath import randomized_svd
 
 from ood_lib.features.backbones import Backbone
-from ood_lib.storage import Arrays
+from ood_lib.support.storage import Arrays
 
 PARTS = 7  # of equal width: the class token, and a mean and a deviation at three depths
 LARGEST_SHARE = 0.01  # of the variance, for one direction

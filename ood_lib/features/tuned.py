@@ -20,9 +20,9 @@ import numpy as np
 import torch
 from safetensors.numpy import load_file
 
-from ood_lib.cache import cached
-from ood_lib.errors import InputError
 from ood_lib.models.pretrained import Weights, loading
+from ood_lib.support.cache import cached
+from ood_lib.support.errors import InputError
 
 VERSION = 2
 # Without VNNI, sums of products overflow at 127. One limit for all keeps detectors portable.

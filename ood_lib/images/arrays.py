@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from PIL import Image
 
-from ood_lib.errors import InputError
 from ood_lib.images.decode import read_values, survey, values_of
 from ood_lib.images.files import ImageFile, UnreadableImageError, are_files
 from ood_lib.images.scale import FLOAT, INTEGER, Scale, find_scale, kind_of, sample
+from ood_lib.support.errors import InputError
 
 CHANNEL_COUNTS = (1, 3, 4)
 LARGEST_VALUE = np.float64(np.finfo(np.float32).max)

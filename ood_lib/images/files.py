@@ -17,10 +17,10 @@ from typing import IO, Any
 
 from tifffile import TiffFileError
 
-from ood_lib.errors import InputError
 from ood_lib.images.scale import Scale
-from ood_lib.storage import PathLike, user_path
-from ood_lib.text import OF_ZIP_NAMES, decoded
+from ood_lib.support.errors import InputError
+from ood_lib.support.storage import PathLike, user_path
+from ood_lib.support.text import OF_ZIP_NAMES, decoded
 
 MAX_FILE_BYTES, MAX_PIXELS = 2**30, 100_000_000
 UTF8_NAME, ENCRYPTED = 0x800, 0x1  # flags of a zip archive's member

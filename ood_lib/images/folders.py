@@ -13,13 +13,13 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
-from ood_lib.errors import InputError
 from ood_lib.images import lists
 from ood_lib.images.decode import open_picture, survey
 from ood_lib.images.files import ImageFile, UnreadableImageError, has_image_suffix, open_archive
 from ood_lib.images.npz import reading
 from ood_lib.images.rows import MASK_WORD, Rows, counted, some, split_named
 from ood_lib.images.scale import sample
+from ood_lib.support.errors import InputError
 
 # What systems and tools leave behind. Any other file is the user's, and is accounted for.
 CLUTTER = re.compile(

@@ -13,11 +13,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from ood_lib.errors import InputError
 from ood_lib.images.files import IMAGE_SUFFIX, ImageFile
 from ood_lib.images.rows import MASK_WORD, Rows, find_roles, plain, rows_of_columns, split_named
-from ood_lib.storage import user_path
-from ood_lib.text import OF_LISTS, decoded
+from ood_lib.support.errors import InputError
+from ood_lib.support.storage import user_path
+from ood_lib.support.text import OF_LISTS, decoded
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".lst", ".list")
 DELIMITER = "[,;\t|]"

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import numpy as np
 
-from ood_lib.errors import InputError
 from ood_lib.images.containers import rows_in_memory
 from ood_lib.images.rows import SPLIT_WORD, Rows, find_roles
+from ood_lib.support.errors import InputError
 
 CHEST_FINDINGS = (
     "atelectasis cardiomegaly effusion infiltration mass nodule pneumonia pneumothorax "

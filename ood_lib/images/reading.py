@@ -16,7 +16,6 @@ from typing import Any
 import numpy as np
 import regex
 
-from ood_lib.errors import InputError
 from ood_lib.images import folders, lists, npz
 from ood_lib.images.arrays import as_array, as_batch, as_list, as_pictures
 from ood_lib.images.containers import rows_in_memory
@@ -26,7 +25,8 @@ from ood_lib.images.rows import Rows, counted, known_rows, some
 from ood_lib.images.scale import Scale, find_scale, sample
 from ood_lib.images.table import ImageTable
 from ood_lib.images.tiff import MORE_FRAMES
-from ood_lib.storage import user_path
+from ood_lib.support.errors import InputError
+from ood_lib.support.storage import user_path
 
 SECONDS_FOR_A_PATTERN = 5.0
 MOST_REPEATS = 10**6  # the product of a pattern's counts, which are unrolled in memory

@@ -15,7 +15,7 @@ from functools import lru_cache
 import numpy as np
 from PIL import Image
 
-from ood_lib.errors import InputError, check_choice, check_count
+from ood_lib.support.errors import InputError, check_choice, check_count
 
 DEFAULT_METHOD = "bicubic"
 SHAPE = "(N, height, width, channels)"

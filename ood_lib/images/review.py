@@ -17,14 +17,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ood_lib.errors import InputError
 from ood_lib.images.files import ImageFile, UnreadableImageError, is_path
 from ood_lib.images.lists import STRAY, Sheet, label_key, locate, read_sheet, tidy_label
 from ood_lib.images.reading import read_table
 from ood_lib.images.rows import counted, find_roles, some, split_named, unlabelled
 from ood_lib.images.table import ImageTable, same_place
-from ood_lib.storage import PathLike, user_path, write_atomically
-from ood_lib.tables import as_text, from_text
+from ood_lib.support.errors import InputError
+from ood_lib.support.storage import PathLike, user_path, write_atomically
+from ood_lib.support.tables import as_text, from_text
 
 JUNK = "junk"
 # What people write for an image that must never pass as known.

@@ -18,10 +18,10 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from ood_lib.errors import InputError
 from ood_lib.images.arrays import label_list
 from ood_lib.images.files import has_image_suffix
 from ood_lib.images.table import TEXT_COLUMNS, take
+from ood_lib.support.errors import InputError
 
 # As ``plain`` spells them. An earlier one wins.
 HEADINGS = {

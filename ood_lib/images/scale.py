@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ood_lib.errors import InputError
+from ood_lib.support.errors import InputError
 
 SAMPLE_SIZE = 500  # images that a scale is found from
 EIGHT_BIT, SIXTEEN_BIT, INTEGER, FLOAT = "8-bit", "16-bit", "integer", "float"

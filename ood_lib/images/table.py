@@ -16,7 +16,7 @@ from PIL import Image
 from ood_lib.images.decode import Pictures, open_picture, stored_size
 from ood_lib.images.files import ImageFile, UnreadableImageError
 from ood_lib.images.scale import Scale
-from ood_lib.storage import user_path
+from ood_lib.support.storage import user_path
 
 TEXT_COLUMNS = ("labels", "groups", "splits")
 

@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch import nn
 
-from ood_lib.errors import InputError
 from ood_lib.models.parts import Network, Shape, channels_of
 from ood_lib.models.preparation import resized
 from ood_lib.models.pretrained import find_weights, loading
+from ood_lib.support.errors import InputError
 
 SUFFIX = "+finetune"
 

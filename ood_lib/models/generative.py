@@ -10,8 +10,8 @@ from torch import nn
 from torch.func import functional_call
 from torch.nn import functional
 
-from ood_lib.device import sent
 from ood_lib.models.parts import Shape, Standardize
+from ood_lib.support.device import sent
 
 HIDDEN = 256
 COARSE_SIDE = 4  # of the convolutional coders' innermost map

@@ -13,10 +13,10 @@ import torch
 from torch import nn
 from torch.autograd.graph import saved_tensors_hooks
 
-from ood_lib.device import laid_out, memory_of, threads_for
 from ood_lib.models.networks import MLP
 from ood_lib.models.parts import Network, Readable, Shape, probe
-from ood_lib.storage import digest
+from ood_lib.support.device import laid_out, memory_of, threads_for
+from ood_lib.support.storage import digest
 
 MOST_REMEMBERED_NETWORKS = 8
 LARGEST_BATCH = 1024

@@ -11,7 +11,7 @@ import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
-from ood_lib.errors import InputError
+from ood_lib.support.errors import InputError
 
 SQUASHING = ("softmax", "log_softmax", "sigmoid")
 IF_FEATURES = "If it extracts features, pass ood_lib.frozen(module)."

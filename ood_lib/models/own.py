@@ -11,12 +11,12 @@ from typing import Any
 import torch
 from torch import nn
 
-from ood_lib.device import laid_out
-from ood_lib.errors import InputError, check_choice
 from ood_lib.models.outputs import IF_FEATURES, output_form
 from ood_lib.models.parts import Readable, linear_copy, pooled, probe
 from ood_lib.models.preparation import Preparation
 from ood_lib.models.pretrained import cause_of
+from ood_lib.support.device import laid_out
+from ood_lib.support.errors import InputError, check_choice
 
 STATE_IT = 'Name the layer that gives them, as in ood_lib.classifier(module, features="avgpool").'
 # As ``features``: what detectors of format versions 1 to 3 were fitted on, rightly or not.

@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch import nn
 
-from ood_lib.errors import InputError
 from ood_lib.models.parts import Network, Shape, channels_of, convolution
 from ood_lib.models.pretrained import find_weights, loading
+from ood_lib.support.errors import InputError
 
 DENSENET_WEIGHTS = "timm/densenet121.tv_in1k"
 DENSENET_SMALLEST_SIDE = 29

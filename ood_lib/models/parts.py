@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from ood_lib.errors import InputError
+from ood_lib.support.errors import InputError
 
 Shape = tuple[int, ...]  # of one input: (channels, height, width) or (features,)
 

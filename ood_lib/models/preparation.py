@@ -11,8 +11,8 @@ import torch
 from PIL import Image
 from torch.nn import functional
 
-from ood_lib.errors import InputError, check_choice, check_count
 from ood_lib.models.pretrained import Weights, loading
+from ood_lib.support.errors import InputError, check_choice, check_count
 
 LUMA = (0.299, 0.587, 0.114)
 

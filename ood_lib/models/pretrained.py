@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ood_lib.errors import InputError
-from ood_lib.storage import digest, download_error, user_path
+from ood_lib.support.errors import InputError
+from ood_lib.support.storage import digest, download_error, user_path
 
 CONFIG, PREPROCESSOR = "config.json", "preprocessor_config.json"
 PROCESSOR = "processor_config.json"  # holds the preprocessor's settings from transformers 5 on

@@ -12,8 +12,8 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from ood_lib.errors import InputError
 from ood_lib.models.parts import Network, Shape, channels_of
+from ood_lib.support.errors import InputError
 
 PATCH = 4
 WIDTHS = (64, 128, 128)

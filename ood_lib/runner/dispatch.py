@@ -10,14 +10,14 @@ from itertools import groupby
 
 import nbformat
 
-from ood_lib.errors import InputError
 from ood_lib.runner import folders, records
 from ood_lib.runner.execute import Execution
 from ood_lib.runner.index_page import write_index
 from ood_lib.runner.notebook_page import write_page
 from ood_lib.runner.plan import Job
 from ood_lib.runner.pool import execute_all
-from ood_lib.storage import explain, write_atomically
+from ood_lib.support.errors import InputError
+from ood_lib.support.storage import explain, write_atomically
 
 
 def run_jobs(jobs: Sequence[Job], at_once: int, scheduler: str | None, force: bool) -> int:
@@ -33,7 +33,7 @@ def run_jobs(jobs: Sequence[Job], at_once: int, scheduler: str | None, force: bo
     with ExitStack() as stack:
         client = None
         if scheduler is not None and to_do:
-            from ood_lib.cluster import connect
+            from ood_lib.support.cluster import connect
 
             client = stack.enter_context(closing(connect(scheduler)))
             _say(f"Sending {len(to_do)} run(s) to {scheduler} ...")

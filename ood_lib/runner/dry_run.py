@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ood_lib import cache
 from ood_lib.runner.execute import execute
 from ood_lib.runner.plan import Job, texts_of
-from ood_lib.variables import DRY_RUN
+from ood_lib.support import cache
+from ood_lib.support.variables import DRY_RUN
 
 
 def dry_run(jobs: Sequence[Job]) -> int:

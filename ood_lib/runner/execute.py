@@ -22,8 +22,8 @@ from nbclient.exceptions import DeadKernelError
 
 from ood_lib.runner.own_code import own_files
 from ood_lib.runner.plan import Task
-from ood_lib.storage import write_atomically
-from ood_lib.variables import ASKED
+from ood_lib.support.storage import write_atomically
+from ood_lib.support.variables import ASKED
 
 # glibc would otherwise hand large freed blocks back at once, and fault them in again.
 KEEP_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(2**30), "MALLOC_MMAP_THRESHOLD_": str(2**25)}

@@ -9,11 +9,11 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from ood_lib.errors import InputError
 from ood_lib.runner import records
 from ood_lib.runner.earlier import bring_back, copy_aside, discard
 from ood_lib.runner.plan import Job
-from ood_lib.storage import make_folder
+from ood_lib.support.errors import InputError
+from ood_lib.support.storage import make_folder
 
 
 def check_notebook_is_safe(job: Job) -> None:

@@ -9,8 +9,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from ood_lib.errors import InputError, check_choice
-from ood_lib.storage import digest
+from ood_lib.support.errors import InputError, check_choice
+from ood_lib.support.storage import digest
 
 GRID = "grid"
 MAX_POINTS = 1000

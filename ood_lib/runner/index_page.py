@@ -11,7 +11,7 @@ import jinja2
 
 from ood_lib.runner.grid import as_text
 from ood_lib.runner.records import RECEIPT, SWEEP, TABLES, read_record
-from ood_lib.storage import write_atomically
+from ood_lib.support.storage import write_atomically
 
 MARK = '<meta name="generator" content="ood_lib index 1">'
 

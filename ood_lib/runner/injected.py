@@ -12,9 +12,9 @@ from typing import Any
 
 from IPython import get_ipython
 
-from ood_lib.errors import InputError
 from ood_lib.runner.params import assigned_values, checked, settable
-from ood_lib.variables import ASKED
+from ood_lib.support.errors import InputError
+from ood_lib.support.variables import ASKED
 
 LABELS = ("params_version", "profile", "out_dir", "training")
 

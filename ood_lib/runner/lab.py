@@ -10,9 +10,9 @@ from pathlib import Path
 from jupyter_client.kernelspec import KernelSpecManager
 from traitlets import default
 
-from ood_lib.errors import InputError
 from ood_lib.runner.plan import bundled
-from ood_lib.storage import make_folder, write_atomically
+from ood_lib.support.errors import InputError
+from ood_lib.support.storage import make_folder, write_atomically
 
 HOST = "127.0.0.1"
 FIRST_PAGE = "notebooks/00_index.ipynb"

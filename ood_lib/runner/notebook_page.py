@@ -8,7 +8,7 @@ from pathlib import Path
 import nbformat
 from nbconvert import HTMLExporter
 
-from ood_lib.storage import write_atomically
+from ood_lib.support.storage import write_atomically
 
 WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
 

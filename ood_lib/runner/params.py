@@ -10,8 +10,8 @@ from typing import Any
 
 import yaml
 
-from ood_lib.errors import InputError, check_choice
-from ood_lib.text import OF_PARAMS, decoded, load_yaml
+from ood_lib.support.errors import InputError, check_choice
+from ood_lib.support.text import OF_PARAMS, decoded, load_yaml
 
 PARAMS_VERSION = 1
 # The entries of a notebook's dict ``training``. Each may also be given by its own name.

@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ood_lib.errors import InputError, check_choice, unknown_name
 from ood_lib.runner.grid import GRID, Point, expand, folder_name
 from ood_lib.runner.own_code import own_files
 from ood_lib.runner.params import assigned_values, checked, read_params, settable
-from ood_lib.storage import user_path
+from ood_lib.support.errors import InputError, check_choice, unknown_name
+from ood_lib.support.storage import user_path
 
 
 def bundled(folder: str) -> Path:

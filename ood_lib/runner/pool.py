@@ -19,8 +19,8 @@ from typing import Any
 from ood_lib.runner.execute import Execution, execute
 from ood_lib.runner.plan import Job, Task
 from ood_lib.runner.records import library_digest
-from ood_lib.storage import explain
-from ood_lib.variables import JOBS, SCHEDULER, SLOT
+from ood_lib.support.storage import explain
+from ood_lib.support.variables import JOBS, SCHEDULER, SLOT
 
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 # What Dask raises, by name, as it may not be installed.
@@ -49,7 +49,7 @@ def execute_all(
             slots.put(slot)
         calls = [partial(_execute_here, job, at_once, spread, slots, closed) for job in jobs]
     else:
-        from ood_lib import cluster
+        from ood_lib.support import cluster
 
         pool, watch = client.get_executor(pure=False), cluster.Watch(client)
         library = library_digest()
@@ -108,7 +108,7 @@ def _execute_here(
 
 
 def _execute_on_worker(task: Task, library: str) -> Execution:
-    from ood_lib.cluster import INSTALL, distributed
+    from ood_lib.support.cluster import INSTALL, distributed
 
     worker = distributed.get_worker()
     if library_digest() != library:

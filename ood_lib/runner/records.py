@@ -19,12 +19,12 @@ from typing import Any
 
 import pandas as pd
 
-from ood_lib.errors import InputError
 from ood_lib.runner.earlier import EARLIER
 from ood_lib.runner.grid import as_text
 from ood_lib.runner.plan import Job, question_of, texts_of
-from ood_lib.storage import digest, replace_files, to_json, write_atomically
-from ood_lib.tables import to_csv
+from ood_lib.support.errors import InputError
+from ood_lib.support.storage import digest, replace_files, to_json, write_atomically
+from ood_lib.support.tables import to_csv
 
 RECEIPT, SWEEP = "execution.json", "sweep.json"
 TABLES = ("results.csv", "summary.csv")

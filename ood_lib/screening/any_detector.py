@@ -14,22 +14,22 @@ from PIL import Image
 
 from ood_lib.calibration import Scored
 from ood_lib.data.photos import photo_crops
-from ood_lib.detectors.base import Detector
-from ood_lib.detectors.classifiers import ClassifierDetector
-from ood_lib.detectors.inputs import InputFormat
-from ood_lib.detectors.saving import from_bundle, to_bundle
-from ood_lib.errors import InputError
+from ood_lib.detectors.shared.base import Detector
+from ood_lib.detectors.shared.classifiers import ClassifierDetector
+from ood_lib.detectors.shared.geometry import nearest
+from ood_lib.detectors.shared.inputs import InputFormat
+from ood_lib.detectors.shared.saving import from_bundle, to_bundle
 from ood_lib.features.backbones import Backbone
 from ood_lib.features.finding import frozen
-from ood_lib.geometry import nearest
 from ood_lib.images.decode import pixels
 from ood_lib.images.reading import read_table
 from ood_lib.images.table import ImageTable
-from ood_lib.progress import say
 from ood_lib.screening.embedding import KnownImages, Sample, features_of
 from ood_lib.screening.folds import Folds
 from ood_lib.screening.scorer import LeftOut, Scorer, Scores
-from ood_lib.storage import Arrays
+from ood_lib.support.errors import InputError
+from ood_lib.support.progress import say
+from ood_lib.support.storage import Arrays
 
 PIXELS = "pixels@32"  # to find copies and neighbours where a network does the rest
 USUAL_SHARE = 0.9  # of the known images, which must have one size for it to be the model's

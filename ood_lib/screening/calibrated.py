@@ -8,14 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from ood_lib.detectors.base import Detector
-from ood_lib.device import choose_device
-from ood_lib.errors import InputError
+from ood_lib.detectors.shared.base import Detector
 from ood_lib.images.containers import rows_in_memory
 from ood_lib.images.files import are_files, is_path
 from ood_lib.images.reading import read_table
 from ood_lib.images.table import ImageTable
-from ood_lib.progress import say
 from ood_lib.screening.any_detector import DetectorScorer
 from ood_lib.screening.decision import TargetRate
 from ood_lib.screening.embedding import KnownImages, embed_batch, embed_known
@@ -25,7 +22,10 @@ from ood_lib.screening.result import Detection, delivered
 from ood_lib.screening.saving import load_side, save_side
 from ood_lib.screening.scorer import Scorer
 from ood_lib.screening.screen import KnownSide, screen
-from ood_lib.storage import PathLike, check_replaceable, write_atomically
+from ood_lib.support.device import choose_device
+from ood_lib.support.errors import InputError
+from ood_lib.support.progress import say
+from ood_lib.support.storage import PathLike, check_replaceable, write_atomically
 
 
 class CalibratedDetector:

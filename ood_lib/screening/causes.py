@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ood_lib.geometry import nearest, unit_length
+from ood_lib.detectors.shared.geometry import nearest, unit_length
 from ood_lib.screening.changes import describe_changes, show_processing
 from ood_lib.screening.classifier import SURE
 from ood_lib.screening.embedding import KnownImages, Sample

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from ood_lib.detectors.kernel_ridge import KernelRidge
+from ood_lib.detectors.shared.kernel_ridge import KernelRidge
 from ood_lib.screening.embedding import KnownImages, Sample
 
 SURE = 0.5  # of the usual margin: the most that a new kind leaves the classifier

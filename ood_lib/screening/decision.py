@@ -16,8 +16,8 @@ from ood_lib.calibration import (
     conformal_p_values,
     group_weights,
 )
-from ood_lib.errors import InputError, check_share
 from ood_lib.screening.scorer import Scores
+from ood_lib.support.errors import InputError, check_share
 
 DEFAULT_FDR = 0.1
 REHEARSED_SHARE = 0.05  # of the batch: the size of the new kind for which a sensitivity is stated

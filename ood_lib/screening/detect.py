@@ -9,11 +9,9 @@ import numpy as np
 from sklearn.base import clone
 from torch import nn
 
-from ood_lib.detectors.base import Detector
 from ood_lib.detectors.kernel_reto import KernelRETO
 from ood_lib.detectors.registry import detector_class
-from ood_lib.device import choose_device
-from ood_lib.errors import InputError, check_choice, check_seed
+from ood_lib.detectors.shared.base import Detector
 from ood_lib.features.backbones import DEFAULT_BACKBONE, Backbone
 from ood_lib.features.extraction import extracting_on
 from ood_lib.features.finding import frozen
@@ -21,7 +19,6 @@ from ood_lib.images.containers import transforms_at_random
 from ood_lib.images.reading import read_table
 from ood_lib.images.review import read_confirmed
 from ood_lib.images.table import ImageTable
-from ood_lib.progress import say
 from ood_lib.screening.any_detector import PIXELS, DetectorScorer
 from ood_lib.screening.calibrated import CalibratedDetector
 from ood_lib.screening.decision import TargetRate
@@ -33,7 +30,10 @@ from ood_lib.screening.patches import PatchScorer, suits_patches
 from ood_lib.screening.result import Detection, delivered
 from ood_lib.screening.scorer import Scorer
 from ood_lib.screening.screen import KnownSide, screen
-from ood_lib.storage import PathLike
+from ood_lib.support.device import choose_device
+from ood_lib.support.errors import InputError, check_choice, check_seed
+from ood_lib.support.progress import say
+from ood_lib.support.storage import PathLike
 from ood_lib.training.model import resolve
 
 SMALLEST_WITH_TEXTURE = 48  # pixels

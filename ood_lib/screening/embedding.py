@@ -8,12 +8,12 @@ from typing import Any, Self
 import numpy as np
 import torch
 
-from ood_lib.errors import InputError
 from ood_lib.features.backbones import Backbone
 from ood_lib.features.extraction import Features, extract_features
 from ood_lib.features.texture import class_token
 from ood_lib.images.table import ImageTable, take
-from ood_lib.storage import digest
+from ood_lib.support.errors import InputError
+from ood_lib.support.storage import digest
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,14 +15,14 @@ from onnx import TensorProto, compose, helper
 from torch import nn
 
 from ood_lib.calibration import Calibration
-from ood_lib.detectors.kernel_novelty import Novelty
-from ood_lib.errors import InputError
+from ood_lib.detectors.shared.kernel_novelty import Novelty
 from ood_lib.features import tuned
 from ood_lib.features.backbones import Backbone
 from ood_lib.features.texture import Balance
 from ood_lib.screening.gate import Gate
 from ood_lib.screening.kernel_scorer import KernelScorer
 from ood_lib.screening.screen import KnownSide
+from ood_lib.support.errors import InputError
 
 FORMAT_VERSION, PRODUCER = 1, "ood_lib export"
 OUTPUTS = {"score": TensorProto.FLOAT, "p_value": TensorProto.DOUBLE}

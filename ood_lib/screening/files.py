@@ -13,13 +13,13 @@ from warnings import warn
 
 import numpy as np
 
-from ood_lib.errors import InputError
 from ood_lib.images.files import is_path
 from ood_lib.screening.causes import CAUSES, nearest_known
 from ood_lib.screening.facts import COLUMNS, Facts
 from ood_lib.screening.report import render
 from ood_lib.screening.verdict import verdict
-from ood_lib.storage import (
+from ood_lib.support.errors import InputError
+from ood_lib.support.storage import (
     PathLike,
     make_folder,
     replace_files,
@@ -27,7 +27,7 @@ from ood_lib.storage import (
     user_path,
     write_atomically,
 )
-from ood_lib.tables import looks_like_formula, to_csv
+from ood_lib.support.tables import looks_like_formula, to_csv
 
 FORMAT_VERSION = 3
 # Each file, and what any release wrote into it. A spreadsheet may have changed the separators.

@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ood_lib.detectors.kernel_novelty import MOST_EXACT
-from ood_lib.geometry import Cells, nearest
+from ood_lib.detectors.shared.geometry import Cells, nearest
+from ood_lib.detectors.shared.kernel_novelty import MOST_EXACT
 from ood_lib.screening.embedding import KnownImages, Sample
 
 RUNS, RANDOM_FOLDS = 5, 10

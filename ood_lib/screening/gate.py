@@ -9,13 +9,13 @@ import torch
 from torch.nn import functional
 
 from ood_lib.calibration import Scored
-from ood_lib.detectors.kernel_formats import OldKernelModel, restored_model
-from ood_lib.detectors.kernel_novelty import Novelty
+from ood_lib.detectors.shared.geometry import ROWS_PER_BLOCK, nearest_apart, unit_length
+from ood_lib.detectors.shared.kernel_formats import OldKernelModel, restored_model
+from ood_lib.detectors.shared.kernel_novelty import Novelty
 from ood_lib.features.backbones import Backbone
 from ood_lib.features.texture import Balance
-from ood_lib.geometry import ROWS_PER_BLOCK, nearest_apart, unit_length
 from ood_lib.screening.embedding import KnownImages
-from ood_lib.storage import Arrays, prefixed, under
+from ood_lib.support.storage import Arrays, prefixed, under
 
 # Chosen on the development data.
 HEAD_START = 0.35  # of novelty over distance, in standard deviations

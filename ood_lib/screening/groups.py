@@ -18,7 +18,7 @@ from scipy import ndimage
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from ood_lib.geometry import Cells
+from ood_lib.detectors.shared.geometry import Cells
 from ood_lib.images.table import ImageTable
 from ood_lib.screening.embedding import KnownImages, Sample
 

@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from ood_lib.errors import InputError
 from ood_lib.images.files import ImageFile, is_path
 from ood_lib.images.lists import read_sheet
 from ood_lib.screening.causes import CAUSES
 from ood_lib.screening.facts import COLUMNS, SET_APART
 from ood_lib.screening.files import FORMAT_VERSION
-from ood_lib.storage import PathLike, user_path
+from ood_lib.support.errors import InputError
+from ood_lib.support.storage import PathLike, user_path
 
 HEADERS = {"scores.csv": COLUMNS, "kinds.csv": ["path"]}
 

@@ -10,18 +10,18 @@ from typing import Any
 import numpy as np
 
 from ood_lib.calibration import Scored
-from ood_lib.detectors.kernel_label import with_disagreement
-from ood_lib.detectors.kernel_novelty import MOST_EXACT, Novelty
+from ood_lib.detectors.shared.geometry import nearest, nearest_apart
+from ood_lib.detectors.shared.kernel_label import with_disagreement
+from ood_lib.detectors.shared.kernel_novelty import MOST_EXACT, Novelty
 from ood_lib.features.backbones import Backbone
 from ood_lib.features.texture import Balance, even_scales
-from ood_lib.geometry import nearest, nearest_apart
 from ood_lib.screening.decision import REHEARSED_SHARE
 from ood_lib.screening.embedding import KnownImages, Sample
 from ood_lib.screening.folds import Folds, choose_folds, random_folds
 from ood_lib.screening.gate import Gate
 from ood_lib.screening.scorer import LeftOut, Scorer, Scores
 from ood_lib.screening.shifts import Shifts
-from ood_lib.storage import Arrays
+from ood_lib.support.storage import Arrays
 
 MOST_PLAYED, FEWEST_REHEARSED = 6, 40  # classes, and images of each
 MOST_TO_REFIT = 1000  # known images; the balance of more hardly depends on any one of them

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from ood_lib.geometry import unit_length, widest_spread
+from ood_lib.detectors.shared.geometry import unit_length, widest_spread
 from ood_lib.screening.embedding import KnownImages, Sample
 
 MOST_KINDS, FEWEST_IN_A_KIND, LEAST_SEPARATION = 10, 3, 0.6

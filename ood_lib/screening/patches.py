@@ -11,15 +11,15 @@ import torch
 from scipy import ndimage
 
 from ood_lib.calibration import Scored
-from ood_lib.device import choose_device
+from ood_lib.detectors.shared.geometry import unit_length
 from ood_lib.features.backbones import BACKBONES, DEFAULT_BACKBONE, Backbone
 from ood_lib.features.patches import extract_patches
-from ood_lib.geometry import unit_length
-from ood_lib.progress import progress_bar
 from ood_lib.screening.embedding import KnownImages, Sample
 from ood_lib.screening.folds import Folds, choose_folds
 from ood_lib.screening.scorer import LeftOut, Scorer
-from ood_lib.storage import Arrays
+from ood_lib.support.device import choose_device
+from ood_lib.support.progress import progress_bar
+from ood_lib.support.storage import Arrays
 
 # Chosen on the screws and tiles. An early block sees scratches, and a late one changes of shape.
 PATCH_SIZE, BLOCKS, NEIGHBOURS, WORST_SHARE = 448, (3, None), 16, 0.01

@@ -23,8 +23,8 @@ from ood_lib.screening.embedding import KnownImages, Sample
 from ood_lib.screening.facts import Facts
 from ood_lib.screening.thumbnails import data_uri, thumbnail, with_heat
 from ood_lib.screening.verdict import verdict
-from ood_lib.storage import digest
-from ood_lib.tables import as_text
+from ood_lib.support.storage import digest
+from ood_lib.support.tables import as_text
 
 MOST_SHOWN, MOST_OF_A_LOOK, MOST_UNFLAGGED = 240, 24, 12  # so that the page stays small
 MOST_OF_A_SERIES = 48

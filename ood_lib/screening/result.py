@@ -16,7 +16,7 @@ from ood_lib.screening.facts import Facts
 from ood_lib.screening.files import scores_csv, summary, write_files
 from ood_lib.screening.report import render
 from ood_lib.screening.verdict import verdict
-from ood_lib.storage import PathLike
+from ood_lib.support.storage import PathLike
 
 Later = TypeVar("Later")
 

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from ood_lib.calibration import Calibration
-from ood_lib.device import choose_device
 from ood_lib.features.finding import backbone_from_record
 from ood_lib.images.table import ImageTable
 from ood_lib.screening.any_detector import DetectorScorer
@@ -18,7 +17,8 @@ from ood_lib.screening.kernel_scorer import KernelScorer
 from ood_lib.screening.patches import PatchScorer
 from ood_lib.screening.scorer import Scorer
 from ood_lib.screening.screen import KnownSide
-from ood_lib.storage import (
+from ood_lib.support.device import choose_device
+from ood_lib.support.storage import (
     Arrays,
     PathLike,
     check_replaceable,

@@ -13,7 +13,7 @@ from ood_lib.features.backbones import Backbone
 from ood_lib.screening.embedding import KnownImages, Sample
 from ood_lib.screening.folds import Folds
 from ood_lib.screening.shifts import Shifts
-from ood_lib.storage import Arrays
+from ood_lib.support.storage import Arrays
 
 
 class LeftOut(NamedTuple):

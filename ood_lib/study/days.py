@@ -6,7 +6,7 @@ from datetime import datetime
 from pathlib import Path
 
 from ood_lib.images.folders import list_files
-from ood_lib.storage import digest, make_folder
+from ood_lib.support.storage import digest, make_folder
 
 
 def project_folder(root: Path, train: Path) -> Path:

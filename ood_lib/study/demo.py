@@ -10,8 +10,8 @@ import numpy as np
 from PIL import Image
 
 from ood_lib.data.settings import Setting, load_setting
-from ood_lib.errors import InputError
-from ood_lib.storage import cache_dir, digest, user_path, write_atomically
+from ood_lib.support.errors import InputError
+from ood_lib.support.storage import cache_dir, digest, user_path, write_atomically
 
 
 def write_demo_folders(setting: Setting) -> tuple[Path, Path]:

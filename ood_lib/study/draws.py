@@ -9,10 +9,10 @@ import numpy as np
 
 from ood_lib.data.pool import Part
 from ood_lib.data.settings import load_sides
-from ood_lib.device import choose_device
-from ood_lib.errors import InputError, check_count
 from ood_lib.features.extraction import extract_features
 from ood_lib.features.finding import frozen
+from ood_lib.support.device import choose_device
+from ood_lib.support.errors import InputError, check_count
 
 
 def first_of_each_class(part: Part, total: int) -> Part:

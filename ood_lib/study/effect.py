@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ood_lib.errors import InputError
 from ood_lib.study.experiment import PARAMETERS, Experiment
+from ood_lib.support.errors import InputError
 
 
 def agreed(used: Sequence[Mapping[str, Any]]) -> dict[str, Any]:

@@ -13,8 +13,8 @@ from typing import Any
 import torch
 
 from ood_lib import __version__
-from ood_lib.device import choose_device, precision_name, prefers_int8
 from ood_lib.runner.records import PACKAGE, library_digest
+from ood_lib.support.device import choose_device, precision_name, prefers_int8
 
 PACKAGES = ("torch", "torchvision", "numpy", "scikit-learn", "pandas", "timm", "transformers")
 

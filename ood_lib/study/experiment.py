@@ -16,15 +16,15 @@ from ood_lib.data.outliers import load_outliers
 from ood_lib.data.selection import select
 from ood_lib.data.settings import Setting, load_setting
 from ood_lib.detectors.autoencoder import Autoencoder
-from ood_lib.detectors.base import Detector
-from ood_lib.detectors.classifiers import ClassifierDetector
 from ood_lib.detectors.registry import DETECTORS, detector_class, settings_for_trained
-from ood_lib.detectors.trained import OF_A_TRAINING
-from ood_lib.detectors.two_stage import TwoStageDetector
-from ood_lib.errors import InputError, check_choice, check_seed
+from ood_lib.detectors.shared.base import Detector
+from ood_lib.detectors.shared.classifiers import ClassifierDetector
+from ood_lib.detectors.shared.trained import OF_A_TRAINING
+from ood_lib.detectors.shared.two_stage import TwoStageDetector
 from ood_lib.models.parts import Network
-from ood_lib.plugins import name_of
-from ood_lib.text import parse_value
+from ood_lib.support.errors import InputError, check_choice, check_seed
+from ood_lib.support.plugins import name_of
+from ood_lib.support.text import parse_value
 from ood_lib.training.model import resolve
 
 VARIANTS: dict[str, tuple[str, dict[str, str]]] = {

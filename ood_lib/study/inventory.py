@@ -8,11 +8,11 @@ from ood_lib.data.catalogue import KNOWN_SETS, SC_OOD_SETS, KnownSet
 from ood_lib.data.corruptions import CORRUPTIONS, PUBLISHED_FOLDERS, published_file
 from ood_lib.data.sources import EMBEDDED, load_known
 from ood_lib.detectors.registry import DETECTORS
-from ood_lib.errors import InputError
 from ood_lib.features.backbones import BACKBONES
 from ood_lib.models.networks import NETWORKS
 from ood_lib.runner.plan import bundled_notebooks, question_of, short_name
-from ood_lib.storage import data_dir
+from ood_lib.support.errors import InputError
+from ood_lib.support.storage import data_dir
 
 
 def _presence(known: KnownSet) -> str:

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from ood_lib.errors import InputError
 from ood_lib.runner.plan import bundled
 from ood_lib.runner.records import SWEEP, read_record
-from ood_lib.storage import PathLike, user_path
+from ood_lib.support.errors import InputError
+from ood_lib.support.storage import PathLike, user_path
 
 RESULTS_VERSION = 2
 # Too long for a line, or named by the table itself.

@@ -11,21 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from ood_lib.cache import cached, entry_of
 from ood_lib.data.names import parse_name
 from ood_lib.data.settings import Setting
-from ood_lib.detectors.base import Detector
-from ood_lib.detectors.classifiers import ClassifierDetector
 from ood_lib.detectors.reto import RETO, STATISTICS
-from ood_lib.detectors.two_stage import TwoStageDetector
-from ood_lib.device import arithmetic_of
-from ood_lib.errors import InputError
+from ood_lib.detectors.shared.base import Detector
+from ood_lib.detectors.shared.classifiers import ClassifierDetector
+from ood_lib.detectors.shared.two_stage import TwoStageDetector
 from ood_lib.metrics import all_metrics
 from ood_lib.models.inference import running_each_image_once
 from ood_lib.models.networks import NETWORKS
-from ood_lib.plugins import is_ours
-from ood_lib.progress import with_progress
-from ood_lib.storage import digest
 from ood_lib.study.experiment import (
     DATA_FIELDS,
     PARAMETERS,
@@ -36,6 +30,12 @@ from ood_lib.study.experiment import (
     settings_as_text,
 )
 from ood_lib.study.planning import code_digest, note_finished, trainings_of
+from ood_lib.support.cache import cached, entry_of
+from ood_lib.support.device import arithmetic_of
+from ood_lib.support.errors import InputError
+from ood_lib.support.plugins import is_ours
+from ood_lib.support.progress import with_progress
+from ood_lib.support.storage import digest
 from ood_lib.training.augment import AUGMENTATIONS
 from ood_lib.training.outside import checkpoint_path
 from ood_lib.training.task import STOPPING_RULES

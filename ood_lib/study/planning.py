@@ -8,20 +8,20 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ood_lib.cache import ONE_BATCH, entry_of
 from ood_lib.data.presence import why_missing
-from ood_lib.detectors.base import Detector
-from ood_lib.detectors.classifiers import ClassifierDetector
 from ood_lib.detectors.ensemble import Ensemble
 from ood_lib.detectors.reto import DEFAULT_MEMBERS, RETO
-from ood_lib.detectors.trained import NetworkDetector
-from ood_lib.detectors.two_stage import TwoStageDetector
-from ood_lib.device import arithmetic_of
-from ood_lib.errors import InputError
+from ood_lib.detectors.shared.base import Detector
+from ood_lib.detectors.shared.classifiers import ClassifierDetector
+from ood_lib.detectors.shared.trained import NetworkDetector
+from ood_lib.detectors.shared.two_stage import TwoStageDetector
 from ood_lib.models.networks import NETWORKS
 from ood_lib.runner.records import library_digest
-from ood_lib.storage import cache_dir, digest, read_cached, write_bundle
 from ood_lib.study.experiment import DATA_FIELDS, Experiment, settings_as_text
+from ood_lib.support.cache import ONE_BATCH, entry_of
+from ood_lib.support.device import arithmetic_of
+from ood_lib.support.errors import InputError
+from ood_lib.support.storage import cache_dir, digest, read_cached, write_bundle
 from ood_lib.training.outside import checkpoint_path
 
 OF_A_CLASSIFIER = ("batch_size", "augment", "recipe", "max_steps", "validation_share")

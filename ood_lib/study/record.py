@@ -13,13 +13,11 @@ from typing import Any
 import pandas as pd
 from IPython.display import HTML
 
-from ood_lib.errors import InputError, check_choice
 from ood_lib.runner.earlier import copy_aside
 from ood_lib.runner.injected import changed_values, injected
 from ood_lib.runner.params import TRAINING, read_params
 from ood_lib.runner.plan import bundled, declared_parameters
 from ood_lib.runner.records import RECEIPT, read_record
-from ood_lib.storage import PathLike, make_folder, replace_files, to_json, turn_to_write
 from ood_lib.study.effect import agreed, check_has_effect
 from ood_lib.study.environment import environment
 from ood_lib.study.experiment import Experiment, as_mapping, recordable
@@ -27,8 +25,10 @@ from ood_lib.study.kept import RESULTS_VERSION, caption, joined_notes, read_run
 from ood_lib.study.measuring import check_detectors_are_named, measured_rows
 from ood_lib.study.planning import at_hand, dry_run
 from ood_lib.study.spreading import Result, Work, side_by_side
-from ood_lib.tables import table_as_csv
-from ood_lib.variables import DRY_RUN
+from ood_lib.support.errors import InputError, check_choice
+from ood_lib.support.storage import PathLike, make_folder, replace_files, to_json, turn_to_write
+from ood_lib.support.tables import table_as_csv
+from ood_lib.support.variables import DRY_RUN
 
 
 def options(training: Mapping[str, Any] | None) -> dict[str, Any]:

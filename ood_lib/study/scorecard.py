@@ -13,11 +13,11 @@ import pandas as pd
 import yaml
 from scipy import stats
 
-from ood_lib.errors import check_choice
 from ood_lib.runner.plan import bundled
-from ood_lib.storage import PathLike, user_path
 from ood_lib.study.intervals import auroc_variance
 from ood_lib.study.published import published_figures
+from ood_lib.support.errors import check_choice
+from ood_lib.support.storage import PathLike, user_path
 
 TOLERANCE = 0.02  # the papers print two decimals of one run
 FEWEST_SEEDS = 3

@@ -12,12 +12,12 @@ from typing import Any, TypeVar
 import torch
 from joblib.externals import loky
 
-from ood_lib.errors import InputError, check_count
-from ood_lib.progress import with_progress
 from ood_lib.study.experiment import Experiment
 from ood_lib.study.measuring import checked_runs
 from ood_lib.study.planning import code_digest
-from ood_lib.variables import JOBS, SCHEDULER, SLOT
+from ood_lib.support.errors import InputError, check_count
+from ood_lib.support.progress import with_progress
+from ood_lib.support.variables import JOBS, SCHEDULER, SLOT
 
 Result = TypeVar("Result")
 Work = Callable[[Experiment, int], Result]
@@ -77,7 +77,7 @@ def _result_here(future: Any) -> Any:
 
 
 def _on_a_cluster(address: str, stack: ExitStack) -> tuple[Callable[..., Any], Callable[..., Any]]:
-    from ood_lib.cluster import Watch, connect
+    from ood_lib.support.cluster import Watch, connect
 
     client = stack.enter_context(connect(address))
     return partial(client.submit, pure=False), Watch(client).result

@@ -13,8 +13,8 @@ from torch import nn
 
 from ood_lib.detectors.ensemble import Ensemble
 from ood_lib.detectors.reto import RETO, disagreement
-from ood_lib.errors import check_choice, check_seed
 from ood_lib.metrics import auroc
+from ood_lib.support.errors import check_choice, check_seed
 
 EDGE = 4.0  # the plane runs from -EDGE to EDGE
 AXIS = np.linspace(-EDGE, EDGE, 81)

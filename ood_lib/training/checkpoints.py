@@ -10,8 +10,8 @@ import pandas as pd
 import torch
 from torch import nn
 
-from ood_lib.cache import ONE_BATCH, keep_within_limit
-from ood_lib.storage import (
+from ood_lib.support.cache import ONE_BATCH, keep_within_limit
+from ood_lib.support.storage import (
     Arrays,
     cache_dir,
     make_folder,

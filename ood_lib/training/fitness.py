@@ -10,11 +10,11 @@ import numpy as np
 import torch
 from scipy.optimize import linear_sum_assignment
 
-from ood_lib.errors import InputError
 from ood_lib.models.inference import layers_and_logits
 from ood_lib.models.own import OwnNetwork
 from ood_lib.models.parts import Readable
 from ood_lib.models.preparation import IMAGENET, of_timm
+from ood_lib.support.errors import InputError
 from ood_lib.training.model import Model
 
 FEWEST_TO_JUDGE, MOST_TO_JUDGE = 30, 128

@@ -9,13 +9,13 @@ import numpy as np
 import torch
 from torch import nn
 
-from ood_lib.device import autocast, laid_out, seeded, sent, threads_for, wants_compiling
-from ood_lib.errors import InputError
 from ood_lib.models.inference import logits
 from ood_lib.models.networks import MLP
 from ood_lib.models.parts import Network
-from ood_lib.progress import progress_bar
-from ood_lib.storage import Arrays
+from ood_lib.support.device import autocast, laid_out, seeded, sent, threads_for, wants_compiling
+from ood_lib.support.errors import InputError
+from ood_lib.support.progress import progress_bar
+from ood_lib.support.storage import Arrays
 from ood_lib.training.augment import AUGMENTATIONS, shift_and_flip
 from ood_lib.training.checkpoints import Checkpoint, Record, load_weights
 from ood_lib.training.task import Task, member_seed

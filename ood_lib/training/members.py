@@ -12,15 +12,15 @@ from pathlib import Path
 
 from torch import nn
 
-from ood_lib.device import arithmetic_of
 from ood_lib.models.own import OwnNetwork
-from ood_lib.plugins import is_ours, package_of
-from ood_lib.storage import digest, turn_to_write
+from ood_lib.support.device import arithmetic_of
+from ood_lib.support.plugins import is_ours, package_of
+from ood_lib.support.storage import digest, turn_to_write
+from ood_lib.support.variables import SLOT
 from ood_lib.training.augment import AUGMENTATIONS
 from ood_lib.training.checkpoints import Checkpoint, Record, weights_of
 from ood_lib.training.loop import train
 from ood_lib.training.task import Task
-from ood_lib.variables import SLOT
 
 PACKAGE = Path(__file__).parents[1]
 

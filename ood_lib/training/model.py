@@ -14,8 +14,6 @@ import torch
 from torch import nn
 from torch.nn.parameter import is_lazy
 
-from ood_lib.device import layout_on, seeded
-from ood_lib.errors import InputError, check_flag, unknown_name
 from ood_lib.features.backbones import BACKBONES, Backbone
 from ood_lib.features.finding import frozen, names_a_backbone
 from ood_lib.models.fine_tuned import SUFFIX, FineTuned, pretraining_of
@@ -24,7 +22,9 @@ from ood_lib.models.own import OwnNetwork, copy_of
 from ood_lib.models.parts import Network, Readable, Shape
 from ood_lib.models.preparation import Preparation, of_processor
 from ood_lib.models.pretrained import files_of_loaded
-from ood_lib.plugins import imported, is_reference
+from ood_lib.support.device import layout_on, seeded
+from ood_lib.support.errors import InputError, check_flag, unknown_name
+from ood_lib.support.plugins import imported, is_reference
 from ood_lib.training.recipes import ADAM, FINE_TUNING, RECIPES, Recipe
 
 

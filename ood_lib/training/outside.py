@@ -10,9 +10,9 @@ import safetensors.torch
 import torch
 from torch import nn
 
-from ood_lib.errors import InputError, check_choice
 from ood_lib.models.parts import Network
-from ood_lib.storage import PathLike
+from ood_lib.support.errors import InputError, check_choice
+from ood_lib.support.storage import PathLike
 
 # A path, or {path, mean, std} with the normalisation that the weights were trained under.
 Outside = PathLike | Mapping[str, Any]

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from ood_lib.errors import (
+from ood_lib.support.errors import (
     InputError,
     check_choice,
     check_count,
@@ -19,7 +19,7 @@ from ood_lib.errors import (
     check_positive,
     check_share,
 )
-from ood_lib.text import parse_value
+from ood_lib.support.text import parse_value
 from ood_lib.training.augment import AUGMENTATIONS
 
 # The published epoch counts assume tens of thousands of images. On a small set they are too few

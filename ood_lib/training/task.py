@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from ood_lib.device import laid_out, memory_of
+from ood_lib.support.device import laid_out, memory_of
 from ood_lib.training.recipes import Recipe
 
 STOPPING_RULES = ("loss", "accuracy", "last")

@@ -11,14 +11,14 @@ from typing import Any
 import pandas as pd
 
 from ood_lib.data.settings import Setting
-from ood_lib.detectors.base import Detector
-from ood_lib.errors import InputError, check_choice
+from ood_lib.detectors.shared.base import Detector
 from ood_lib.models.inference import running_each_image_once
-from ood_lib.storage import PathLike
 from ood_lib.study.experiment import PARAMETERS, Experiment, as_list
 from ood_lib.study.intervals import METRICS, intervals, intervals_from_rows
 from ood_lib.study.kept import joined_notes, read_results
 from ood_lib.study.measuring import each_seed, experiments_of, measure
+from ood_lib.support.errors import InputError, check_choice
+from ood_lib.support.storage import PathLike
 from ood_lib.viz.leaderboard import TITLES, Leaderboard
 
 FROM_SCORES = "The 95% intervals cover the draw of the batch's images and of the seeds."

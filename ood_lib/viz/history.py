@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from ood_lib.screening.history import read_runs
-from ood_lib.storage import PathLike
+from ood_lib.support.storage import PathLike
 from ood_lib.viz.style import KNOWN, NEUTRAL, PALETTE, UNKNOWN, panels
 
 SOFTWARE = "ood_lib history"  # by which the command knows its own figure

@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from ood_lib.storage import PathLike, replace_files
-from ood_lib.tables import table_as_csv
+from ood_lib.support.storage import PathLike, replace_files
+from ood_lib.support.tables import table_as_csv
 from ood_lib.viz.printed import Printed
 from ood_lib.viz.style import MARKERS, NAMES, as_pdf, colour_of, legend_below, panels
 

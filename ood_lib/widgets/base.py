@@ -19,9 +19,9 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from PIL import Image
 
-from ood_lib.errors import InputError
 from ood_lib.images import arrays
-from ood_lib.storage import PathLike, write_atomically
+from ood_lib.support.errors import InputError
+from ood_lib.support.storage import PathLike, write_atomically
 from ood_lib.viz.style import as_pdf
 
 _DRAWING = threading.RLock()  # JupyterLab may run a callback in another thread than the cells

@@ -8,10 +8,10 @@ import ipywidgets
 import pandas as pd
 import yaml
 
-from ood_lib.errors import InputError
 from ood_lib.runner.plan import bundled, bundled_notebooks, question_of
-from ood_lib.storage import PathLike, user_path
 from ood_lib.study.kept import KeptRun, read_run
+from ood_lib.support.errors import InputError
+from ood_lib.support.storage import PathLike, user_path
 from ood_lib.viz import score_plots
 from ood_lib.widgets.base import Explorer, Widget, menu, paragraph
 from ood_lib.widgets.table import TableExplorer, metrics_in

@@ -8,8 +8,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from ood_lib.detectors.reto import RETO, disagreement
-from ood_lib.errors import InputError
 from ood_lib.metrics import auroc
+from ood_lib.support.errors import InputError
 from ood_lib.viz.score_plots import ACCURACY_LINES
 from ood_lib.viz.style import COLOURS, colour_of, legend_below, panels
 from ood_lib.widgets.base import Explorer, heading, slider

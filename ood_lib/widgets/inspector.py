@@ -8,8 +8,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from ood_lib.data.settings import Setting
-from ood_lib.errors import InputError
-from ood_lib.geometry import nearest
+from ood_lib.detectors.shared.geometry import nearest
+from ood_lib.support.errors import InputError
 from ood_lib.viz.style import COLOURS
 from ood_lib.viz.table_plots import strip
 from ood_lib.widgets.base import Explorer, heading, menu, slider

@@ -8,8 +8,8 @@ import ipywidgets
 import numpy as np
 from matplotlib.figure import Figure
 
-from ood_lib.errors import check_choice
 from ood_lib.study import toy
+from ood_lib.support.errors import check_choice
 from ood_lib.viz import planes
 from ood_lib.viz.style import COLOURS, KNOWN, UNKNOWN, panels
 from ood_lib.widgets.base import Explorer, heading, menu, row, slider, steps

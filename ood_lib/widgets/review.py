@@ -9,12 +9,12 @@ from typing import Any
 import ipywidgets
 import numpy as np
 
-from ood_lib.errors import InputError
 from ood_lib.images.review import JUNK, label_of, read_review, write_review
 from ood_lib.images.table import ImageTable, same_place
 from ood_lib.screening.result import Detection
 from ood_lib.screening.thumbnails import data_uri, thumbnail, with_heat
-from ood_lib.storage import PathLike, user_path
+from ood_lib.support.errors import InputError
+from ood_lib.support.storage import PathLike, user_path
 from ood_lib.widgets.base import Widget, paragraph, row
 
 ON_A_PAGE, NEAREST, MOST_UNFLAGGED = 12, 3, 120

@@ -10,7 +10,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from pandas.api.types import is_numeric_dtype
 
-from ood_lib.errors import InputError, check_choice
+from ood_lib.support.errors import InputError, check_choice
 from ood_lib.viz.style import NAMES, colour_of, legend_below, panels
 from ood_lib.viz.table_plots import means_and_spreads, strip
 from ood_lib.widgets.base import Explorer, as_pictures, menu, steps

@@ -11,8 +11,8 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from numpy.typing import ArrayLike
 
-from ood_lib.errors import InputError
 from ood_lib.metrics import auroc, roc
+from ood_lib.support.errors import InputError
 from ood_lib.viz import score_plots
 from ood_lib.viz.style import KNOWN, NEUTRAL, UNKNOWN, colour_of
 from ood_lib.viz.table_plots import strip

@@ -17,7 +17,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ood_lib.device import laid_out, sent
+from ood_lib.support.device import laid_out, sent
 from ood_lib.training.augment import colour, geometry, policy
 
 ERASE_ATTEMPTS = 10

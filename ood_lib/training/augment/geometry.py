@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ood_lib.device import sent
+from ood_lib.support.device import sent
 
 X, Y = 0, 1
 

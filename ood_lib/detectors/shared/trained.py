@@ -11,12 +11,12 @@ import pandas as pd
 import torch
 
 from ood_lib.data.splits import hold_out
-from ood_lib.detectors.base import Detector, setting
-from ood_lib.errors import InputError, check_count, check_flag, check_positive, check_share
+from ood_lib.detectors.shared.base import Detector, setting
 from ood_lib.models.inference import layers_and_logits
 from ood_lib.models.own import OwnNetwork
 from ood_lib.models.parts import behaves_alike, probe
-from ood_lib.storage import Arrays, prefixed, under
+from ood_lib.support.errors import InputError, check_count, check_flag, check_positive, check_share
+from ood_lib.support.storage import Arrays, prefixed, under
 from ood_lib.training.checkpoints import Record, load_weights, weights_of
 from ood_lib.training.members import train_members
 from ood_lib.training.recipes import ADAM, Recipe

@@ -9,7 +9,7 @@ from typing import Any
 import chardet
 import yaml
 
-from ood_lib.errors import InputError
+from ood_lib.support.errors import InputError
 
 # What each kind of file is saved in. The fewer there are, the surer the guess on a short text.
 OF_PARAMS = ("cp1252", "utf-8", "utf-8-sig", "utf-16")

@@ -10,8 +10,8 @@ from typing import Any, ClassVar, Self
 import torch
 from sklearn.base import BaseEstimator
 
-from ood_lib.device import choose_device
-from ood_lib.errors import InputError
+from ood_lib.support.device import choose_device
+from ood_lib.support.errors import InputError
 from ood_lib.training.model import Model, resolve
 
 

@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import safetensors
 
-from ood_lib.errors import InputError, check_choice, check_positive
-from ood_lib.storage import cache_dir, digest, is_abandoned, read_cached, write_bundle
-from ood_lib.text import parse_value
+from ood_lib.support.errors import InputError, check_choice, check_positive
+from ood_lib.support.storage import cache_dir, digest, is_abandoned, read_cached, write_bundle
+from ood_lib.support.text import parse_value
 
 DIGEST = "[0-9a-f]{32}"
 BUNDLE = rf"{DIGEST}[^/]*\.(safetensors|unfinished)"

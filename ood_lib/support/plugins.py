@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from ood_lib.errors import InputError, check_choice
+from ood_lib.support.errors import InputError, check_choice
 
 _asked_for: set[str] = set()
 

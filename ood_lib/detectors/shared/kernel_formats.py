@@ -9,10 +9,10 @@ import torch
 from torch.nn import functional
 
 from ood_lib.calibration import Scored
-from ood_lib.detectors.kernel_novelty import Novelty
-from ood_lib.detectors.kernel_ridge import KernelRidge, kernel
-from ood_lib.geometry import Cells, nearest
-from ood_lib.storage import Arrays, digest, under
+from ood_lib.detectors.shared.geometry import Cells, nearest
+from ood_lib.detectors.shared.kernel_novelty import Novelty
+from ood_lib.detectors.shared.kernel_ridge import KernelRidge, kernel
+from ood_lib.support.storage import Arrays, digest, under
 
 
 class OldKernelModel:

@@ -25,7 +25,7 @@ import safetensors
 import safetensors.numpy
 from filelock import FileLock
 
-from ood_lib.errors import InputError
+from ood_lib.support.errors import InputError
 
 PathLike = str | os.PathLike[str]
 Arrays = dict[str, np.ndarray]

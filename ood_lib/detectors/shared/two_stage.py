@@ -9,9 +9,9 @@ import numpy as np
 import torch
 
 from ood_lib.data.splits import stratified_order
-from ood_lib.detectors.base import setting
-from ood_lib.detectors.classifiers import ClassifierDetector
-from ood_lib.errors import InputError, check_choice, check_count, check_positive
+from ood_lib.detectors.shared.base import setting
+from ood_lib.detectors.shared.classifiers import ClassifierDetector
+from ood_lib.support.errors import InputError, check_choice, check_count, check_positive
 from ood_lib.training.task import Task, member_seed
 
 FEWEST_VALIDATION_IMAGES = 250

@@ -16,15 +16,15 @@ import numpy as np
 import torch
 
 from ood_lib.data.photos import photo_crops
-from ood_lib.detectors import saving
-from ood_lib.detectors.inputs import InputFormat, read_training
-from ood_lib.detectors.pipelines import as_in_pipeline
-from ood_lib.errors import InputError, check_seed
+from ood_lib.detectors.shared import saving
+from ood_lib.detectors.shared.geometry import swamping_features
+from ood_lib.detectors.shared.inputs import InputFormat, read_training
+from ood_lib.detectors.shared.pipelines import as_in_pipeline
 from ood_lib.features.backbones import Backbone
-from ood_lib.geometry import swamping_features
 from ood_lib.images.arrays import as_labels, encode_labels
-from ood_lib.plugins import is_ours
-from ood_lib.storage import PathLike, check_replaceable, read_bundle, write_bundle
+from ood_lib.support.errors import InputError, check_seed
+from ood_lib.support.plugins import is_ours
+from ood_lib.support.storage import PathLike, check_replaceable, read_bundle, write_bundle
 
 DEFAULT_OUTLIERS = 2000
 

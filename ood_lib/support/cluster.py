@@ -12,7 +12,7 @@ from typing import Any
 
 from threadpoolctl import threadpool_limits
 
-from ood_lib.errors import InputError
+from ood_lib.support.errors import InputError
 
 try:
     import distributed as distributed

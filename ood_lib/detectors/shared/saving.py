@@ -11,13 +11,13 @@ import numpy as np
 import torch
 from sklearn.exceptions import NotFittedError
 
-from ood_lib.detectors.arguments import Arguments
-from ood_lib.detectors.inputs import InputFormat
-from ood_lib.errors import InputError
+from ood_lib.detectors.shared.arguments import Arguments
+from ood_lib.detectors.shared.inputs import InputFormat
 from ood_lib.features.finding import backbone_from_record
 from ood_lib.models.own import LAST_LINEAR
-from ood_lib.plugins import imported, is_ours, is_reference, name_of, trusted
-from ood_lib.storage import Arrays, prefixed, under
+from ood_lib.support.errors import InputError
+from ood_lib.support.plugins import imported, is_ours, is_reference, name_of, trusted
+from ood_lib.support.storage import Arrays, prefixed, under
 from ood_lib.training.model import resolve
 
 FORMAT_VERSION = 4

@@ -10,8 +10,9 @@ import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from ood_lib import __version__, commands
-from ood_lib.errors import InputError, one_line_warning
+from ood_lib import __version__
+from ood_lib.cli import commands
+from ood_lib.support.errors import InputError, one_line_warning
 
 
 def _path(text: str) -> Path:
@@ -164,7 +165,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         return arguments.action(arguments)
     except (InputError, OSError) as error:
-        from ood_lib.storage import explain
+        from ood_lib.support.storage import explain
 
         print(f"error: {explain(error)}", file=sys.stderr)
         return 2

@@ -10,9 +10,9 @@ import numpy as np
 import torch
 
 from ood_lib.calibration import Scored
-from ood_lib.detectors.kernel_ridge import KernelRidge, kernel, similarities
-from ood_lib.geometry import ROWS_PER_BLOCK, nearest, nearest_apart, unit_length
-from ood_lib.storage import Arrays
+from ood_lib.detectors.shared.geometry import ROWS_PER_BLOCK, nearest, nearest_apart, unit_length
+from ood_lib.detectors.shared.kernel_ridge import KernelRidge, kernel, similarities
+from ood_lib.support.storage import Arrays
 
 # Chosen on the development data.
 SHARPNESS, RIDGE = 0.4, 0.04  # for features with a mean squared length of 1

@@ -11,7 +11,7 @@ from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ood_lib.errors import InputError, check_count
+from ood_lib.support.errors import InputError, check_count
 
 if TYPE_CHECKING:
     from ood_lib.screening.result import Detection
@@ -21,7 +21,7 @@ EXIT_CODES = {"clear": 0, "passed": 0, "flagged": 3, "undecided": 4}
 
 def run(arguments: argparse.Namespace) -> int:
     from ood_lib.runner.plan import plan
-    from ood_lib.text import parse_value
+    from ood_lib.support.text import parse_value
 
     at_once = 1 if arguments.jobs is None else arguments.jobs
     check_count("--jobs", at_once)
@@ -54,8 +54,8 @@ def _as_if_missing(module: str) -> Iterator[None]:
 
 
 def cache(arguments: argparse.Namespace) -> int:
-    from ood_lib.cache import KINDS, clear, usage
-    from ood_lib.storage import cache_dir
+    from ood_lib.support.cache import KINDS, clear, usage
+    from ood_lib.support.storage import cache_dir
 
     action = clear if arguments.verb else usage
     kinds = list(KINDS) if arguments.kind is None else [arguments.kind]
@@ -108,7 +108,7 @@ def _talking_on_stderr() -> Iterator[None]:
 
 def detect(arguments: argparse.Namespace) -> int:
     from ood_lib.screening.detect import detect
-    from ood_lib.storage import check_replaceable, make_folder
+    from ood_lib.support.storage import check_replaceable, make_folder
 
     if arguments.save is not None:
         if arguments.save.is_dir():
@@ -128,8 +128,8 @@ def detect(arguments: argparse.Namespace) -> int:
 
 def score(arguments: argparse.Namespace) -> int:
     from ood_lib.features.extraction import extracting_on
-    from ood_lib.plugins import imported
     from ood_lib.screening.calibrated import CalibratedDetector
+    from ood_lib.support.plugins import imported
 
     options = {name: getattr(arguments, name) for name in ("fdr", "fpr", "groups", "out")}
     with _talking_on_stderr(), extracting_on(arguments.scheduler):
@@ -152,7 +152,7 @@ def export(arguments: argparse.Namespace) -> int:
 
 
 def _tell(result: Detection, arguments: argparse.Namespace, saved: Path | None = None) -> int:
-    from ood_lib.storage import to_json
+    from ood_lib.support.storage import to_json
 
     out, lines = arguments.out, [result.verdict]
     if out is not None:
@@ -166,7 +166,7 @@ def _tell(result: Detection, arguments: argparse.Namespace, saved: Path | None =
 
 
 def history(arguments: argparse.Namespace) -> int:
-    from ood_lib.storage import check_replaceable, write_atomically
+    from ood_lib.support.storage import check_replaceable, write_atomically
     from ood_lib.viz.history import SOFTWARE, history
 
     if arguments.out.suffix.lower() != ".png":

@@ -10,13 +10,13 @@ import torch
 from sklearn.base import ClassifierMixin
 from torch import nn
 
-from ood_lib.detectors.base import setting
-from ood_lib.detectors.trained import HISTORY_COLUMNS, NetworkDetector
-from ood_lib.errors import InputError, check_choice
+from ood_lib.detectors.shared.base import setting
+from ood_lib.detectors.shared.trained import HISTORY_COLUMNS, NetworkDetector
 from ood_lib.models.inference import layers_and_logits
 from ood_lib.models.networks import HEADS
-from ood_lib.progress import say
-from ood_lib.storage import Arrays
+from ood_lib.support.errors import InputError, check_choice
+from ood_lib.support.progress import say
+from ood_lib.support.storage import Arrays
 from ood_lib.training.fitness import checked_accuracy
 from ood_lib.training.outside import Outside, load_outside
 from ood_lib.training.task import Task

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from ood_lib.errors import InputError
+from ood_lib.support.errors import InputError
 
 ROWS_PER_BLOCK = 512
 MOST_FEATURES = 8192

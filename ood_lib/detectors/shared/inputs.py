@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from ood_lib.errors import InputError
 from ood_lib.features.backbones import Backbone
 from ood_lib.features.extraction import extract_features
 from ood_lib.images.arrays import as_array, as_batch, as_list, as_pictures, is_single_image
@@ -31,6 +30,7 @@ from ood_lib.images.scale import (
     kind_of,
     sample,
 )
+from ood_lib.support.errors import InputError
 
 # Values above this are taken for 0-255 pixels; noisy or standardised 0-1 pixels stay below it.
 SURELY_BYTES = 16

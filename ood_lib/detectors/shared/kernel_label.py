@@ -7,8 +7,8 @@ import math
 import numpy as np
 import torch
 
-from ood_lib.detectors.kernel_novelty import Novelty
-from ood_lib.detectors.kernel_ridge import KernelRidge
+from ood_lib.detectors.shared.kernel_novelty import Novelty
+from ood_lib.detectors.shared.kernel_ridge import KernelRidge
 
 # Chosen on the development data. Scores are in standard deviations of the known images' novelty.
 LABEL_WEIGHT, LABEL_RIDGE = 17.0, 2.0

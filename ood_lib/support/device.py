@@ -10,8 +10,8 @@ from typing import Any
 
 import torch
 
-from ood_lib.errors import InputError, check_choice
-from ood_lib.variables import SLOT
+from ood_lib.support.errors import InputError, check_choice
+from ood_lib.support.variables import SLOT
 
 SMALL_NETWORK = 1_000_000  # multiplications for one input
 

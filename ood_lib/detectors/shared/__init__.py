@@ -1,0 +1,1 @@
+"""What the methods share: their interface (start at base.py), base classes and helpers."""

@@ -1,0 +1,1 @@
+"""Plumbing with no science: errors, files, caches, devices and progress bars."""
