@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from ood_lib.runner.records import library_digest
+
 CHECKOUT = Path(__file__).parents[1]
 
 
@@ -57,6 +59,9 @@ def test_the_wheel_runs_the_tour_outside_the_checkout(tmp_path):
     folder = tmp_path / "runs/smoke/01_tour"
     assert "data:image/png" in (folder / "01_tour.html").read_text("utf-8")
     assert json.loads((folder / "run.json").read_text())["parameters"]["members"] == 2
+
+    probe = "from ood_lib.runner.records import library_digest; print(library_digest(), end='')"
+    assert subprocess.check_output([sys.executable, "-c", probe], **options) == library_digest()
 
     def files_in(package):
         paths = (path for path in package.rglob("*.*") if "__pycache__" not in path.parts)

@@ -21,13 +21,13 @@ from ood_lib.support.storage import Arrays, prefixed, under
 
 
 class KernelRETO(ClassifierMixin, Detector):
-    """RETO with kernel ridge regressions on frozen features in place of networks.
+    r"""RETO with kernel ridge regressions on frozen features in place of networks.
 
     Only the batch's suspicious images get the made-up label, and a ridge replaces early stopping.
     Regressions that differ only in that label disagree by one regression of it, so one linear
     system stands for the whole ensemble. An image of the batch scores
 
-        novelty + disagreement,
+    .. math:: s(x) = \text{novelty}(x) + \text{disagreement}(x),
 
     where novelty is high if no known class claims the image and no known image is near it. An
     image that was not in the batch scores its novelty alone. Labels are optional.

@@ -36,7 +36,9 @@ NUMBER = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|inf)")
 def library_digest() -> str:
     """Equal for a checkout and a wheel of the same code, whatever the line endings."""
     names = sorted(path.relative_to(PACKAGE).as_posix() for path in PACKAGE.rglob("[!.]*.py"))
-    return digest([(PACKAGE / name).read_text("utf-8") for name in names if "/." not in f"/{name}"])
+    bundled = ("docs/", "notebooks/")  # in a wheel alone
+    names = [name for name in names if "/." not in f"/{name}" and not name.startswith(bundled)]
+    return digest([(PACKAGE / name).read_text("utf-8") for name in names])
 
 
 def parameters_of(job: Job) -> dict[str, Any]:
