@@ -86,7 +86,6 @@ def facts(day: Day, result) -> dict[str, float]:
 
     is_ood, flagged, causes = day.is_ood, result.flagged, result.causes
     in_look = np.array([file in day.in_new_look for file in day.batch])
-    is_stated = "at most" in result.verdict
     is_told_right = min(share(causes == "look", in_look), share(causes == "kind", is_ood)) > 0.5
     return {
         "false_flags": np.nan_to_num(share(~is_ood, flagged)),
@@ -94,9 +93,7 @@ def facts(day: Day, result) -> dict[str, float]:
         "found": share(flagged, is_ood),
         "found_or_shown": share(flagged | result.possible_series, is_ood),
         "alarm": float(flagged.any()),
-        "rate_stated": float(is_stated),
-        "alarm_under_rate": float(is_stated and flagged.any()),
-        "false_under_rate": np.nan_to_num(share(~is_ood, flagged)) if is_stated else np.nan,
+        "alarm_under_rate": float("at most" in result.verdict),
         "kinds_called_kind": share(causes == "kind", is_ood & flagged),
         "look_flagged": share(flagged, in_look),
         "look_called_look": share(causes == "look", in_look & flagged),

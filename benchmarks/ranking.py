@@ -1,4 +1,4 @@
-"""`detect` on CIFAR beside other libraries. All get DINOv2's class token.
+"""`detect` on CIFAR-10 beside other libraries. All get DINOv2's class token.
 
 python benchmarks/ranking.py
 
@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from itertools import product
 
 import pandas as pd
-from common import BACKBONE, CIFAR10, CIFAR100, at_best_setting, kept, save, show
+from common import BACKBONE, CIFAR10, at_best_setting, kept, save, show
 from rivals import rival_scores
 
 from ood_lib import RETO, detect
@@ -35,14 +35,13 @@ def others(draw: Draw, seed: int) -> Iterator[dict]:
 
 if __name__ == "__main__":
     rows = kept("ranking_splits")
-    for split in (CIFAR10, CIFAR100):
-        bank = FeatureBank.load(*split, BACKBONE, KNOWN, SIDE)
-        for (batch, (size, share)), seed in product(BATCHES.items(), SEEDS):
-            draw = bank.draw(KNOWN, size, share, seed)
-            origin = {"id_data": split[0], "train_size": KNOWN, "batch": batch, "seed": seed}
-            done = {row["method"] for row in rows if origin.items() <= row.items()}
-            for method, measure in (("detect", ours), ("RETO", others)):
-                if method not in done:
-                    rows += [origin | row for row in measure(draw, seed)]
-                    save("ranking_splits", rows)
+    bank = FeatureBank.load(*CIFAR10, BACKBONE, KNOWN, SIDE)
+    for (batch, (size, share)), seed in product(BATCHES.items(), SEEDS):
+        draw = bank.draw(KNOWN, size, share, seed)
+        origin = {"id_data": CIFAR10[0], "train_size": KNOWN, "batch": batch, "seed": seed}
+        done = {row["method"] for row in rows if origin.items() <= row.items()}
+        for method, measure in (("detect", ours), ("RETO", others)):
+            if method not in done:
+                rows += [origin | row for row in measure(draw, seed)]
+                save("ranking_splits", rows)
     show(at_best_setting(pd.DataFrame(rows), "batch"))
