@@ -15,7 +15,6 @@ from ood_lib.support.storage import write_atomically
 RESULTS = Path(__file__).parents[1] / "results" / "benchmarks"
 BACKBONE = "dinov2-small@168"
 CIFAR10 = ("cifar10:0-4", "cifar10:5-9")
-CIFAR100 = ("cifar100:0-49", "cifar100:50-99")
 
 
 def processor() -> str:
