@@ -30,7 +30,7 @@ LATE_KERNELS = """{
     const send = window.fetch;
     window.fetch = async (request, ...rest) => {
         if (request.method === "POST" && request.url.includes("/api/sessions"))
-            await new TargetRate(resume => setTimeout(resume, 3000));
+            await new Promise(resume => setTimeout(resume, 3000));
         return send(request, ...rest);
     };
 }"""

@@ -7,7 +7,7 @@ from ood_lib.detectors.registry import DETECTORS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-CODE = "ood_lib", "benchmarks", "scripts", "tests"
+CODE = "ood_lib", "benchmarks", "docs", "scripts", "tests"
 SCRIPTS = [p for name in CODE for p in (ROOT / name).rglob("*.py")]
 
 
