@@ -88,3 +88,13 @@ def test_copies_in_the_batch_are_one_piece_of_facts():
     assert decide(known, batch, FDR).flagged.sum() == 6
     as_two = decide(known, batch, FDR, np.r_[0, 0, 0, 1, 1, 1, 2:96])
     assert (as_two.flagged.sum(), as_two.set_apart.sum()) == (0, 6)
+
+
+def test_a_pictures_most_ordinary_copy_speaks_for_all_unless_they_stand_alone():
+    hidden = Calibration(np.arange(999.0), np.zeros(999, int), np.ones(999))
+    scores = Scores(Scored(np.array([2000, 2000, 500, 2000, 2000.0]), np.zeros(5, int)), hidden)
+    batch = scores, np.array([0, 0, 0, 1, 1]), np.ones(5, int), FDR
+    together, alone = (decision.decide(*batch, each) for each in (False, True))
+    assert together.flagged.tolist() == [False, False, False, True, True]
+    assert together.set_apart.tolist() == [True, True, False, False, False]
+    assert alone.flagged.tolist() == [True, True, False, True, True]

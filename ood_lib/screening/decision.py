@@ -66,19 +66,30 @@ class Decision(NamedTuple):
         return cls(p_values, flagged, flagged, *np.zeros((2, len(flagged)), bool))
 
 
-def decide(scores: Scores, groups: np.ndarray, copies: np.ndarray, target: TargetRate) -> Decision:
+def decide(
+    scores: Scores,
+    groups: np.ndarray,
+    copies: np.ndarray,
+    target: TargetRate,
+    stands_alone: np.ndarray | bool = True,
+) -> Decision:
+    """``copies`` counts equal files. A group has one p-value, unless it ``stands_alone``."""
     weights = group_weights(groups)
     if scores.calibration is None:
         p_values = p_values_on_a_curve(scores.new.scores)
         return Decision.plain(p_values, target.flags(p_values, weights))
     p_values = p_values_in_batch(scores.new.scores, scores.calibration, scores.new, weights)
     p_values = np.minimum(p_values, scores.far_p_values)
+    by_file = target.flags(np.repeat(p_values, copies), np.ones(copies.sum()))
+    # Saving a picture again can make it look odd, so its most ordinary copy speaks for all.
+    of_group = np.zeros(groups.max(initial=0) + 1)
+    np.maximum.at(of_group, groups, p_values)
+    p_values = np.where(stands_alone, p_values, of_group[groups])
     flagged = at_random = target.flags(p_values, weights)
     is_suspect = benjamini_hochberg(p_values, SUSPECT_RATE, weights) & (p_values <= DEFAULT_FDR)
-    by_file = target.flags(np.repeat(p_values, copies), np.ones(copies.sum()))
     set_apart = by_file[np.cumsum(copies) - 1] & ~flagged & (copies > weights)
     if scores.in_random_folds:
-        at_random = decide(scores.in_random_folds, groups, copies, target).flagged
+        at_random = decide(scores.in_random_folds, groups, copies, target, stands_alone).flagged
     return Decision(p_values, flagged, flagged | is_suspect, set_apart, at_random & ~flagged)
 
 

@@ -28,6 +28,7 @@ MOST_AT_ONCE = 3000
 # Thumbnails of a file that was saved again correlate by over 0.99, those of a burst by 0.65 or
 # more, and those of different blood cells of one kind by up to 0.5.
 THUMBNAIL, SAME_FILE, SAME_PICTURE = 16, 0.99, 0.6
+IN_A_BATCH = np.array([1.25, 2])  # times the radius: for a burst, and for a file saved again
 Side = TypeVar("Side", bound=Sample)
 
 
@@ -75,14 +76,13 @@ def _copies(sample: Sample, radius: float) -> np.ndarray:
     """Features alone cannot tell: a tight new kind is as close as a burst of a varied one."""
     distances = _distances(sample.tokens)
     is_copy = distances < radius
-    # Compression moves a texture's features beyond the radius. Only in a batch is that worth
-    # opening most images for, as copies there would lift each other.
-    reach = radius if isinstance(sample, KnownImages) else 2 * radius
-    near = np.flatnonzero((distances < reach).sum(axis=1) > 1)
+    # In a batch, copies that are missed lift each other, so the thumbnails get more of a say.
+    of_burst, of_file = (radius, radius) if isinstance(sample, KnownImages) else radius * IN_A_BATCH
+    near = np.flatnonzero((distances < of_file).sum(axis=1) > 1)
     if sample.images.pictures is not None and len(near):
         pairs, likeness = np.ix_(near, near), _likeness(sample.images.take(near))
-        is_saved_again = (distances[pairs] < reach) & (likeness > SAME_FILE)
-        is_copy[pairs] = is_saved_again | (is_copy[pairs] & (likeness > SAME_PICTURE))
+        is_saved_again = (distances[pairs] < of_file) & (likeness > SAME_FILE)
+        is_copy[pairs] = is_saved_again | (distances[pairs] < of_burst) & (likeness > SAME_PICTURE)
     return is_copy
 
 

@@ -37,6 +37,7 @@ class KernelScorer(Scorer):
     backbone: Backbone | None
     seed: int | None  # None in a file of an earlier release, which holds only the gate
     gate: Gate | None = None
+    sees_more_than_groups = False
 
     def prepare(self, known: KnownImages) -> None:
         assert self.seed is not None

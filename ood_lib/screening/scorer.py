@@ -44,6 +44,7 @@ class Scorer(ABC):
     calibration: Calibration | None = None  # for images that are judged alone
     rehearsals: Sequence[np.ndarray] = ()  # the scores of known classes, played as new, alone
     left_out: LeftOut | None = None
+    sees_more_than_groups = True  # it can tell apart what the step "group" takes for one picture
 
     @abstractmethod
     def prepare(self, known: KnownImages) -> None:

@@ -73,7 +73,9 @@ def screen(
     def decided(scores: Scores) -> Decision:
         if singly:
             return decide_singly(scores, target)
-        return decide(scores, new.groups, batch.copies, target)
+        # One of a patient's slices, or one of many like parts, can be unknown by itself.
+        stands_alone = (new.images.groups != "") | scorer.sees_more_than_groups
+        return decide(scores, new.groups, batch.copies, target, stands_alone)
 
     if own_scores is None:
         scores = (

@@ -51,14 +51,14 @@ def with_disagreement(
     if model.has_too_many_classes:  # the label would spread to the known ones that it lacks
         return scores, known_scores
     for number, rows in enumerate(parts):
-        turns = model.beside_folds(vectors[rows], folds)
-        for fold, (novelty_in_turn, covariance) in zip(folds, turns, strict=True):
+        own_folds = folds[number % len(folds) :: len(parts)]  # the parts share them out
+        turns = model.beside_folds(vectors[rows], own_folds)
+        for fold, (novelty_in_turn, covariance) in zip(own_folds, turns, strict=True):
             # A hidden image that had trained would keep the label from its own neighbours.
             both = np.r_[known_novelty[fold], novelty_in_turn - excused[rows]]
             learnt = disagreement(covariance, both, np.r_[model.groups[fold], -1 - groups[rows]])
-            scores[rows] += learnt[len(fold) :] / len(folds)
-            # Like a new image, a known one takes its score from one part.
-            known_scores[fold[number :: len(parts)]] += learnt[number : len(fold) : len(parts)]
+            scores[rows] += learnt[len(fold) :] / len(own_folds)
+            known_scores[fold] = known_novelty[fold] + learnt[: len(fold)]
     return scores, known_scores
 
 
