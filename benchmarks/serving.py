@@ -57,6 +57,8 @@ def served(way: str, python: str, files: list[Path], folder: str) -> tuple[list[
 
 
 if __name__ == "__main__":
+    cache = tempfile.TemporaryDirectory()  # or the library would find the later photos' features
+    os.environ["OOD_LIB_CACHE"] = cache.name
     known, unknown, _ = sides("flowers", seed=0)
     train, later = known[:KNOWN], known[KNOWN:][: LATER // 2] + unknown[: LATER // 2]
     detector = detect(train, later[:1], labels=classes_of(train)).detector

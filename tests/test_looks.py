@@ -72,8 +72,9 @@ def test_after_a_review_of_ten_images_the_look_is_known(digits):
     train, (known, labels), unknown = digits
     batch = np.r_[known[:100], foggy(known[100:160]), unknown[:30]]
     confirmed = foggy(known[160:170]), labels[160:170]
-    flagged = detect(train, batch, model="pixels", confirmed=confirmed).flagged
-    assert flagged[100:160].mean() < 0.1 < 0.7 < flagged[160:].mean()
+    result = detect(train, batch, model="pixels", confirmed=confirmed)
+    assert result.flagged[100:160].mean() < 0.1 < 0.7 < result.flagged[160:].mean()
+    assert result.summary()["rate"] is None
 
 
 def compressed(image):

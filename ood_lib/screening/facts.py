@@ -45,6 +45,7 @@ class Facts:
     findings: list[Finding]
     strays: Strays
     in_series: bool  # the known images come in series, and the batch may be another
+    is_shifted: bool  # some of the batch has another look, even if a review has confirmed it
     is_single: bool  # each image was judged alone
     method: str  # how the scores came about, in words
     rehearse: Callable[[], float | None]
@@ -132,7 +133,7 @@ class Facts:
             return "alone"
         # Then no image of the batch is left that the calibration set could speak for.
         is_all_odd = "unclear" in causes and self.decision.flagged.mean() > 0.75
-        if "look" in causes or is_all_odd or show_processing(unclear):
+        if self.is_shifted or is_all_odd or show_processing(unclear):
             return self.known.bias or "shifted"
         return self.known.bias or ("series" if self.in_series else None)
 

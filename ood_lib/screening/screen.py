@@ -86,13 +86,15 @@ def screen(
     decision = decided(scores)
 
     findings: list[Finding] = []
+    is_shifted = False
     if decision.stands_out.any():
         # In one collection alone, nothing says which look is the usual one.
         is_odd = decision.stands_out & (own_scores is None)
         shifts = find_shifts(known, new, side.classifier, is_odd)
         sureness = side.classifier.sureness(shifts.centred(side.classifier.outputs(new)))
         for_its_shift = decision.flagged & (sureness >= SURE)
-        if is_batch and len(shifts.vectors):
+        is_shifted = len(shifts.vectors) > 0
+        if is_batch and is_shifted:
             folds = choose_folds(known, new.take(np.flatnonzero(shifts.numbers < 0)), side.seed)
             rescored = scorer.score_without(shifts, known, new, folds)
             second = decided(rescored or _levelled(scores, shifts))
@@ -119,6 +121,7 @@ def screen(
         findings=findings,
         strays=_strays(known, batch, scores, decided),
         in_series=folds.are_series,
+        is_shifted=is_shifted,
         is_single=singly,
         method=scorer.describe(side.backbone, folds if is_batch else None),
         rehearse=rehearse,
