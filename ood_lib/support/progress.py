@@ -29,7 +29,7 @@ class _NotebookBar(tqdm.tqdm):
 
 
 def _in_a_kernel() -> bool:
-    return "ipykernel" in sys.modules and hasattr(sys.modules["IPython"].get_ipython(), "kernel")
+    return "IPython" in sys.modules and hasattr(sys.modules["IPython"].get_ipython(), "kernel")
 
 
 def say(text: str) -> None:
