@@ -86,7 +86,9 @@ def search_for_vim(site, reader):
     reader.wait_for_url("**/detectors/vim.html*")
     assert "Wang et" in reader.locator("article").inner_text()
     formula = reader.locator(".formula math")
-    sign, index = (part.bounding_box() for part in formula.locator("munder > *").all())
+    # Both at once, as the page may still be scrolling to the word that was searched.
+    boxes = "parts => parts.map(part => part.getBoundingClientRect().toJSON())"
+    sign, index = formula.locator("munder > *").evaluate_all(boxes)
     assert sign["y"] + sign["height"] <= index["y"] + 1  # the sum is set, with its index below
     reader.locator("article").get_by_role("link", name="Detectors", exact=True).click()
     reader.locator("article").get_by_role("link", name="energy", exact=True).first.click()
