@@ -99,10 +99,10 @@ def without_name(file: Path) -> Path:
     return link
 
 
-def detected(day: Day, seed: int = 0, **options):
+def detected(day: Day, seed: int = 0):
     confirmed = (list(day.confirmed), classes_of(day.confirmed)) if day.confirmed else None
     labels = classes_of(day.train)
-    return detect(day.train, day.batch, labels=labels, confirmed=confirmed, seed=seed, **options)
+    return detect(day.train, day.batch, labels=labels, confirmed=confirmed, seed=seed)
 
 
 def rival_features(day: Day) -> dict[str, list[np.ndarray]]:
@@ -124,8 +124,8 @@ def sides(name: str, seed: int, kinds: int = 1) -> tuple[list[Path], list[Path],
     return list(files[~is_unknown]), list(files[is_unknown]), unknown
 
 
-def shuffled(name: str, seed: int, known=600, batch=200, share=0.1, kinds=1) -> Day:
-    usual, new, unknown = sides(name, seed, kinds)
+def shuffled(name: str, seed: int, known=600, batch=200, share=0.1) -> Day:
+    usual, new, unknown = sides(name, seed)
     count = round(share * batch)
     assert len(usual) >= known + batch - count, f"{name} is too small"
     return Day(usual[:known], usual[known : known + batch - count] + new[:count], unknown)

@@ -12,7 +12,7 @@ from ood_lib.calibration import Scored
 from ood_lib.detectors.shared.base import Detector, setting
 from ood_lib.detectors.shared.geometry import nearest
 from ood_lib.detectors.shared.kernel_formats import OldKernelModel, restored_model
-from ood_lib.detectors.shared.kernel_label import with_disagreement
+from ood_lib.detectors.shared.kernel_label import scores_in_batch
 from ood_lib.detectors.shared.kernel_novelty import Novelty
 from ood_lib.features.backbones import BACKBONES, DEFAULT_BACKBONE, Backbone
 from ood_lib.features.texture import Balance
@@ -95,10 +95,8 @@ class KernelRETO(ClassifierMixin, Detector):
         order = np.random.default_rng(self.seed).permutation(len(known))
         model = Novelty.fit(self.balance_(known[order]), targets[order], order)
         self.model_: Novelty | OldKernelModel = model
-        vectors, groups = self.balance_(self.batch_), np.arange(len(self.batch_))
-        novelty, no_fold = model.score(vectors).scores, groups[:0]
-        scores = with_disagreement(model, vectors, novelty, groups, [no_fold], novelty[no_fold])
-        self.batch_scores_ = scores[0]
+        groups = np.arange(len(self.batch_))
+        self.batch_scores_ = scores_in_batch(model, self.balance_(self.batch_), groups)
 
     def _score(self, inputs: torch.Tensor) -> np.ndarray:
         scores, vectors = self._alone(inputs).scores, inputs.flatten(1).numpy()

@@ -181,8 +181,9 @@ def calibrate(detector: Detector, known_images: Any) -> CalibratedDetector:
         images = replace(known.images, labels=detector.classes_[classes])
         known = replace(known, images=images, classes=detector.classes_.tolist(), targets=classes)
     scorer.prepare(known)
+    radius = copy_radius(known)  # anew, as it goes by the classes
     return CalibratedDetector(
-        KnownSide(replace(known, arrays=None), scorer, backbone, detector.device, 0)
+        KnownSide(replace(known, arrays=None), radius, scorer, backbone, detector.device, 0)
     )
 
 

@@ -117,11 +117,12 @@ def detect(
         backbone, scorer = _scorer(chosen, detector is None, known_table, seed, target)
         _check_look(look, backbone, scorer)
         known = embed_known(known_table, reviewed, backbone, chosen_device)
-        known = replace(_grouped(known), bias=_bias(train, chosen, scorer, held_out))
+        radius = copy_radius(known)
+        known = replace(_grouped(known, radius), bias=_bias(train, chosen, scorer, held_out))
         is_by_default = look is None and detector is None and suits_patches(known, backbone)
         if backbone and (look == "patches" or is_by_default):
             scorer = PatchScorer.on(backbone, device, seed)
-        side = KnownSide(known, scorer, backbone, device, seed)
+        side = KnownSide(known, radius, scorer, backbone, device, seed)
 
         batch = embed_batch(new_table, known, backbone, chosen_device)
         own_scores = None
@@ -217,8 +218,8 @@ def _check_look(look: str | None, backbone: Backbone | None, scorer: Scorer) -> 
         )
 
 
-def _grouped(known: KnownImages) -> KnownImages:
-    known = grouped(known, copy_radius(known))
+def _grouped(known: KnownImages, radius: float) -> KnownImages:
+    known = grouped(known, radius)
     if len(np.unique(known.groups[~known.is_confirmed])) < 4:
         raise InputError(
             "There are under 4 distinct training images, with copies and groups counted once. "

@@ -149,7 +149,8 @@ class Facts:
     def doubt(self) -> str | None:
         """Why a batch without flags is not clear, or its images have not passed."""
         if self.is_single and self.calibration is not None:
-            is_coarse = 1 / (1 + self.calibration.weights.sum()) > self.target.rate * (1 + 1e-9)
+            lowest = 1 / (1 + self.calibration.weights.sum(keepdims=True))
+            is_coarse = not self.target.flags(lowest, np.ones(1)).item()
             doubts: dict[str, object] = {"unreadable": self.unread, "few": is_coarse}
         else:
             doubts = {

@@ -11,7 +11,7 @@ from torch.nn import functional
 from ood_lib.calibration import Scored
 from ood_lib.detectors.shared.geometry import ROWS_PER_BLOCK, nearest_apart, unit_length
 from ood_lib.detectors.shared.kernel_formats import OldKernelModel, restored_model
-from ood_lib.detectors.shared.kernel_novelty import Novelty
+from ood_lib.detectors.shared.kernel_novelty import Novelty, distance_to_nearest
 from ood_lib.features.backbones import Backbone
 from ood_lib.features.texture import Balance
 from ood_lib.screening.embedding import KnownImages
@@ -54,8 +54,7 @@ class Gate:
     def by_distance(self, vectors: torch.Tensor) -> torch.Tensor:
         tokens, (slope, offset) = torch.as_tensor(self.tokens), torch.as_tensor(self.line)
         directions = functional.normalize(vectors[:, : tokens.shape[1]].double(), eps=1e-100)
-        cosines = (directions.float() @ tokens.T).amax(1)
-        return slope * (2 - 2 * cosines).clamp(min=0).sqrt() + offset
+        return slope * distance_to_nearest(directions.float() @ tokens.T) + offset
 
     def left_out(self, labels: np.ndarray) -> np.ndarray:
         """The scores of the model's exact images, each without the known images of its label."""

@@ -11,7 +11,7 @@ import numpy as np
 
 from ood_lib.calibration import Scored
 from ood_lib.detectors.shared.geometry import nearest, nearest_apart
-from ood_lib.detectors.shared.kernel_label import with_disagreement
+from ood_lib.detectors.shared.kernel_label import scores_in_batch, with_disagreement
 from ood_lib.detectors.shared.kernel_novelty import MOST_EXACT, Novelty
 from ood_lib.features.backbones import Backbone
 from ood_lib.features.texture import Balance, even_scales
@@ -153,7 +153,8 @@ class KernelScorer(Scorer):
             model = _fitted(training, balance)
             for rows in kinds:
                 mock = known.take(np.r_[rows, company])
-                rehearsals.append(_in_batch(model, mock, balance)[: len(rows)])
+                scores = scores_in_batch(model, balance(mock.vectors), mock.groups)
+                rehearsals.append(scores[: len(rows)])
         return rehearsals
 
     def describe(self, backbone: Backbone | None, folds: Folds | None) -> str:
@@ -170,12 +171,6 @@ class KernelScorer(Scorer):
 
 def _fitted(known: KnownImages, balance: Balance) -> Novelty:
     return Novelty.fit(balance(known.vectors), known.targets, known.groups)
-
-
-def _in_batch(model: Novelty, batch: Sample, balance: Balance) -> np.ndarray:
-    vectors, no_fold = balance(batch.vectors), batch.groups[:0]
-    novelty = model.score(vectors).scores
-    return with_disagreement(model, vectors, novelty, batch.groups, [no_fold], novelty[:0])[0]
 
 
 def _far_p_values(known: KnownImages, new: Sample, folds: Folds) -> np.ndarray:

@@ -13,6 +13,7 @@ from ood_lib.images.table import ImageTable
 from ood_lib.screening.any_detector import DetectorScorer
 from ood_lib.screening.embedding import KnownImages
 from ood_lib.screening.gate import Gate
+from ood_lib.screening.groups import copy_radius
 from ood_lib.screening.kernel_scorer import KernelScorer
 from ood_lib.screening.patches import PatchScorer
 from ood_lib.screening.scorer import Scorer
@@ -73,7 +74,7 @@ def load_side(path: PathLike, device: str | None, model: Any, statistic: Any) ->
     # Before version 4, only calibrate asked for images that a user's module had never seen.
     bias = None if model is None or header.get("by_user") else "seen"
     known = _known({"bias": bias} | header["known"], under("known", arrays))
-    return KnownSide(known, scorer, backbone, device, header.get("seed") or 0)
+    return KnownSide(known, copy_radius(known), scorer, backbone, device, header.get("seed") or 0)
 
 
 def _known(header: dict[str, Any], arrays: Arrays) -> KnownImages:

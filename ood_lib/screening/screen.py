@@ -24,7 +24,7 @@ from ood_lib.screening.decision import (
 from ood_lib.screening.embedding import Batch, KnownImages
 from ood_lib.screening.facts import Facts, Strays
 from ood_lib.screening.folds import Folds, choose_folds
-from ood_lib.screening.groups import copy_radius, grouped
+from ood_lib.screening.groups import grouped
 from ood_lib.screening.scorer import Scorer, Scores
 from ood_lib.screening.shifts import Shifts, find_shifts
 
@@ -34,14 +34,11 @@ class KnownSide:
     """The known images after the step "group", with what scores against them."""
 
     images: KnownImages
+    copy_radius: float
     scorer: Scorer
     backbone: Backbone | None
     device: str | None
     seed: int
-
-    @cached_property
-    def copy_radius(self) -> float:
-        return copy_radius(self.images)
 
     @cached_property
     def classifier(self) -> Classifier:

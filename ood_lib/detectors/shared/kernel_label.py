@@ -62,6 +62,12 @@ def with_disagreement(
     return scores, known_scores
 
 
+def scores_in_batch(model: Novelty, vectors: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Of a batch in which no known image is hidden."""
+    novelty, no_fold = model.score(vectors).scores, groups[:0]
+    return with_disagreement(model, vectors, novelty, groups, [no_fold], novelty[no_fold])[0]
+
+
 def _parts(groups: np.ndarray) -> list[np.ndarray]:
     """A large batch is scored in random parts, with its groups together."""
     order = np.random.default_rng(0).permutation(groups.max(initial=0) + 1)

@@ -98,7 +98,7 @@ class Novelty:
     def judge(self, vectors: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         between, cosines = similarities(self.points(vectors), self._all_points)
         class_scores = between[:, : len(self.class_weights)] @ self.class_weights
-        distances = _distances(cosines)
+        distances = distance_to_nearest(cosines)
         variance = torch.zeros_like(distances)
         if self.has_variance:
             variance = self.regression.variance(between[:, : len(self.own_points)])
@@ -123,7 +123,7 @@ class Novelty:
         without = self.regression.without_folds(folds, self.class_weights, *kernels)
         for fold, (drop, covariance) in zip(folds, without, strict=True):
             left = cosines[:, :exact].index_fill(1, torch.from_numpy(fold), -1)
-            distances = torch.minimum(_distances(left), to_others)
+            distances = torch.minimum(distance_to_nearest(left), to_others)
             parts = self._parts(covariance.diagonal()[len(fold) :], distances, class_scores - drop)[
                 0
             ]
@@ -224,8 +224,8 @@ class Novelty:
         return cls(**{name: torch.tensor(array) for name, array in state.items()})
 
 
-def _distances(cosines: torch.Tensor) -> torch.Tensor:
-    """To the nearest, between vectors of unit length."""
+def distance_to_nearest(cosines: torch.Tensor) -> torch.Tensor:
+    """Between vectors of unit length."""
     return (2 - 2 * cosines.amax(1)).clamp(min=0).sqrt()
 
 
