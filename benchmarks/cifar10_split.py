@@ -2,8 +2,9 @@
 
 python benchmarks/cifar10_split.py [PART ...]      all parts by default
 
-Each row is kept as it finishes. Trainings are cached, so the parts share one classifier and the
-members that they have in common, and a stopped training resumes.
+It takes all the images at hand, and keeps each row, with their number, as it finishes. Trainings
+are cached, so the parts share one classifier and the members that they have in common, and a
+stopped training resumes.
 """
 
 import sys
@@ -21,13 +22,11 @@ BASE = Experiment(*CIFAR10, "resnet20", epochs=100, fine_tune_epochs=3, outliers
 READERS = ["msp", "maxlogit", "energy", "gen", "react", "ash", "scale", "dice", "she", "nnguide"]
 READERS += ["vim", "feature-knn", "mahalanobis", "relative-mahalanobis", "odin"]
 READERS += ["mahalanobis-transductive", "mahalanobis-oracle", "gram"]
-# A fifth of the batch. 2,500 labelled images keep our proportion to it, and 5,000 the paper's.
-SMALL = {"detectors": ["reto"], "model": "quicknet", "epochs": 12, "test_size": 2000}
 TWO = {"detectors": ["reto-pretrained"], "members": 2}
 PARTS = {
-    "small": SMALL | {"train_size": 2500, "members": 2},
-    "small-doubled": SMALL | {"train_size": 5000, "members": 2},
-    "small-doubled-five": SMALL | {"train_size": 5000, "members": 5},
+    "pixels": {"detectors": ["knn"]},
+    # With the network of `headline.py --model quicknet`.
+    "discriminator": {"detectors": ["discriminator"], "model": "quicknet", "epochs": 20},
     "readers": {"detectors": READERS},
     "fine-tuned": TWO,
     "fine-tuned-longer": TWO | {"fine_tune_epochs": 10},
@@ -36,7 +35,8 @@ PARTS = {
     "fine-tuned-five": {"detectors": ["reto-pretrained", "mcd", "outlier-exposure"], "members": 5},
     "batch-of-5000": TWO | {"test_size": 5000},  # the paper's proportion to the labelled images
     "batch-of-1000": TWO | {"test_size": 1000},
-    "from-scratch": {"detectors": ["ensemble", "reto"], "members": 5},
+    "fine-tuned-as-published": TWO | {"fine_tune_epochs": 10, "members": 5},
+    "ensemble": {"detectors": ["ensemble"], "members": 5},
 }
 
 
@@ -45,7 +45,8 @@ def measure_part(part: str) -> None:
     experiment = BASE.changed(PARTS[part], part=part)
     setting = experiment.setting(SEED)
     for name in experiment.detectors:
-        if not any((row["part"], row["detector"]) == (part, name) for row in kept(NAME)):
+        done = [(row["part"], row["detector"], row["train_size"]) for row in kept(NAME)]
+        if (part, name, len(setting.train_images)) not in done:
             (row,) = measure(experiment.changed({"detectors": [name]}), SEED, setting).rows
             save(NAME, [*kept(NAME), row])
 
@@ -53,4 +54,4 @@ def measure_part(part: str) -> None:
 if __name__ == "__main__":
     for part in sys.argv[1:] or PARTS:
         measure_part(part)
-    show(pd.DataFrame(kept(NAME))[["part", "detector", "auroc", "id_accuracy"]])
+    show(pd.DataFrame(kept(NAME))[["part", "detector", "train_size", "auroc", "id_accuracy"]])

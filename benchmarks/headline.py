@@ -1,24 +1,25 @@
-"""The RETO paper's headline row as its text specifies it: five ResNet-20 members from scratch.
+"""The RETO paper's headline row: five members from scratch, on the whole CIFAR-10 split.
 
-python benchmarks/headline.py [MEMBER ...]      0 to 4; by default, all that are not kept yet
+python benchmarks/headline.py [--model resnet20 | quicknet] [MEMBER ...]
 
-It needs all of CIFAR-10. Each member trains alone, so several machines can share the five. Its
-curves and its outputs on the batch are kept as it finishes, and a stopped training resumes.
+`resnet20` follows the paper's text, and `quicknet` takes a tenth of its time. Each of the members
+0 to 4 trains alone, so several machines can share them. Its curves and its outputs on the batch
+are kept as it finishes, and a stopped training resumes.
 """
 
+import argparse
 import sys
+from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 from common import CIFAR10, RESULTS, save, show
 
-from ood_lib import RETO, Setting, load_setting, metrics
-from ood_lib.detectors.reto import disagreement
+from ood_lib import RETO, Setting, load_setting
 from ood_lib.study.measuring import fit_on
-from ood_lib.support.storage import read_bundle, write_bundle
+from ood_lib.study.members import TRACKED_IMAGES, KeptMembers, keep_member
 
-NAME, MEMBERS, SEED, KIND = "headline", 5, 0, "member's outputs"
-AS_PUBLISHED = {"model": "resnet20", "epochs": 100}
+NAME, MEMBERS, SEED = "headline", 5, 0
+EPOCHS = {"resnet20": 100, "quicknet": 20}
 
 
 class OneMember(RETO):
@@ -28,46 +29,44 @@ class OneMember(RETO):
 
     def _train(self, tasks, description):
         self.networks_ = [self.networks_[self.member]]
-        return super()._train([tasks[self.member]], f"member {self.member}")
+        task = replace(tasks[self.member], tracked=TRACKED_IMAGES)
+        return super()._train([task], f"member {self.member}")
 
 
 def train(member: int, setting: Setting, file: Path, **training) -> None:
     detector = OneMember(members=MEMBERS, seed=SEED, track=True, **training)
     detector.member = member
     fit_on(detector, setting)
-    label, history = detector.made_up_[member], detector.history_.drop(columns="member")
-    by_epoch = detector.trajectory_[:, 0]
-    arrays = {name: column.to_numpy() for name, column in history.items()} | {
-        "outputs": by_epoch[history["chosen"].to_numpy()][0].astype(np.float16),
-        "took_label": np.packbits(by_epoch.argmax(axis=2) == label, axis=1),  # (epochs, images)
-        "is_ood": setting.is_ood,
-    }
-    about = {"member": member, "made_up_label": label, "train_size": len(setting.train_images)}
-    write_bundle(file, KIND, 1, about | training, arrays)
+    about = {"id_data": setting.id_data, "ood_data": setting.ood_data, **training, "seed": SEED}
+    about["train_size"] = len(setting.train_images)
+    about["classes"] = detector.classes_.tolist()
+    about["made_up_label"] = detector.artificial_labels_[member].item()
+    history, by_epoch = detector.history_.drop(columns="member"), detector.trajectory_[:, 0]
+    (outputs,) = detector.member_probabilities(setting.test_images)
+    keep_member(file, about, history, by_epoch, outputs, setting.test_images, setting.is_ood)
 
 
 def rows_of(files: list[Path]) -> list[dict]:
-    """A row for each size of the ensemble, from its first members."""
-    members, rows = [read_bundle(file, KIND, 1) for file in files], []
-    for count in range(2, len(members) + 1):
-        about, is_ood = members[0][0], members[0][1]["is_ood"]
-        scores = disagreement(
-            np.stack([kept["outputs"] for _, kept in members[:count]], dtype=float)
-        )
-        row = {name: about[name] for name in ("model", "epochs", "train_size")}
-        row |= {"detector": "reto", "members": count, "seed": SEED}
-        row |= {"test_size": len(is_ood), "ood_ratio": is_ood.mean()}
-        rows.append(row | metrics.all_metrics(is_ood, scores))
-    return rows
+    """A row for each size of the ensemble."""
+    if len(files) < 2:
+        return []
+    members = KeptMembers(files)
+    batch = {"test_size": len(members.is_ood), "ood_ratio": members.is_ood.mean()}
+    origin = members.about | batch | {"detector": "reto"}
+    return [origin | row for row in members.by_size().to_dict("records")]
 
 
 if __name__ == "__main__":
-    setting = load_setting(*CIFAR10, seed=SEED)
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--model", choices=EPOCHS, default="resnet20")
+    parser.add_argument("members", nargs="*", type=int, help="by default, all that are not kept")
+    arguments = parser.parse_args()
+    setting, model = load_setting(*CIFAR10, seed=SEED), arguments.model
     if "partial" in setting.note:
         sys.exit(f"error: {setting.note}. This run needs the whole data set.")
-    files = [RESULTS / NAME / f"member-{member}.safetensors" for member in range(MEMBERS)]
-    for member in map(int, sys.argv[1:]) if sys.argv[1:] else range(MEMBERS):
-        if not files[member].exists():
-            train(member, setting, files[member], **AS_PUBLISHED)
-        if rows := rows_of([file for file in files if file.exists()]):
+    for member in arguments.members or range(MEMBERS):
+        if not (file := RESULTS / NAME / model / f"member-{member}.safetensors").exists():
+            train(member, setting, file, model=model, epochs=EPOCHS[model])
+        runs = [sorted((RESULTS / NAME / each).glob("*.safetensors")) for each in EPOCHS]
+        if rows := [row for files in runs for row in rows_of(files)]:
             show(save(NAME, rows))

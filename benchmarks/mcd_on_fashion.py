@@ -6,13 +6,17 @@ Each variant changes one thing, with seeds 0 to 2. Rows are kept as they finish.
 """
 
 from dataclasses import replace
+from itertools import count, pairwise
 
 import numpy as np
 import pandas as pd
+import torch
 from common import kept, save, show
+from torch import nn
 
 from ood_lib import load_setting, metrics
-from ood_lib.detectors.mcd import MCD
+from ood_lib.detectors.mcd import MCD, Discrepancy
+from ood_lib.support.device import seeded
 from ood_lib.training.recipes import RECIPES
 
 NAME, SEEDS = "mcd_on_fashion", (0, 1, 2)
@@ -26,6 +30,50 @@ class WithTheirOptimiser(MCD):
         return replace(
             RECIPES["resnet20"], weight_decay=1e-4, milestones=(0.5, 0.75), decay=0.1, augment=False
         )
+
+
+class Alternating(MCD):
+    """Every other step is purely supervised, as Yu and Aizawa describe it."""
+
+    def _train(self, tasks, description):
+        steps = count()
+
+        class EveryOtherStep(Discrepancy):
+            def companion_loss(self, outputs):
+                return next(steps) % 2 * super().companion_loss(outputs)
+
+        if tasks[0].companions is not None:
+            tasks = [replace(tasks[0], objective=EveryOtherStep(self.margin))]
+        return super()._train(tasks, description)
+
+
+class Normalisation(nn.BatchNorm1d):
+    """A step's labelled images come first, and as many images of the batch follow."""
+
+    passes = 1
+
+    def forward(self, inputs):
+        parts = inputs.chunk(self.passes if self.training else 1)
+        return torch.cat([nn.BatchNorm1d.forward(self, part) for part in parts])
+
+
+class InTwoPasses(MCD):
+    """As if the labelled images and those of the batch went through the network separately."""
+
+    def _train(self, tasks, description):
+        for layer in self.networks_[0].modules():
+            if isinstance(layer, Normalisation) and tasks[0].companions is not None:
+                layer.passes = 2
+        return super()._train(tasks, description)
+
+
+def normalised(kind):
+    """The MLP with batch normalisation, which the paper's wide ResNet has too."""
+    with seeded(0):
+        layers = [nn.Flatten()]
+        for before, after in pairwise((784, 100, 100, 100)):
+            layers += [nn.Linear(before, after), Normalisation(after), nn.ReLU()]
+        return kind(nn.Sequential(*layers, nn.Linear(100, 5)), epochs=10, pretrain_epochs=10)
 
 
 def ours(**changes):
@@ -46,6 +94,9 @@ VARIANTS = {
     "a margin of 1.6": (ours(margin=1.6), "all", "all"),
     "SGD, fine-tuned at 0.1": (theirs(0.1), "all", "all"),
     "SGD, fine-tuned at 0.001": (theirs(0.001), "all", "all"),
+    "alternating steps": (Alternating(epochs=20, pretrain_epochs=10), "all", "all"),
+    "batch normalisation, one pass": (normalised(MCD), "all", "all"),
+    "batch normalisation, two passes": (normalised(InTwoPasses), "all", "all"),
 }
 
 

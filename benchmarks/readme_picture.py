@@ -17,7 +17,7 @@ from PIL import Image, ImageOps
 from real_sets import classes_of, shuffled
 
 from ood_lib import detect
-from ood_lib.study.kept import kept_benchmark
+from ood_lib.study.kept import cifar10_comparison, kept_benchmark
 from ood_lib.study.published import beside, published_auroc
 from ood_lib.study.summaries import ORIGIN, best_first, over_seeds
 from ood_lib.viz.style import KNOWN, NEUTRAL, UNKNOWN, panels
@@ -60,8 +60,7 @@ if __name__ == "__main__":
         flowers(Path(sys.argv[1]))
     summary = pd.read_csv(RESULTS.parent / "laptop/07_benchmark/summary.csv")
     ranking(summary).savefig(DOCS / "benchmark.png", dpi=90)
-    rivals = kept_benchmark("cifar10_split").query("part in ['readers', 'fine-tuned-five']")
-    rivals = over_seeds(rivals.assign(setting=" against ".join(CIFAR10)), ORIGIN)
+    rivals = over_seeds(cifar10_comparison().results, ORIGIN)
     ranking(best_first(beside(rivals, [1]))).savefig(DOCS / "rivals.png", dpi=90)
     published = published_auroc(*CIFAR10, "resnet20")["reto"]
     budget = kept_benchmark("training_budget").set_index("epochs").sort_index()

@@ -1,15 +1,14 @@
-"""Why Mahalanobis and Gram fail on the benchmark's CIFAR-10 split, and whether pytorch-ood's do.
+"""Why Mahalanobis and Gram fail on a weak CIFAR-10 classifier, and whether pytorch-ood's do.
 
-python benchmarks/worse_than_guessing.py      trains the `laptop` benchmark's ResNet-20, once
+python benchmarks/worse_than_guessing.py      trains one ResNet-20, briefly
 """
 
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 import pytorch_ood.detector as peer
 import torch
-from common import save, show
+from common import CIFAR10, save, show
 from scipy.stats import spearmanr
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
@@ -17,12 +16,11 @@ from torch.utils.data import DataLoader, TensorDataset
 from ood_lib.data.splits import hold_out
 from ood_lib.detectors.shared.geometry import Gaussians, unit_length
 from ood_lib.metrics import auroc
-from ood_lib.runner.params import read_params
 from ood_lib.study.experiment import Experiment
-from ood_lib.study.measuring import experiments_of, fit_on
+from ood_lib.study.measuring import fit_on
 
-PARAMS = Path(__file__).parents[1] / "params/07_benchmark/laptop.yaml"
-EXPERIMENT = experiments_of(Experiment(), read_params(PARAMS)["settings"])[1]
+TRAINING = {"epochs": 15, "batch_size": 64, "recipe": {"schedule": "triangle"}}
+EXPERIMENT = Experiment(*CIFAR10, "resnet20", train_size=5000, test_size=2000, **TRAINING)
 SETTING = EXPERIMENT.setting(0)
 LABELS = SETTING.train_labels
 

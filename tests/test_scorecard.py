@@ -7,8 +7,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from ood_lib import RETO, metrics
-from ood_lib.study.measuring import fit_on
+from ood_lib import metrics
 from ood_lib.study.scorecard import _correlation, _difference, scorecard
 
 TABLE_8 = "paper-table8/07_benchmark"
@@ -31,6 +30,26 @@ def test_the_interval_of_one_seed_has_the_spread_of_redrawn_images():
     draws = [metrics.auroc(is_ood, random.normal(size=200) + is_ood) for _ in range(300)]
     found = _difference("auroc", runs([np.mean(draws)]).assign(test_size=200, ood_ratio=0.5))
     assert found.high - found.value == pytest.approx(1.96 * np.std(draws), rel=0.15)
+
+
+def test_a_gap_between_two_changes_has_the_spread_of_all_four_aurocs():
+    random, is_ood = np.random.default_rng(0), np.arange(400) < 200
+    draws = np.array(
+        [
+            [metrics.auroc(is_ood, random.normal(size=400) + gap * is_ood) for gap in (1, 0, 1, 1)]
+            for _ in range(300)
+        ]
+    )
+    after, before, other_after, other_before = draws.mean(axis=0)
+    batch = {"test_size": 400, "ood_ratio": 0.5}
+    found = _difference(
+        "auroc",
+        runs([after]).assign(start=before, **batch),
+        runs([other_after]).assign(start=other_before, **batch),
+    )
+    gaps = draws @ [1, -1, -1, 1]
+    assert found.value == pytest.approx(gaps.mean())
+    assert found.high - found.value == pytest.approx(1.96 * gaps.std(), rel=0.15)
 
 
 def keep(table, folder):
@@ -98,17 +117,3 @@ def test_the_index_and_the_docs_draw_the_same_conclusions():
     cells = nbformat.read(root / "notebooks/00_index.ipynb", 4).cells
     assert conclusions.count("et al.:") == 2
     assert any(conclusions in cell.source for cell in cells)
-
-
-def test_members_that_train_alone_are_those_of_one_reto(digits, tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(benchmarks := Path(__file__).parents[1] / "benchmarks")
-    script, training = (
-        runpy.run_path(str(benchmarks / "headline.py")),
-        {"model": "mlp", "epochs": 3},
-    )
-    files = [tmp_path / f"{member}.safetensors" for member in range(5)]
-    for member, file in enumerate(files):
-        script["train"](member, digits, file, **training)
-    whole = fit_on(RETO(members=5, **training), digits)
-    expected = metrics.auroc(digits.is_ood, whole.ood_score(digits.test_images))
-    assert script["rows_of"](files)[-1]["auroc"] == pytest.approx(expected, abs=1e-3)

@@ -15,7 +15,7 @@ from ood_lib.metrics import auroc
 from ood_lib.runner.plan import bundled
 from ood_lib.study import toy
 from ood_lib.study.experiment import Experiment
-from ood_lib.study.kept import read_run
+from ood_lib.study.kept import cifar10_comparison, read_run
 from ood_lib.study.measuring import fit_on
 from ood_lib.widgets import base, plane
 
@@ -248,11 +248,13 @@ def test_bad_input(show, message):
 
 def test_every_kept_run_opens_and_says_where_it_came_from(empty_cache):
     cache, browser = empty_cache(), widgets.kept_results()
-    assert browser.choice.label.startswith("01_tour (laptop): Which of these")
+    assert browser.view.winner().startswith("Best AUROC: reto (0.926), ahead by 0.099")
+    assert browser.choice.options[1][0].startswith("01_tour (laptop): Which of these")
     for name, folder in browser.choice.options:
         browser.choice.value = folder
         assert browser.problem.value == "", name
-        assert read_run(folder).record["machine"] in browser.words()
+        run = cifar10_comparison() if name.startswith("CIFAR-10") else read_run(folder)
+        assert run.record["machine"] in browser.words()
         assert "{" not in browser.words().replace("{}", "")  # parameters are YAML
         if isinstance(view := browser.view, widgets.table_explorer):
             assert "ahead by" in view.caption.value, name

@@ -131,7 +131,7 @@ class RETO(TwoStageDetector):
             inputs=torch.cat([known.inputs, batch]),
             stop_on=self.stop_on if is_built_in else "last",
             patience=self.patience,
-            track=bool(self.track),
+            tracked=len(batch) if self.track else 0,
         )
         tasks = []
         for member, label in enumerate(self.made_up_):

@@ -1,7 +1,8 @@
 # What scorecard.py reads.
 #
-# A run names a table in results/, and what it `needs` if that is not there. Unless it follows the
-# paper's protocol, it says how it `departs`. A claim takes the first of its runs that has its rows.
+# A run names one or more tables in results/, and what it `needs` if they are not there. Unless it
+# follows the paper's protocol, it says how it `departs`. A claim takes the first of its runs that
+# has its rows.
 # Its entries are pandas queries:
 #   rows          the part of the table that it is about
 #   ours          the rows whose `column` (auroc) is averaged
@@ -13,11 +14,20 @@
 runs:
   headline:
     table: benchmarks/headline.csv
-    rows: members == 5
+    rows: members == 5 and model == "resnet20"
     needs: headline.py
-  cifar-full:
+  headline-quicknet:
+    table: benchmarks/headline.csv
+    rows: members == 5 and model == "quicknet"
+    departs: "{model} for {epochs} epochs"
+    needs: headline.py --model quicknet
+  cifar-whole:
     table: benchmarks/cifar10_split.csv
-    rows: part in ["readers", "fine-tuned-five", "from-scratch"]
+    rows: train_size == 25000 and part in ["pixels", "ensemble", "fine-tuned-as-published"]
+    needs: "hours of training: cifar10_split.py"
+  cifar-half:
+    table: benchmarks/cifar10_split.csv
+    rows: train_size == 12500 and part in ["readers", "fine-tuned-five"]
     departs: "{model} on half of the images, and any fine-tuning for 3 epochs"
     needs: cifar10_split.py
   cifar-small-batch:
@@ -25,25 +35,11 @@ runs:
     rows: part == "batch-of-1000"
     departs: 2 members, half of the images, fine-tuned for 3 epochs
     needs: cifar10_split.py
-  cifar-scratch:
-    table: benchmarks/training_budget.csv
-    rows: epochs == 100
-    constants: {detector: reto, test_size: 10000, ood_ratio: 0.5}
-    departs: "{members} members, half of the images"
-    needs: training_budget.py
-  cifar-short:
-    table: laptop-cifar10/01_tour/results.csv
-    departs: 20 epochs, 3 members, half of the images
-    needs: notebook tour, laptop-cifar10.yaml
-  cifar-small:
-    table: laptop/07_benchmark/results.csv
-    rows: id_data == "cifar10:0-4"
-    departs: "15 epochs, {train_size:,} images"
-    needs: notebook benchmark
-  cifar-pixels:
-    table: laptop-cifar10/01_tour/results.csv
-    departs: half of the images
-    needs: notebook tour, laptop-cifar10.yaml
+  cifar-discriminator:
+    table: benchmarks/cifar10_split.csv benchmarks/headline.csv
+    rows: part == "discriminator" or (members == 5 and model == "quicknet")
+    departs: both have quicknet for 20 epochs
+    needs: cifar10_split.py discriminator
   table8: &table8
     table: paper-table8/07_benchmark/results.csv
     needs: "MNIST: benchmark, paper-table8.yaml"
@@ -91,6 +87,10 @@ runs:
     table: laptop/13_resize_effects/results.csv
     departs: "flowers as OOD, {model}, {train_size:,} images"
     needs: notebook resize-effects
+  second-paper:
+    table: benchmarks/second_paper.csv
+    departs: a published ResNet-20, where the paper has ResNet-34
+    needs: second_paper.py
   variations-seeds:
     table: laptop-seeds/14_training_variations/results.csv
     departs: "{model}, 12 epochs, {train_size:,} images"
@@ -115,55 +115,55 @@ runs:
 claims:
 - source: Tifrea, Table 1
   claim: 'CIFAR-10 split: RETO from scratch'
-  runs: [headline, cifar-scratch]
+  runs: [headline, headline-quicknet]
   ours: detector == 'reto'
   figure: table == 1 and id_data == 'cifar10:0-4' and ood_data == 'cifar10:5-9' and detector == 'reto'
   expect: near
 - source: Tifrea, Table 1
   claim: 'CIFAR-10 split: fine-tuned RETO'
-  runs: [cifar-full]
+  runs: [cifar-whole, cifar-half]
   ours: detector == 'reto-pretrained'
   figure: table == 1 and id_data == 'cifar10:0-4' and ood_data == 'cifar10:5-9' and detector == 'reto-pretrained'
   expect: near
 - source: Tifrea, Table 1
   claim: 'CIFAR-10 split: the vanilla ensemble'
-  runs: [cifar-full, cifar-short]
+  runs: [cifar-whole]
   ours: detector == 'ensemble'
   figure: table == 1 and id_data == 'cifar10:0-4' and ood_data == 'cifar10:5-9' and detector == 'ensemble'
   expect: near
 - source: Tifrea, Table 1
   claim: 'CIFAR-10 split: kNN on pixels'
-  runs: [cifar-pixels]
+  runs: [cifar-whole]
   ours: detector == 'knn'
   figure: table == 1 and id_data == 'cifar10:0-4' and ood_data == 'cifar10:5-9' and detector == 'knn'
   expect: near
 - source: Tifrea, Table 1
   claim: 'CIFAR-10 split: outlier exposure'
-  runs: [cifar-full]
+  runs: [cifar-half]
   ours: detector == 'outlier-exposure'
   figure: table == 1 and id_data == 'cifar10:0-4' and ood_data == 'cifar10:5-9' and detector == 'outlier-exposure'
   expect: near
 - source: Tifrea, Table 1
   claim: 'CIFAR-10 split: Mahalanobis, an oracle'
-  runs: [cifar-full]
+  runs: [cifar-half]
   ours: detector == 'mahalanobis-oracle'
   figure: table == 1 and id_data == 'cifar10:0-4' and ood_data == 'cifar10:5-9' and detector == 'mahalanobis-oracle'
   expect: near
 - source: Tifrea, Table 1
   claim: 'CIFAR-10 split: transductive Mahalanobis'
-  runs: [cifar-full]
+  runs: [cifar-half]
   ours: detector == 'mahalanobis-transductive'
   figure: table == 1 and id_data == 'cifar10:0-4' and ood_data == 'cifar10:5-9' and detector == 'mahalanobis-transductive'
   expect: near
 - source: Tifrea, Table 1
   claim: 'CIFAR-10 split: MCD'
-  runs: [cifar-full]
+  runs: [cifar-half]
   ours: detector == 'mcd'
   figure: table == 1 and id_data == 'cifar10:0-4' and ood_data == 'cifar10:5-9' and detector == 'mcd'
   expect: near
 - source: Tifrea, Table 1
   claim: 'CIFAR-10 split: fine-tuned RETO leads the best rival, of all but DPN and the discriminator'
-  runs: [cifar-full]
+  runs: [cifar-half]
   ours: detector == 'reto-pretrained'
   minus: not detector.str.startswith('reto')
   figure: table == 1 and id_data == 'cifar10:0-4' and ood_data == 'cifar10:5-9' and detector == 'reto-pretrained'
@@ -205,7 +205,7 @@ claims:
   expect: near
 - source: Tifrea, Table 4
   claim: The discriminator trails RETO on the CIFAR-10 split
-  runs: [cifar-small]
+  runs: [cifar-discriminator]
   ours: detector == 'discriminator'
   minus: detector == 'reto'
   figure: table == 4 and id_data == 'cifar10:0-4' and ood_data == 'cifar10:5-9' and detector == 'discriminator'
@@ -472,25 +472,25 @@ claims:
   minus: ablation == 'RETO, last epoch'
   expect: above
 - source: Mariani, Figure 1
-  claim: 'Bilinear resizing without antialiasing adds noise: the energy of high frequencies'
+  claim: 'Shrinking by the nearest pixel adds noise: the energy of high frequencies, less that of bilinear'
   runs: [resizing]
-  ours: resize == 'bilinear-aliased'
+  ours: resize == 'nearest'
   minus: resize == 'bilinear'
   column: high_frequency_energy
   expect: above
 - source: Mariani, Figure 2
-  claim: That noise lifts Mahalanobis
-  runs: [resizing]
+  claim: That noise lifts Mahalanobis on Tiny ImageNet
+  runs: [second-paper]
   rows: detector == 'mahalanobis'
-  ours: resize == 'bilinear-aliased'
+  ours: resize == 'nearest'
   minus: resize == 'bilinear'
   expect: above
 - source: Mariani, Figure 2
   claim: 'It lifts maximum softmax less: the gap between the two effects'
-  runs: [resizing]
+  runs: [second-paper]
   change_from: resize == 'bilinear'
-  ours: resize == 'bilinear-aliased' and detector == 'msp'
-  minus: resize == 'bilinear-aliased' and detector == 'mahalanobis'
+  ours: resize == 'nearest' and detector == 'msp'
+  minus: resize == 'nearest' and detector == 'mahalanobis'
   expect: below
 - source: Mariani, Figure 3
   claim: 'Finding shared and unshared classes goes together: the correlation, for maximum softmax'
@@ -556,17 +556,31 @@ claims:
   expect: above
 - source: Mariani, Table 2
   claim: 'Maximum softmax: CIFAR-10 against CIFAR-100'
-  runs: [variations]
-  rows: detector == 'msp' and ood_data == 'cifar100'
-  ours: variation == 'base'
+  runs: [second-paper]
+  rows: ood_data == 'cifar100'
+  ours: detector == 'msp'
   figure: table == 2 and id_data == 'cifar10' and ood_data == 'cifar100' and detector == 'msp' and variant == 'base'
   expect: near
 - source: Mariani, Table 2
+  claim: 'Maximum softmax: CIFAR-10 against Tiny ImageNet'
+  runs: [second-paper]
+  rows: ood_data == 'tiny-imagenet' and resize == 'bilinear'
+  ours: detector == 'msp'
+  figure: table == 2 and id_data == 'cifar10' and ood_data == 'tiny-imagenet' and detector == 'msp' and variant == 'base'
+  expect: near
+- source: Mariani, Table 2
   claim: 'Mahalanobis: CIFAR-10 against CIFAR-100'
-  runs: [variations]
-  rows: detector == 'mahalanobis' and ood_data == 'cifar100'
-  ours: variation == 'base'
+  runs: [second-paper]
+  rows: ood_data == 'cifar100'
+  ours: detector == 'mahalanobis'
   figure: table == 2 and id_data == 'cifar10' and ood_data == 'cifar100' and detector == 'mahalanobis' and variant == 'base'
+  expect: near
+- source: Mariani, Table 2
+  claim: 'Mahalanobis: CIFAR-10 against Tiny ImageNet'
+  runs: [second-paper]
+  rows: ood_data == 'tiny-imagenet' and resize == 'bilinear'
+  ours: detector == 'mahalanobis'
+  figure: table == 2 and id_data == 'cifar10' and ood_data == 'tiny-imagenet' and detector == 'mahalanobis' and variant == 'base'
   expect: near
 - source: Mariani, Table 2
   claim: 'CIFAR-100 and SVHN as the known side: erasing helps Mahalanobis on SVHN, for one'

@@ -101,9 +101,11 @@ def _row(claim: dict[str, Any], runs: dict[str, Any], folder: Path) -> dict[str,
     row = {"source": claim["source"], "claim": claim["claim"], "published": printed}
     row["judged by"] = str(agreeing)
     for run in map(runs.__getitem__, claim["runs"]):
-        if not (folder / run["table"]).is_file():
+        files = [folder / name for name in run["table"].split()]
+        if not all(file.is_file() for file in files):
             continue
-        table = pd.read_csv(folder / run["table"]).query(run.get("rows", "seed >= 0"))
+        table = pd.concat(map(pd.read_csv, files), ignore_index=True)
+        table = table.query(run.get("rows", "seed >= 0"))
         table = table.query(claim.get("rows", "seed >= 0")).assign(**run.get("constants", {}))
         if claim.get("column", "auroc") in table and len(ours := table.query(claim["ours"])):
             estimate, is_at_protocol = _estimate(claim, table, ours), "departs" not in run
@@ -150,7 +152,7 @@ def _estimate(claim: dict[str, Any], table: pd.DataFrame, ours: pd.DataFrame) ->
     if "change_from" in claim:
         keys = ["detector", "seed"]
         start = table.query(claim["change_from"]).groupby(keys)[column].mean().rename("start")
-        table = table.join(start, on=keys).eval(f"{column} = {column} - start")
+        table = table.join(start, on=keys)
         ours = table.query(claim["ours"])
     if "minus" not in claim:
         return _difference(column, ours)
@@ -161,16 +163,22 @@ def _estimate(claim: dict[str, Any], table: pd.DataFrame, ours: pd.DataFrame) ->
 
 
 def _difference(column: str, ours: pd.DataFrame, other: pd.DataFrame | None = None) -> Estimate:
-    """The mean of ``ours`` over seeds, less that of ``other``, with Student's interval."""
+    """The mean of ``ours`` over seeds, less that of ``other``, with Student's interval.
+
+    Rows with a ``start`` count by their change from it.
+    """
     sides = [ours] if other is None else [ours, other]
-    first, *rest = (rows.groupby("seed")[column].mean() for rows in sides)
+    first, *rest = (
+        (rows[column] - rows.get("start", 0)).groupby(rows["seed"]).mean() for rows in sides
+    )
     second = rest[0] if rest else first * 0
     value = first.mean() - second.mean()
     is_deterministic = first.nunique() == second.nunique() == 1
     if is_deterministic or max(len(first), len(second)) < FEWEST_SEEDS:
         if column != "auroc" or "test_size" not in ours:
             return Estimate(value)
-        reach = stats.norm.ppf(0.975) * math.sqrt(sum(map(auroc_variance, sides)))
+        starts = [rows.assign(auroc=rows["start"]) for rows in sides if "start" in rows]
+        reach = stats.norm.ppf(0.975) * math.sqrt(sum(map(auroc_variance, sides + starts)))
         return Estimate(value, value - reach, value + reach, ", images only")
     is_paired = first.index.equals(second.index)
     test = stats.ttest_rel(first, second) if is_paired else stats.ttest_ind(first, second)

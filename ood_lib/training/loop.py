@@ -107,8 +107,8 @@ def _validate(network: nn.Module, task: Task) -> Arrays:
         "validation_loss": task.objective.losses(outputs, wanted).mean().numpy(),
         "validation_accuracy": task.objective.correct(outputs, wanted).double().mean().numpy(),
     }
-    if task.track:
-        on_the_batch = logits(network, task.inputs[task.labelled :])
+    if task.tracked:
+        on_the_batch = logits(network, task.inputs[task.labelled :][: task.tracked])
         measured["trajectory"] = on_the_batch.double().softmax(1).float().numpy()
     return measured
 

@@ -62,7 +62,7 @@ def _cache_key(network: nn.Module, task: Task, data: str) -> str | None:
     code = [repr(network), repr(task.objective), source]
     arithmetic = arithmetic_of(next(network.parameters()).device)
     arrays = task.targets.numpy(), task.validation_targets.numpy(), *weights_of(network).values()
-    return digest(data, settings, task.track, frozen, code, arithmetic, *arrays)
+    return digest(data, settings, task.tracked, frozen, code, arithmetic, *arrays)
 
 
 @functools.cache

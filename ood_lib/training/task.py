@@ -42,7 +42,7 @@ class Task:
     recipe: Recipe
     stop_on: str = "last"  # which epoch is kept: one of STOPPING_RULES
     patience: int | None = None  # end after this many epochs without a better one
-    track: bool = False  # keep every epoch's predictions on the batch
+    tracked: int = 0  # keep every epoch's predictions on this many images of the batch
     objective: Objective = field(default_factory=Objective)
     companions: torch.Tensor | None = None  # unlabelled; a step draws as many as it has inputs
 
@@ -59,7 +59,7 @@ class Task:
         """The same training, with the same course of the rate, ended after this epoch."""
         steps = epoch * self.steps_in_an_epoch
         steps = min(steps, self.recipe.max_steps or steps)
-        return replace(self, recipe=replace(self.recipe, max_steps=steps), track=False)
+        return replace(self, recipe=replace(self.recipe, max_steps=steps), tracked=0)
 
     def on(self, device: torch.device) -> Task:
         """Images that would fill a quarter of the device stay behind, and go there by the batch."""

@@ -9,13 +9,14 @@ import pandas as pd
 import yaml
 
 from ood_lib.runner.plan import bundled, bundled_notebooks, question_of
-from ood_lib.study.kept import KeptRun, read_run
+from ood_lib.study.kept import KeptRun, cifar10_comparison, read_run
 from ood_lib.support.errors import InputError
 from ood_lib.support.storage import PathLike, user_path
 from ood_lib.viz import score_plots
 from ood_lib.widgets.base import Explorer, Widget, menu, paragraph
 from ood_lib.widgets.table import TableExplorer, metrics_in
 
+BENCHMARKS = bundled("results") / "benchmarks"
 # The columns that a notebook's question may turn on, in place of the detector.
 COMPARED = ("members", "variant", "variation", "resize", "ood_ratio")
 OWN_FIGURES = {
@@ -66,8 +67,8 @@ class KeptResults(Widget):
     Examples
     --------
     >>> from ood_lib import widgets
-    >>> widgets.kept_results().choice.value.name
-    '01_tour'
+    >>> widgets.kept_results().choice.label
+    'CIFAR-10: Which detector wins on its class split?'
     """
 
     def __init__(self, folder: PathLike | None = None) -> None:
@@ -84,6 +85,8 @@ class KeptResults(Widget):
             (f"{run.name} ({run.parent.name}): {asked.get(run.name, 'your own notebook')}", run)
             for run in sorted(runs, key=lambda run: (run.name, run.parent.name))
         ]
+        if folder is None:
+            options.insert(0, ("CIFAR-10: Which detector wins on its class split?", BENCHMARKS))
         self.choice = menu("results of", options, "auto")
         self.holder, self.notes = ipywidgets.VBox(), ipywidgets.HTML()
         self.box.children = [self.choice, self.problem, self.holder, self.notes]
@@ -93,8 +96,9 @@ class KeptResults(Widget):
 
     def _open(self) -> None:
         self.view, self.holder.children, self.notes.value = None, [], ""
-        run = read_run(self.choice.value)
-        self.notes.value, self.view = _notes_on(run), _view_of(self.choice.value.name, run.results)
+        folder = self.choice.value
+        run = cifar10_comparison() if folder == BENCHMARKS else read_run(folder)
+        self.notes.value, self.view = _notes_on(run), _view_of(folder.name, run.results)
         self.holder.children = [self.view.box] if self.view else []
 
     def png(self) -> bytes | None:

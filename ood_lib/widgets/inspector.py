@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 
 from ood_lib.data.settings import Setting
 from ood_lib.detectors.shared.geometry import nearest
+from ood_lib.study.members import KeptMembers
 from ood_lib.support.errors import InputError
 from ood_lib.viz.style import COLOURS
 from ood_lib.viz.table_plots import strip
@@ -45,8 +46,8 @@ class ImageInspector(Explorer):
         self.scores = np.asarray(detector.ood_score(batch) if scores is None else scores)
         if self.scores.shape != (len(batch),):
             raise InputError(f"Give one score for each of the {len(batch):,} images, or none.")
-        has_networks = bool(getattr(detector, "networks_", None))
-        self.has_members = has_networks and hasattr(detector, "member_probabilities")
+        has_outputs = isinstance(detector, KeptMembers) or getattr(detector, "networks_", None)
+        self.has_members = bool(has_outputs) and hasattr(detector, "member_probabilities")
         self.pixels_of_train = _flat(setting.train_images)
         order = np.argsort(-self.scores, kind="stable")
         self.kinds = {"all": order, "unknown": order[is_ood[order]], "known": order[~is_ood[order]]}
