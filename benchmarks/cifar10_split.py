@@ -25,8 +25,7 @@ READERS += ["mahalanobis-transductive", "mahalanobis-oracle", "gram"]
 TWO = {"detectors": ["reto-pretrained"], "members": 2}
 PARTS = {
     "pixels": {"detectors": ["knn"]},
-    # With the network of `headline.py --model quicknet`.
-    "discriminator": {"detectors": ["discriminator"], "model": "quicknet", "epochs": 20},
+    "discriminator": {"detectors": ["discriminator"]},
     "readers": {"detectors": READERS},
     "fine-tuned": TWO,
     "fine-tuned-longer": TWO | {"fine_tune_epochs": 10},

@@ -1,10 +1,9 @@
 """The RETO paper's headline row: five members from scratch, on the whole CIFAR-10 split.
 
-python benchmarks/headline.py [--model resnet20 | quicknet] [MEMBER ...]
+python benchmarks/headline.py [MEMBER ...]
 
-`resnet20` follows the paper's text, and `quicknet` takes a tenth of its time. Each of the members
-0 to 4 trains alone, so several machines can share them. Its curves and its outputs on the batch
-are kept as it finishes, and a stopped training resumes.
+Each of the members 0 to 4 trains alone, so several machines can share them. Its curves and its
+outputs on the batch are kept as it finishes, and a stopped training resumes.
 """
 
 import argparse
@@ -19,7 +18,6 @@ from ood_lib.study.measuring import fit_on
 from ood_lib.study.members import TRACKED_IMAGES, KeptMembers, keep_member
 
 NAME, MEMBERS, SEED = "headline", 5, 0
-EPOCHS = {"resnet20": 100, "quicknet": 20}
 
 
 class OneMember(RETO):
@@ -48,8 +46,6 @@ def train(member: int, setting: Setting, file: Path, **training) -> None:
 
 def rows_of(files: list[Path]) -> list[dict]:
     """A row for each size of the ensemble."""
-    if len(files) < 2:
-        return []
     members = KeptMembers(files)
     batch = {"test_size": len(members.is_ood), "ood_ratio": members.is_ood.mean()}
     origin = members.about | batch | {"detector": "reto"}
@@ -58,15 +54,13 @@ def rows_of(files: list[Path]) -> list[dict]:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--model", choices=EPOCHS, default="resnet20")
     parser.add_argument("members", nargs="*", type=int, help="by default, all that are not kept")
-    arguments = parser.parse_args()
-    setting, model = load_setting(*CIFAR10, seed=SEED), arguments.model
+    members = parser.parse_args().members or range(MEMBERS)
+    setting = load_setting(*CIFAR10, seed=SEED)
     if "partial" in setting.note:
         sys.exit(f"error: {setting.note}. This run needs the whole data set.")
-    for member in arguments.members or range(MEMBERS):
-        if not (file := RESULTS / NAME / model / f"member-{member}.safetensors").exists():
-            train(member, setting, file, model=model, epochs=EPOCHS[model])
-        runs = [sorted((RESULTS / NAME / each).glob("*.safetensors")) for each in EPOCHS]
-        if rows := [row for files in runs for row in rows_of(files)]:
-            show(save(NAME, rows))
+    for member in members:
+        if not (file := RESULTS / NAME / f"member-{member}.safetensors").exists():
+            train(member, setting, file, model="resnet20", epochs=100)
+        if len(files := sorted(file.parent.glob("*.safetensors"))) > 1:
+            show(save(NAME, rows_of(files)))

@@ -11,15 +11,16 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from budget_picture import budget_plot
-from common import CIFAR10, RESULTS
+from common import RESULTS
 from PIL import Image, ImageOps
 from real_sets import classes_of, shuffled
 
 from ood_lib import detect
-from ood_lib.study.kept import cifar10_comparison, kept_benchmark
-from ood_lib.study.published import beside, published_auroc
+from ood_lib.study.kept import cifar10_comparison
+from ood_lib.study.members import headline_members
+from ood_lib.study.published import beside
 from ood_lib.study.summaries import ORIGIN, best_first, over_seeds
+from ood_lib.viz.score_plots import learning_curves
 from ood_lib.viz.style import KNOWN, NEUTRAL, UNKNOWN, panels
 from ood_lib.viz.table_plots import ranking
 
@@ -62,6 +63,4 @@ if __name__ == "__main__":
     ranking(summary).savefig(DOCS / "benchmark.png", dpi=90)
     rivals = over_seeds(cifar10_comparison().results, ORIGIN)
     ranking(best_first(beside(rivals, [1]))).savefig(DOCS / "rivals.png", dpi=90)
-    published = published_auroc(*CIFAR10, "resnet20")["reto"]
-    budget = kept_benchmark("training_budget").set_index("epochs").sort_index()
-    budget_plot(budget, published).savefig(DOCS / "training-budget.png", dpi=90)
+    learning_curves(headline_members().curves()).savefig(DOCS / "headline.png", dpi=90)

@@ -12,7 +12,7 @@ from ood_lib import RETO, load_setting, metrics, widgets
 from ood_lib.detectors.reto import disagreement
 from ood_lib.study.kept import kept_benchmark
 from ood_lib.study.measuring import fit_on, part_of
-from ood_lib.study.members import TRACKED_IMAGES, KeptMembers, kept_members
+from ood_lib.study.members import TRACKED_IMAGES, KeptMembers, headline_members
 from ood_lib.support.errors import InputError
 
 BENCHMARKS = Path(__file__).parents[1] / "benchmarks"
@@ -83,14 +83,11 @@ def test_other_images_and_other_batches_are_refused(files, setting, tmp_path):
     script("headline")["train"](1, part_of(setting, np.arange(50)), other, **TRAINING)
     with pytest.raises(InputError, match="different batches"):
         KeptMembers([files[0], other])
-    with pytest.raises(InputError, match="headline.py --model vgg16"):
-        kept_members("vgg16")
 
 
 def test_the_headline_table_comes_from_the_kept_members():
-    for model, rows in kept_benchmark("headline").groupby("model"):
-        expected = kept_members(model).by_size()["auroc"].tolist()
-        assert rows["auroc"].tolist() == pytest.approx(expected, abs=1e-5)
+    expected = headline_members().by_size()["auroc"].tolist()
+    assert kept_benchmark("headline")["auroc"].tolist() == pytest.approx(expected, abs=1e-5)
 
 
 def test_a_padding_shortcut_is_hes_option_a():

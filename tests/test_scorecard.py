@@ -97,6 +97,24 @@ def test_a_direction_is_judged_by_its_side(tmp_path, effects, verdict):
     ]
 
 
+def test_a_comparison_that_lacks_one_side_is_not_run(tmp_path):
+    rows = runs([0.94, 0.95, 0.96]).assign(id_data="fashion-mnist:0,2,3,7,8", detector="reto")
+    keep(rows, tmp_path / TABLE_8)
+    card = scorecard(tmp_path).set_index("claim")["verdict"]
+    assert card["Fashion-MNIST split: RETO leads the best rival of the table"] == "not run"
+
+
+@pytest.mark.parametrize(("members", "verdict"), [(3, "inconclusive"), (5, "contradicted")])
+def test_a_headline_run_contradicts_only_with_all_its_members(tmp_path, members, verdict):
+    sizes = pd.DataFrame({"members": range(2, members + 1), "detector": "reto", "seed": 0})
+    sizes = sizes.assign(auroc=0.8 + sizes["members"] / 100, test_size=10_000, ood_ratio=0.5)
+    (tmp_path / "benchmarks").mkdir()
+    sizes.to_csv(tmp_path / "benchmarks/headline.csv")
+    row = scorecard(tmp_path).set_index("claim").loc["CIFAR-10 split: RETO from scratch"]
+    assert row["ours"].startswith(f"0.8{members}0")
+    assert row["verdict"] == verdict
+
+
 def test_no_single_point_carries_a_correlation():
     first, second = pd.Series([1, 2, 1, 2, 1, 2, 1, 2, 30]), pd.Series([1, 1, 2, 2, 1, 1, 2, 2, 30])
     found = _correlation(first, second)

@@ -14,13 +14,13 @@
 runs:
   headline:
     table: benchmarks/headline.csv
-    rows: members == 5 and model == "resnet20"
+    rows: members == 5
     needs: headline.py
-  headline-quicknet:
+  headline-so-far:
     table: benchmarks/headline.csv
-    rows: members == 5 and model == "quicknet"
-    departs: "{model} for {epochs} epochs"
-    needs: headline.py --model quicknet
+    rows: members == members.max()
+    departs: "{members} members"
+    needs: headline.py
   cifar-whole:
     table: benchmarks/cifar10_split.csv
     rows: train_size == 25000 and part in ["pixels", "ensemble", "fine-tuned-as-published"]
@@ -37,9 +37,8 @@ runs:
     needs: cifar10_split.py
   cifar-discriminator:
     table: benchmarks/cifar10_split.csv benchmarks/headline.csv
-    rows: part == "discriminator" or (members == 5 and model == "quicknet")
-    departs: both have quicknet for 20 epochs
-    needs: cifar10_split.py discriminator
+    rows: part == "discriminator" or members == 5
+    needs: "hours of training: cifar10_split.py and headline.py"
   table8: &table8
     table: paper-table8/07_benchmark/results.csv
     needs: "MNIST: benchmark, paper-table8.yaml"
@@ -115,7 +114,7 @@ runs:
 claims:
 - source: Tifrea, Table 1
   claim: 'CIFAR-10 split: RETO from scratch'
-  runs: [headline, headline-quicknet]
+  runs: [headline, headline-so-far]
   ours: detector == 'reto'
   figure: table == 1 and id_data == 'cifar10:0-4' and ood_data == 'cifar10:5-9' and detector == 'reto'
   expect: near

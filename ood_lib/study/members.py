@@ -106,12 +106,6 @@ class KeptMembers:
         return pd.concat(tables, ignore_index=True)
 
 
-def kept_members(model: str) -> KeptMembers:
-    """Those that ``benchmarks/headline.py`` has trained with this network."""
-    files = sorted((bundled("results") / "benchmarks/headline" / model).glob("*.safetensors"))
-    if len(files) < 2:
-        raise InputError(
-            f"Fewer than two members of {model} are kept. Train them with "
-            f"python benchmarks/headline.py --model {model}."
-        )
-    return KeptMembers(files)
+def headline_members() -> KeptMembers:
+    """Those that ``benchmarks/headline.py`` has trained on the whole CIFAR-10 split."""
+    return KeptMembers(sorted((bundled("results") / "benchmarks/headline").glob("*.safetensors")))

@@ -106,8 +106,10 @@ def _row(claim: dict[str, Any], runs: dict[str, Any], folder: Path) -> dict[str,
             continue
         table = pd.concat(map(pd.read_csv, files), ignore_index=True)
         table = table.query(run.get("rows", "seed >= 0"))
-        table = table.query(claim.get("rows", "seed >= 0")).assign(**run.get("constants", {}))
-        if claim.get("column", "auroc") in table and len(ours := table.query(claim["ours"])):
+        table = table.query(claim.get("rows", "seed >= 0"))
+        sides = [claim[side] for side in ("ours", "minus") if side in claim]
+        if claim.get("column", "auroc") in table and all(len(table.query(s)) for s in sides):
+            ours = table.query(claim["ours"])
             estimate, is_at_protocol = _estimate(claim, table, ours), "departs" not in run
             how = f"departs: {run['departs']}" if "departs" in run else "the paper's protocol"
             seeds = ours["seed"].nunique()
