@@ -23,6 +23,10 @@ READERS = ["msp", "maxlogit", "energy", "gen", "react", "ash", "scale", "dice", 
 READERS += ["vim", "feature-knn", "mahalanobis", "relative-mahalanobis", "odin"]
 READERS += ["mahalanobis-transductive", "mahalanobis-oracle", "gram"]
 TWO = {"detectors": ["reto-pretrained"], "members": 2}
+AT_PUBLISHED_RATES = {
+    "mcd": {"fine_tune_rate": 0.1, "recipe": {"fine_tune_weight_decay": 0.0001}},
+    "dpn": {"fine_tune_rate": 0.01, "init": "pretrained"},  # the paper trains it from scratch
+}
 PARTS = {
     "pixels": {"detectors": ["knn"]},
     "discriminator": {"detectors": ["discriminator"]},
@@ -35,7 +39,12 @@ PARTS = {
     "batch-of-5000": TWO | {"test_size": 5000},  # the paper's proportion to the labelled images
     "batch-of-1000": TWO | {"test_size": 1000},
     "fine-tuned-as-published": TWO | {"fine_tune_epochs": 10, "members": 5},
-    "ensemble": {"detectors": ["ensemble"], "members": 5},
+    "rivals": {
+        "detectors": ["mcd", "outlier-exposure", "dpn"],
+        "fine_tune_epochs": 10,
+        "per_detector": AT_PUBLISHED_RATES,
+    },
+    "ensemble": {"detectors": ["ensemble"], "members": 3},
 }
 
 

@@ -21,6 +21,10 @@ runs:
     rows: members == members.max()
     departs: "{members} members"
     needs: headline.py
+  headline-sizes:
+    table: benchmarks/headline.csv
+    departs: the CIFAR-10 split, which is not in the paper's figure
+    needs: headline.py
   cifar-whole:
     table: benchmarks/cifar10_split.csv
     rows: train_size == 25000 and part in ["pixels", "ensemble", "fine-tuned-as-published"]
@@ -438,6 +442,12 @@ claims:
   claim: Two members do nearly as well as five
   runs: [size]
   rows: detector == 'reto'
+  ours: members == 2
+  minus: members == 5
+  expect: near
+- source: Tifrea, Figure 10
+  claim: The same on photographs, in the mean of all pairs
+  runs: [headline-sizes]
   ours: members == 2
   minus: members == 5
   expect: near
