@@ -111,6 +111,7 @@ class NetworkDetector(Detector):
             batch_size=self.batch_size or recipe.batch_size,
             augment=recipe.augment if self.augment is None else bool(self.augment),
             max_steps=self.max_steps,
+            fine_tune_weight_decay=None,  # used above; it must not split the classifier's cache
         )
         return replace(recipe, epochs=recipe.default_epochs(images) if epochs is None else epochs)
 
