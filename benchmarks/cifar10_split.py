@@ -23,6 +23,7 @@ READERS = ["msp", "maxlogit", "energy", "gen", "react", "ash", "scale", "dice", 
 READERS += ["vim", "feature-knn", "mahalanobis", "relative-mahalanobis", "odin"]
 READERS += ["mahalanobis-transductive", "mahalanobis-oracle", "gram"]
 TWO = {"detectors": ["reto-pretrained"], "members": 2}
+AS_PUBLISHED = TWO | {"fine_tune_epochs": 10, "members": 5}
 AT_PUBLISHED_RATES = {
     "mcd": {"fine_tune_rate": 0.1, "recipe": {"fine_tune_weight_decay": 0.0001}},
     "dpn": {"fine_tune_rate": 0.01, "init": "pretrained"},  # the paper trains it from scratch
@@ -31,14 +32,11 @@ PARTS = {
     "pixels": {"detectors": ["knn"]},
     "discriminator": {"detectors": ["discriminator"]},
     "readers": {"detectors": READERS},
-    "fine-tuned": TWO,
-    "fine-tuned-longer": TWO | {"fine_tune_epochs": 10},
-    "fine-tuned-faster": TWO | {"fine_tune_rate": 0.01},
-    "fine-tuned-faster-five": TWO | {"fine_tune_rate": 0.01, "members": 5},
-    "fine-tuned-five": {"detectors": ["reto-pretrained", "mcd", "outlier-exposure"], "members": 5},
-    "batch-of-5000": TWO | {"test_size": 5000},  # the paper's proportion to the labelled images
-    "batch-of-1000": TWO | {"test_size": 1000},
-    "fine-tuned-as-published": TWO | {"fine_tune_epochs": 10, "members": 5},
+    "fine-tuned-as-published": AS_PUBLISHED,
+    "batch-of-1000": AS_PUBLISHED | {"test_size": 1000},
+    "two-members": AS_PUBLISHED | {"members": 2},
+    "shorter": AS_PUBLISHED | {"members": 2, "fine_tune_epochs": 3},
+    "shorter-and-faster": AS_PUBLISHED | {"members": 2, "fine_tune_epochs": 3, "fine_tune_rate": 0.01},
     "rivals": {
         "detectors": ["mcd", "outlier-exposure", "dpn"],
         "fine_tune_epochs": 10,
