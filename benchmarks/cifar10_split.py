@@ -17,13 +17,12 @@ from ood_lib.study.experiment import Experiment
 from ood_lib.study.measuring import measure
 
 NAME, SEED = "cifar10_split", 0
-# The paper fine-tunes for 10 epochs, but finds that 3 are enough on average.
-BASE = Experiment(*CIFAR10, "resnet20", epochs=100, fine_tune_epochs=3, outliers="cifar100")
+BASE = Experiment(*CIFAR10, "resnet20", epochs=100, fine_tune_epochs=10, outliers="cifar100")
 READERS = ["msp", "maxlogit", "energy", "gen", "react", "ash", "scale", "dice", "she", "nnguide"]
 READERS += ["vim", "feature-knn", "mahalanobis", "relative-mahalanobis", "odin"]
 READERS += ["mahalanobis-transductive", "mahalanobis-oracle", "gram"]
-TWO = {"detectors": ["reto-pretrained"], "members": 2}
-AS_PUBLISHED = TWO | {"fine_tune_epochs": 10, "members": 5}
+AS_PUBLISHED = {"detectors": ["reto-pretrained"], "members": 5}
+SHORTER = AS_PUBLISHED | {"members": 2, "fine_tune_epochs": 3}
 AT_PUBLISHED_RATES = {
     "mcd": {"fine_tune_rate": 0.1, "recipe": {"fine_tune_weight_decay": 0.0001}},
     "dpn": {"fine_tune_rate": 0.01, "init": "pretrained"},  # the paper trains it from scratch
@@ -35,13 +34,9 @@ PARTS = {
     "fine-tuned-as-published": AS_PUBLISHED,
     "batch-of-1000": AS_PUBLISHED | {"test_size": 1000},
     "two-members": AS_PUBLISHED | {"members": 2},
-    "shorter": AS_PUBLISHED | {"members": 2, "fine_tune_epochs": 3},
-    "shorter-and-faster": AS_PUBLISHED | {"members": 2, "fine_tune_epochs": 3, "fine_tune_rate": 0.01},
-    "rivals": {
-        "detectors": ["mcd", "outlier-exposure", "dpn"],
-        "fine_tune_epochs": 10,
-        "per_detector": AT_PUBLISHED_RATES,
-    },
+    "shorter": SHORTER,
+    "shorter-and-faster": SHORTER | {"fine_tune_rate": 0.01},
+    "rivals": {"detectors": ["mcd", "outlier-exposure", "dpn"], "per_detector": AT_PUBLISHED_RATES},
     "ensemble": {"detectors": ["ensemble"], "members": 3},
 }
 

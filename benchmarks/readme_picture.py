@@ -62,5 +62,5 @@ if __name__ == "__main__":
     summary = pd.read_csv(RESULTS.parent / "laptop/07_benchmark/summary.csv")
     ranking(summary).savefig(DOCS / "benchmark.png", dpi=90)
     rivals = over_seeds(cifar10_comparison().results, ORIGIN)
-    ranking(best_first(beside(rivals, [1]))).savefig(DOCS / "rivals.png", dpi=90)
+    ranking(best_first(beside(rivals, [1, 4]))).savefig(DOCS / "rivals.png", dpi=90)
     learning_curves(headline_members().curves()).savefig(DOCS / "headline.png", dpi=90)

@@ -25,23 +25,24 @@ runs:
     table: benchmarks/headline.csv
     departs: the CIFAR-10 split, which is not in the paper's figure
     needs: headline.py
-  cifar-whole:
+  cifar: &cifar
     table: benchmarks/cifar10_split.csv
-    rows: train_size == 25000 and part in ["pixels", "ensemble", "fine-tuned-as-published"]
+    rows: >-
+      train_size == 25000 and part in
+      ["pixels", "fine-tuned-as-published", "readers", "rivals", "ensemble", "discriminator"]
     needs: "hours of training: cifar10_split.py"
-  cifar-half:
-    table: benchmarks/cifar10_split.csv
-    rows: train_size == 12500 and part in ["readers", "fine-tuned-five"]
-    departs: "{model} on half of the images, and any fine-tuning for 3 epochs"
-    needs: cifar10_split.py
-  cifar-small-batch:
-    table: benchmarks/cifar10_split.csv
-    rows: part == "batch-of-1000"
-    departs: 2 members, half of the images, fine-tuned for 3 epochs
-    needs: cifar10_split.py
+  cifar-ensemble: {<<: *cifar, departs: 3 members in place of 5}
+  cifar-rivals:
+    <<: *cifar
+    departs: the rivals have ResNet-20, where the paper's appendix names wide ResNets
+  cifar-outliers:
+    <<: *cifar
+    departs: a fine-tuned ResNet-20 in place of a wide ResNet, and CIFAR-100 as outliers
+  cifar-small-batch: {<<: *cifar, rows: train_size == 25000 and part == "batch-of-1000"}
   cifar-discriminator:
     table: benchmarks/cifar10_split.csv benchmarks/headline.csv
     rows: part == "discriminator" or members == 5
+    departs: ResNet-20, stopped by its loss on known images, where the paper names no network
     needs: "hours of training: cifar10_split.py and headline.py"
   table8: &table8
     table: paper-table8/07_benchmark/results.csv
@@ -124,49 +125,55 @@ claims:
   expect: near
 - source: Tifrea, Table 1
   claim: 'CIFAR-10 split: fine-tuned RETO'
-  runs: [cifar-whole, cifar-half]
+  runs: [cifar]
   ours: detector == 'reto-pretrained'
   figure: table == 1 and id_data == 'cifar10:0-4' and ood_data == 'cifar10:5-9' and detector == 'reto-pretrained'
   expect: near
 - source: Tifrea, Table 1
   claim: 'CIFAR-10 split: the vanilla ensemble'
-  runs: [cifar-whole]
+  runs: [cifar-ensemble]
   ours: detector == 'ensemble'
   figure: table == 1 and id_data == 'cifar10:0-4' and ood_data == 'cifar10:5-9' and detector == 'ensemble'
   expect: near
 - source: Tifrea, Table 1
   claim: 'CIFAR-10 split: kNN on pixels'
-  runs: [cifar-whole]
+  runs: [cifar]
   ours: detector == 'knn'
   figure: table == 1 and id_data == 'cifar10:0-4' and ood_data == 'cifar10:5-9' and detector == 'knn'
   expect: near
 - source: Tifrea, Table 1
   claim: 'CIFAR-10 split: outlier exposure'
-  runs: [cifar-half]
+  runs: [cifar-outliers]
   ours: detector == 'outlier-exposure'
   figure: table == 1 and id_data == 'cifar10:0-4' and ood_data == 'cifar10:5-9' and detector == 'outlier-exposure'
   expect: near
 - source: Tifrea, Table 1
+  claim: 'CIFAR-10 split: DPN'
+  runs: [cifar-outliers]
+  ours: detector == 'dpn'
+  figure: table == 1 and id_data == 'cifar10:0-4' and ood_data == 'cifar10:5-9' and detector == 'dpn'
+  expect: near
+- source: Tifrea, Table 1
   claim: 'CIFAR-10 split: Mahalanobis, an oracle'
-  runs: [cifar-half]
+  runs: [cifar-rivals]
   ours: detector == 'mahalanobis-oracle'
   figure: table == 1 and id_data == 'cifar10:0-4' and ood_data == 'cifar10:5-9' and detector == 'mahalanobis-oracle'
   expect: near
 - source: Tifrea, Table 1
   claim: 'CIFAR-10 split: transductive Mahalanobis'
-  runs: [cifar-half]
+  runs: [cifar-rivals]
   ours: detector == 'mahalanobis-transductive'
   figure: table == 1 and id_data == 'cifar10:0-4' and ood_data == 'cifar10:5-9' and detector == 'mahalanobis-transductive'
   expect: near
 - source: Tifrea, Table 1
   claim: 'CIFAR-10 split: MCD'
-  runs: [cifar-half]
+  runs: [cifar-rivals]
   ours: detector == 'mcd'
   figure: table == 1 and id_data == 'cifar10:0-4' and ood_data == 'cifar10:5-9' and detector == 'mcd'
   expect: near
 - source: Tifrea, Table 1
-  claim: 'CIFAR-10 split: fine-tuned RETO leads the best rival, of all but DPN and the discriminator'
-  runs: [cifar-half]
+  claim: 'CIFAR-10 split: fine-tuned RETO leads the best rival'
+  runs: [cifar-rivals]
   ours: detector == 'reto-pretrained'
   minus: not detector.str.startswith('reto')
   figure: table == 1 and id_data == 'cifar10:0-4' and ood_data == 'cifar10:5-9' and detector == 'reto-pretrained'
@@ -207,6 +214,12 @@ claims:
   tolerance: 0.01
   expect: near
 - source: Tifrea, Table 4
+  claim: 'CIFAR-10 split: the discriminator'
+  runs: [cifar-discriminator]
+  ours: detector == 'discriminator'
+  figure: table == 4 and id_data == 'cifar10:0-4' and ood_data == 'cifar10:5-9' and detector == 'discriminator'
+  expect: near
+- source: Tifrea, Table 4
   claim: The discriminator trails RETO on the CIFAR-10 split
   runs: [cifar-discriminator]
   ours: detector == 'discriminator'
@@ -230,7 +243,7 @@ claims:
   expect: near
 - source: Tifrea, Table 6
   claim: 'A batch of 1,000: fine-tuned RETO on the CIFAR-10 split'
-  runs: [table6, cifar-small-batch]
+  runs: [cifar-small-batch, table6]
   rows: id_data == 'cifar10:0-4'
   ours: detector == 'reto-pretrained'
   figure: table == 6 and id_data == 'cifar10:0-4' and ood_data == 'cifar10:5-9' and detector == 'reto-pretrained'

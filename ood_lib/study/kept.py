@@ -75,21 +75,20 @@ def kept_benchmark(name: str) -> pd.DataFrame:
 
 
 def cifar10_comparison() -> KeptRun:
-    """The largest run on the CIFAR-10 split in which all detectors had the same images."""
-    with_classifier = kept_benchmark("cifar10_split").query(
-        "train_size == 12500 and part in ['readers', 'fine-tuned-five']"
+    """Every detector on the whole CIFAR-10 split. Fine-tuned RETO has the paper's settings."""
+    others = kept_benchmark("cifar10_split").query(
+        "train_size == 25000 and (detector != 'reto-pretrained' or part.str.endswith('published'))"
     )
-    shared = with_classifier[["id_data", "ood_data", "model", "train_size", "test_size"]].iloc[0]
-    from_scratch = kept_benchmark("training_budget").query("labelled == 12500 and epochs == 100")
-    results = pd.concat([from_scratch.assign(detector="reto"), with_classifier], ignore_index=True)
+    shared = others[["id_data", "ood_data", "model", "train_size", "test_size"]].iloc[0]
+    from_scratch = kept_benchmark("headline").query("members == 5")
+    results = pd.concat([from_scratch, others], ignore_index=True)
     results = results[["detector", "seed", "auroc"]].assign(
         setting=f"{shared['id_data']} against {shared['ood_data']}", **shared.to_dict()
     )
     record = json.loads((bundled("results") / "benchmarks/cifar10_split.json").read_bytes())
-    of_reto = from_scratch[["members", "precision"]].to_dict("records")[0]
-    training = {"epochs": 100, "fine_tune_epochs": 3, "members": 5, "reto": of_reto}
+    training = {"epochs": 100, "fine_tune_epochs": 10, "members": 5, "ensemble": {"members": 3}}
     record["parameters"] = shared.to_dict() | training
-    record["data_note"] = with_classifier["data_note"].iloc[0]
+    record["data_note"] = ""
     return KeptRun(record, results, results[["detector", "auroc"]])
 
 

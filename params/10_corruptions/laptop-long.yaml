@@ -1,6 +1,6 @@
 # From the fully trained classifier of benchmarks/cifar10_split.py, which knows five classes, and
 # with the batch of the paper's Table 6. The fine-tuning is short, so it has ten times the paper's
-# rate. The classifier takes about 90 minutes on one core, and the rest about 40.
+# rate. On half of CIFAR-10, the classifier takes about 90 minutes on one core, the rest 40.
 params_version: 1
 profile: laptop-long
 id_data: "cifar10:0-4"
