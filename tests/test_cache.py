@@ -81,7 +81,6 @@ def test_nothing_is_left_of_real_work(cli, empty_cache):
     assert files_in(cache) == set()
 
 
-@pytest.mark.filterwarnings("ignore:Rebuilding")
 def test_settings_of_the_fine_tuning_do_not_train_the_classifier_anew(digits, empty_cache):
     cache = empty_cache()
     for fine_tuning in ({}, {"recipe": {"fine_tune_weight_decay": 0.01}}, {"learning_rate": 0.1}):
@@ -92,6 +91,7 @@ def test_settings_of_the_fine_tuning_do_not_train_the_classifier_anew(digits, em
     assert (len(trained) - len(members), len(members)) == (1, 3 * 2)
 
 
+@pytest.mark.filterwarnings("ignore:Rebuilding")
 def test_no_flipped_bit_fails_or_changes_the_features(empty_cache):
     empty_cache()
     entries = {digest(n): Entry(digest(-n), np.full(2, n, np.float32)) for n in (1, 2)}

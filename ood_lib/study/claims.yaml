@@ -27,9 +27,7 @@ runs:
     needs: headline.py
   cifar: &cifar
     table: benchmarks/cifar10_split.csv
-    rows: >-
-      train_size == 25000 and part in
-      ["pixels", "fine-tuned-as-published", "readers", "rivals", "ensemble", "discriminator"]
+    rows: train_size == 25000 and (detector != "reto-pretrained" or part == "fine-tuned-as-published")
     needs: "hours of training: cifar10_split.py"
   cifar-ensemble: {<<: *cifar, departs: 3 members in place of 5}
   cifar-rivals:
@@ -243,7 +241,7 @@ claims:
   expect: near
 - source: Tifrea, Table 6
   claim: 'A batch of 1,000: fine-tuned RETO on the CIFAR-10 split'
-  runs: [cifar-small-batch, table6]
+  runs: [table6, cifar-small-batch]
   rows: id_data == 'cifar10:0-4'
   ours: detector == 'reto-pretrained'
   figure: table == 6 and id_data == 'cifar10:0-4' and ood_data == 'cifar10:5-9' and detector == 'reto-pretrained'

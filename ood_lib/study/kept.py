@@ -76,9 +76,8 @@ def kept_benchmark(name: str) -> pd.DataFrame:
 
 def cifar10_comparison() -> KeptRun:
     """Every detector on the whole CIFAR-10 split. Fine-tuned RETO has the paper's settings."""
-    others = kept_benchmark("cifar10_split").query(
-        "train_size == 25000 and (detector != 'reto-pretrained' or part.str.endswith('published'))"
-    )
+    whole = kept_benchmark("cifar10_split").query("train_size == 25000")
+    others = whole.query("detector != 'reto-pretrained' or part == 'fine-tuned-as-published'")
     shared = others[["id_data", "ood_data", "model", "train_size", "test_size"]].iloc[0]
     from_scratch = kept_benchmark("headline").query("members == 5")
     results = pd.concat([from_scratch, others], ignore_index=True)
