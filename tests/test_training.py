@@ -1,4 +1,5 @@
 import copy
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -243,6 +244,17 @@ def test_divergence_is_an_error(digits):
 def test_bfloat16_learns(digits, monkeypatch):
     monkeypatch.setenv("OOD_LIB_PRECISION", "bfloat16")
     detector = MSP("cnn", epochs=4, batch_size=32).fit(digits.train_images, digits.train_labels)
+    assert detector.history_["validation_accuracy"].iloc[-1] > 0.9
+
+
+@pytest.mark.skipif(not shutil.which("g++"), reason="torch.compile needs a C++ compiler")
+def test_a_compiled_network_that_takes_a_maximum_learns_in_bfloat16(digits, monkeypatch):
+    monkeypatch.setenv("OOD_LIB_PRECISION", "bfloat16")
+    monkeypatch.setenv("OOD_LIB_COMPILE", "1")
+    # At 8 pixels the maximum would be over one position.
+    images = digits.train_images[:240].repeat(4, axis=1).repeat(4, axis=2)
+    detector = MSP("quicknet", epochs=6, batch_size=30, validation_share=0.25, device="cpu")
+    detector.fit(images, digits.train_labels[:240])
     assert detector.history_["validation_accuracy"].iloc[-1] > 0.9
 
 

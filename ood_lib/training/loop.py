@@ -49,7 +49,9 @@ def _train_epochs(
     forward, task = FastForward(network), task.on(device)
     # A gradient penalty differentiates twice, which compiled code cannot.
     if wants_compiling() and not recipe.gradient_penalty:
-        forward.compile()
+        # Unless it rounds as plain code does, a maximum in bfloat16 equals none of its inputs, and
+        # its gradient is NaN.
+        forward.compile(options={"emulate_precision_casts": True})
     optimizer = recipe.make_optimizer(network.parameters())
     record = checkpoint.resume(network, optimizer)
     epochs = recipe.epochs
