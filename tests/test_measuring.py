@@ -229,3 +229,9 @@ def test_variations_change_each_experiment_and_fill_in_its_checkpoint():
     assert varied[-1].recipe == {"nesterov": True, "mixup": 1}
     with pytest.raises(InputError, match="Add 'base"):
         with_variations(plain, {"other": {}})
+
+
+def test_a_base_that_changes_no_entry_of_the_recipe_keeps_the_shared_ones():
+    shared = Experiment("a", "b", recipe={"nesterov": True})
+    (base,) = with_variations([shared], {"base": {"recipe": {}}})
+    assert base.recipe == {"nesterov": True}

@@ -201,7 +201,7 @@ class Experiment:
         """A copy with other parameters and further labels. ``recipe`` is merged, not replaced."""
         for name in changes:
             check_choice("parameter", name, [*PARAMETERS, "trained", "prepared"])
-        if changes.get("recipe"):
+        if changes.get("recipe") is not None:
             recipe = as_mapping("recipe", self.recipe) | as_mapping("recipe", changes["recipe"])
             changes = {**changes, "recipe": recipe}
         return replace(self, **changes, labels={**self.labels, **labels})
