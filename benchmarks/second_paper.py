@@ -81,7 +81,7 @@ def trained_stage(features: np.ndarray, labels: np.ndarray, depth: int, width: i
     stage = nn.Sequential()
     for before, after in pairwise([inputs.shape[1], *[width] * depth]):
         stage.extend([nn.Linear(before, after, bias=False), nn.BatchNorm1d(after), nn.ReLU()])
-    stage.append(nn.Linear(width, 10))
+    stage.append(nn.Linear(width, len(np.unique(labels))))
     steps = len(inputs) // 128
     optimizer = torch.optim.SGD(stage.parameters(), 0.1, 0.9, weight_decay=decay, fused=True)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, EPOCHS * steps)
