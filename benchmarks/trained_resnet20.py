@@ -13,8 +13,7 @@ import safetensors.torch
 import torch
 from torch import nn
 
-from ood_lib.models.networks import NETWORKS
-from ood_lib.models.paper_networks import ResidualBlock
+from ood_lib.models.paper_networks import ResidualBlock, resnet
 from ood_lib.models.parts import Network
 from ood_lib.support.storage import write_atomically
 from ood_lib.training.outside import load_outside
@@ -33,8 +32,9 @@ def make_it_pad(shortcut: nn.Sequential) -> None:
     normalisation.running_var.fill_(1 - normalisation.eps)
 
 
-def converted(file: Path) -> Network:
-    network = NETWORKS["resnet20"]((3, 32, 32), 10)
+def converted(file: Path, depth: int = 20) -> Network:
+    blocks = (depth - 2) // 6
+    network = resnet((3, 32, 32), 10, dict.fromkeys([16, 32, 64], blocks))
     shortcuts = {
         block: block.shortcut
         for block in network.modules()
