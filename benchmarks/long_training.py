@@ -1,15 +1,16 @@
 """What erasing and MixUp do in a long training on a whole data set, with paired seeds.
 
-python benchmarks/long_training.py KNOWN VARIATION ... [--seeds 0 1 2]
+python benchmarks/long_training.py KNOWN VARIATION ... [--seeds 0 1 2] [--epochs 40]
 
-It follows the recipe of Mariani et al., with a smaller network and a fifth of their epochs. Each
-network's rows are kept as it finishes, and a stopped training resumes. It needs all of the known
-CIFAR set, and the test images of the other one and of Tiny ImageNet.
+It follows the recipe of Mariani et al., who have a larger network and 200 epochs. Each network's
+rows are kept as it finishes, and a stopped training resumes. It needs all of the known CIFAR set,
+and the test images of the other one and of Tiny ImageNet.
 """
 
 import argparse
 import sys
 from itertools import product
+from operator import itemgetter
 
 import pandas as pd
 from common import kept, save, show
@@ -24,16 +25,16 @@ OTHER_CIFAR = {"cifar10": "cifar100", "cifar100": "cifar10"}
 BASE = Experiment(
     model="quicknet",
     resize="bilinear",
-    epochs=40,
     batch_size=128,
     validation_share=0.02,
     recipe={"weight_decay": 0.0005, "shift": 0.125, "padding": "zeros"},
 )
 VARIATIONS = {"base": {}, "erase": {"augmentation": "erase"}, "mixup": {"mixup": 1.0}}
+RECIPE_COLUMNS = ["id_data", "epochs", "variation"]
 
 
-def measure_network(known: str, variation: str, seed: int) -> list[dict]:
-    experiment = BASE.changed({"id_data": known, "recipe": VARIATIONS[variation]})
+def measure_network(known: str, epochs: int, variation: str, seed: int) -> list[dict]:
+    experiment = BASE.changed({"id_data": known, "epochs": epochs, "recipe": VARIATIONS[variation]})
     settings = [
         experiment.changed({"ood_data": unknown}).setting(seed)
         for unknown in (OTHER_CIFAR[known], "tiny-imagenet")
@@ -44,7 +45,7 @@ def measure_network(known: str, variation: str, seed: int) -> list[dict]:
     (network,) = fit_on(experiment.detector("msp", seed), first).networks_
     trained_on, _ = hold_out(first.train_labels, BASE.validation_share, seed)
     train, labels = read(network, first.train_images[trained_on]), first.train_labels[trained_on]
-    columns = {"model": BASE.model, "epochs": BASE.epochs, "variation": variation, "seed": seed}
+    columns = {"model": BASE.model, "epochs": epochs, "variation": variation, "seed": seed}
     columns["train_accuracy"] = (train[-1].argmax(axis=1) == labels).mean()
     return [
         row
@@ -58,12 +59,13 @@ if __name__ == "__main__":
     parser.add_argument("known", choices=OTHER_CIFAR)
     parser.add_argument("variations", nargs="+", choices=VARIATIONS)
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    parser.add_argument("--epochs", type=int, default=40)
     asked = parser.parse_args()
     for seed, variation in product(asked.seeds, asked.variations):
-        done = [(row["id_data"], row["variation"], row["seed"]) for row in kept(NAME)]
-        if (asked.known, variation, seed) not in done:
-            rows = measure_network(asked.known, variation, seed)
+        network = (asked.known, asked.epochs, variation, seed)
+        if network not in map(itemgetter(*RECIPE_COLUMNS, "seed"), kept(NAME)):
+            rows = measure_network(*network)
             save(NAME, [*kept(NAME), *rows])
     table = pd.DataFrame(kept(NAME))
-    show(table.pivot_table("auroc", "detector", ["id_data", "ood_data", "variation"], sort=False))
-    show(table.groupby(["id_data", "variation"])[["train_accuracy", "id_accuracy"]].mean())
+    show(table.pivot_table("auroc", ["detector", "ood_data"], RECIPE_COLUMNS, sort=False))
+    show(table.groupby(RECIPE_COLUMNS)[["train_accuracy", "id_accuracy"]].mean())
