@@ -87,8 +87,9 @@ def test_a_figure_is_contradicted_only_at_the_protocol(tmp_path, values, at_prot
 def test_a_direction_is_judged_by_its_side(tmp_path, effects, verdict):
     base = runs([0.7, 0.8, 0.9]).assign(variation="base")
     table = pd.concat([base, base.assign(variation="erase", auroc=base["auroc"] + effects)])
-    table = table.assign(detector="msp", model="m", ood_data="cifar100", train_size=9)
-    keep(table, tmp_path / "laptop-seeds/14_training_variations")
+    table = table.assign(id_data="cifar10", ood_data="cifar100", detector="msp")
+    (tmp_path / "benchmarks").mkdir()
+    table.assign(model="m", epochs=40).to_csv(tmp_path / "benchmarks/long_training.csv")
     row = scorecard(tmp_path).set_index("claim").loc[ERASING]
     assert row[["published", "judged by", "verdict"]].tolist() == [
         "0.024",

@@ -93,6 +93,16 @@ runs:
     table: benchmarks/second_paper.csv
     departs: a published ResNet-20, where the paper has ResNet-34
     needs: second_paper.py
+  long-cifar10: &long
+    table: benchmarks/long_training.csv
+    rows: id_data == "cifar10" and epochs == 40
+    departs: "{model} for {epochs} epochs, where the paper has ResNet-34 for 200"
+    needs: "hours of training: long_training.py cifar10 base erase mixup"
+  longest-cifar10: {<<: *long, rows: id_data == "cifar10" and epochs == 100}
+  long-cifar100:
+    <<: *long
+    rows: id_data == "cifar100" and epochs == 40
+    needs: "hours of training: long_training.py cifar100 base erase"
   variations-seeds:
     table: laptop-seeds/14_training_variations/results.csv
     departs: "{model}, 12 epochs, {train_size:,} images"
@@ -107,12 +117,13 @@ runs:
     rows: model == "quicknet"
     departs: "model-labelled groups of CIFAR-100, {model}, 12 recipes"
     needs: notebook class-overlap
-  table1: {table: paper/07_benchmark/results.csv, needs: "a GPU: benchmark, paper.yaml"}
+  table1: &table1 {table: paper/07_benchmark/results.csv, needs: "a GPU and SVHN: benchmark, paper.yaml"}
+  table1-cifar100: {<<: *table1, needs: "about six hours on a core: benchmark, paper.yaml with this setting alone"}
   table6: {table: paper-table6/07_benchmark/results.csv, needs: "a GPU: benchmark, paper-table6.yaml"}
   table7: {table: paper-table7/07_benchmark/results.csv, needs: "a GPU: benchmark, paper-table7.yaml"}
   table10: {table: paper-table10/07_benchmark/results.csv, needs: "a GPU and CIFAR-10.1: benchmark, paper-table10.yaml"}
   medical-paper: {table: paper/12_medical/results.csv, needs: "a GPU and Cao et al.'s data: medical, paper.yaml"}
-  variations-paper: {table: paper/14_training_variations/results.csv, needs: "a GPU: training-variations, paper.yaml"}
+  variations-paper: {table: paper/14_training_variations/results.csv, needs: "a GPU and SVHN: training-variations, paper.yaml"}
 
 claims:
 - source: Tifrea, Table 1
@@ -178,11 +189,18 @@ claims:
   figure_minus: table == 1 and id_data == 'cifar10:0-4' and ood_data == 'cifar10:5-9' and detector not in ['reto', 'reto-pretrained']
   expect: above
 - source: Tifrea, Table 1
-  claim: 'The other settings (SVHN, CIFAR-100, ObjectNet): RETO on the CIFAR-100 split, for one'
-  runs: [table1]
+  claim: 'CIFAR-100 split: RETO from scratch'
+  runs: [table1-cifar100]
   rows: id_data == 'cifar100:0-49'
   ours: detector == 'reto'
   figure: table == 1 and id_data == 'cifar100:0-49' and ood_data == 'cifar100:50-99' and detector == 'reto'
+  expect: near
+- source: Tifrea, Table 1
+  claim: 'The settings with SVHN or ObjectNet: RETO on the SVHN split, for one'
+  runs: [table1]
+  rows: id_data == 'svhn:0-4'
+  ours: detector == 'reto'
+  figure: table == 1 and id_data == 'svhn:0-4' and ood_data == 'svhn:5-9' and detector == 'reto'
   expect: near
 - source: Tifrea, Section 4.3
   claim: RETO keeps the vanilla ensemble's accuracy
@@ -538,21 +556,21 @@ claims:
   expect: above
 - source: Mariani, Table 1, Figure 4
   claim: MixUp raises the accuracy
-  runs: [variations-seeds]
+  runs: [long-cifar10]
   rows: detector == 'msp'
   ours: variation == 'mixup'
   minus: variation == 'base'
-  column: test_accuracy
+  column: id_accuracy
   expect: above
 - source: Mariani, Table 1, Figure 4
-  claim: MixUp harms maximum softmax, in the mean of CIFAR-100 and eight photographs as OOD
-  runs: [variations-seeds]
+  claim: MixUp harms maximum softmax, in the mean of CIFAR-100 and Tiny ImageNet as OOD
+  runs: [long-cifar10]
   rows: detector == 'msp'
   ours: variation == 'mixup'
   minus: variation == 'base'
   expect: below
 - source: Mariani, Table 1, Figure 4
-  claim: No weight decay harms it, in the same mean
+  claim: No weight decay harms it, in the mean of CIFAR-100 and eight photographs as OOD
   runs: [variations-seeds]
   rows: detector == 'msp'
   ours: variation == 'no-weight-decay'
@@ -567,12 +585,21 @@ claims:
   expect: below
 - source: Mariani, Table 2
   claim: 'Erasing helps maximum softmax: CIFAR-10 against CIFAR-100'
-  runs: [variations-seeds]
+  runs: [longest-cifar10, long-cifar10]
   rows: detector == 'msp' and ood_data == 'cifar100'
   ours: variation == 'erase'
   minus: variation == 'base'
   figure: table == 2 and id_data == 'cifar10' and ood_data == 'cifar100' and detector == 'msp' and variant == 'erase'
   figure_minus: table == 2 and id_data == 'cifar10' and ood_data == 'cifar100' and detector == 'msp' and variant == 'base'
+  expect: above
+- source: Mariani, Table 2
+  claim: 'Erasing helps maximum softmax: CIFAR-10 against Tiny ImageNet'
+  runs: [longest-cifar10, long-cifar10]
+  rows: detector == 'msp' and ood_data == 'tiny-imagenet'
+  ours: variation == 'erase'
+  minus: variation == 'base'
+  figure: table == 2 and id_data == 'cifar10' and ood_data == 'tiny-imagenet' and detector == 'msp' and variant == 'erase'
+  figure_minus: table == 2 and id_data == 'cifar10' and ood_data == 'tiny-imagenet' and detector == 'msp' and variant == 'base'
   expect: above
 - source: Mariani, Table 2
   claim: 'Maximum softmax: CIFAR-10 against CIFAR-100'
@@ -603,7 +630,37 @@ claims:
   figure: table == 2 and id_data == 'cifar10' and ood_data == 'tiny-imagenet' and detector == 'mahalanobis' and variant == 'base'
   expect: near
 - source: Mariani, Table 2
-  claim: 'CIFAR-100 and SVHN as the known side: erasing helps Mahalanobis on SVHN, for one'
+  claim: 'Maximum softmax: CIFAR-100 against CIFAR-10 and against Tiny ImageNet, their mean'
+  runs: [long-cifar100]
+  ours: detector == 'msp' and variation == 'base'
+  figure: table == 2 and id_data == 'cifar100' and ood_data in ['cifar10', 'tiny-imagenet'] and detector == 'msp' and variant == 'base'
+  expect: near
+- source: Mariani, Table 2
+  claim: Mahalanobis, in the same mean
+  runs: [long-cifar100]
+  ours: detector == 'mahalanobis' and variation == 'base'
+  figure: table == 2 and id_data == 'cifar100' and ood_data in ['cifar10', 'tiny-imagenet'] and detector == 'mahalanobis' and variant == 'base'
+  expect: near
+- source: Mariani, Table 2
+  claim: With CIFAR-100 known, erasing harms Mahalanobis, in the same mean
+  runs: [long-cifar100]
+  rows: detector == 'mahalanobis'
+  ours: variation == 'erase'
+  minus: variation == 'base'
+  figure: table == 2 and id_data == 'cifar100' and ood_data in ['cifar10', 'tiny-imagenet'] and detector == 'mahalanobis' and variant == 'erase'
+  figure_minus: table == 2 and id_data == 'cifar100' and ood_data in ['cifar10', 'tiny-imagenet'] and detector == 'mahalanobis' and variant == 'base'
+  expect: below
+- source: Mariani, Table 2
+  claim: With CIFAR-100 known, erasing harms maximum softmax, in the same mean
+  runs: [long-cifar100]
+  rows: detector == 'msp'
+  ours: variation == 'erase'
+  minus: variation == 'base'
+  figure: table == 2 and id_data == 'cifar100' and ood_data in ['cifar10', 'tiny-imagenet'] and detector == 'msp' and variant == 'erase'
+  figure_minus: table == 2 and id_data == 'cifar100' and ood_data in ['cifar10', 'tiny-imagenet'] and detector == 'msp' and variant == 'base'
+  expect: below
+- source: Mariani, Table 2
+  claim: 'SVHN as the known side: erasing helps Mahalanobis against CIFAR-10, for one'
   runs: [variations-paper]
   rows: detector == 'mahalanobis' and id_data == 'svhn' and ood_data == 'cifar10'
   ours: variation == 'erase'
