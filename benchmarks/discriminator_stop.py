@@ -36,6 +36,8 @@ if __name__ == "__main__":
         sys.exit(f"error: {setting.note}. This run needs the whole data set.")
     detector = fit_on(Tracked(**TRAINING), setting)
     origin = {"id_data": setting.id_data, "ood_data": setting.ood_data, **TRAINING}
+    origin |= {"detector": Discriminator.name, "train_size": len(setting.train_images)}
+    origin |= {"test_size": len(setting.is_ood), "ood_ratio": setting.is_ood.mean()}
     epochs = detector.history_.drop(columns="member")
     epochs["auroc"] = [metrics.auroc(setting.is_ood, scores) for scores in detector.by_epoch_]
     table = save("discriminator_stop", [origin | row for row in epochs.to_dict("records")])

@@ -22,6 +22,9 @@ class Discriminator(NetworkDetector):
     It stops early, by known images that it has not seen (Scott and Blanchard, 2008; Appendix F
     of Tifrea et al., 2020). It needs no labels; your own module needs two outputs.
 
+    Known images alone also favour a network that calls everything known. On the CIFAR-10 split,
+    the last epoch is far better than the one that they choose.
+
     Parameters
     ----------
     stop_on : {"loss", "accuracy", "last"}, default "loss"

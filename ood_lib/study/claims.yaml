@@ -38,10 +38,13 @@ runs:
     departs: a fine-tuned ResNet-20 in place of a wide ResNet, and CIFAR-100 as outliers
   cifar-small-batch: {<<: *cifar, rows: train_size == 25000 and part == "batch-of-1000"}
   cifar-discriminator:
-    table: benchmarks/cifar10_split.csv benchmarks/headline.csv
-    rows: part == "discriminator" or members == 5
+    <<: *cifar
     departs: ResNet-20, stopped by its loss on known images, where the paper names no network
-    needs: "hours of training: cifar10_split.py and headline.py"
+  cifar-unstopped:
+    table: benchmarks/discriminator_stop.csv benchmarks/headline.csv benchmarks/cifar10_split.csv
+    rows: epoch == 100 or members == 5 or part == "fine-tuned-as-published"
+    departs: the discriminator has ResNet-20 and all 100 epochs, where the paper stops it early
+    needs: "hours of training: discriminator_stop.py, headline.py and cifar10_split.py"
   table8: &table8
     table: paper-table8/07_benchmark/results.csv
     needs: "MNIST: benchmark, paper-table8.yaml"
@@ -181,10 +184,10 @@ claims:
   figure: table == 1 and id_data == 'cifar10:0-4' and ood_data == 'cifar10:5-9' and detector == 'mcd'
   expect: near
 - source: Tifrea, Table 1
-  claim: 'CIFAR-10 split: fine-tuned RETO leads the best rival'
+  claim: 'CIFAR-10 split: fine-tuned RETO leads the best rival but the discriminator, which is not in this table'
   runs: [cifar-rivals]
   ours: detector == 'reto-pretrained'
-  minus: not detector.str.startswith('reto')
+  minus: detector not in ['reto', 'reto-pretrained', 'discriminator']
   figure: table == 1 and id_data == 'cifar10:0-4' and ood_data == 'cifar10:5-9' and detector == 'reto-pretrained'
   figure_minus: table == 1 and id_data == 'cifar10:0-4' and ood_data == 'cifar10:5-9' and detector not in ['reto', 'reto-pretrained']
   expect: above
@@ -236,12 +239,20 @@ claims:
   figure: table == 4 and id_data == 'cifar10:0-4' and ood_data == 'cifar10:5-9' and detector == 'discriminator'
   expect: near
 - source: Tifrea, Table 4
-  claim: The discriminator trails RETO on the CIFAR-10 split
-  runs: [cifar-discriminator]
+  claim: On that split, the discriminator trails RETO from scratch, even without its early stop
+  runs: [cifar-unstopped]
   ours: detector == 'discriminator'
   minus: detector == 'reto'
   figure: table == 4 and id_data == 'cifar10:0-4' and ood_data == 'cifar10:5-9' and detector == 'discriminator'
   figure_minus: table == 1 and id_data == 'cifar10:0-4' and ood_data == 'cifar10:5-9' and detector == 'reto'
+  expect: below
+- source: Tifrea, Table 4
+  claim: It also trails fine-tuned RETO
+  runs: [cifar-unstopped]
+  ours: detector == 'discriminator'
+  minus: detector == 'reto-pretrained'
+  figure: table == 4 and id_data == 'cifar10:0-4' and ood_data == 'cifar10:5-9' and detector == 'discriminator'
+  figure_minus: table == 1 and id_data == 'cifar10:0-4' and ood_data == 'cifar10:5-9' and detector == 'reto-pretrained'
   expect: below
 - source: Tifrea, Table 5
   claim: Fine-tuned RETO on CIFAR-10's corruptions, their mean at severity 2

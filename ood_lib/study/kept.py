@@ -80,7 +80,9 @@ def cifar10_comparison() -> KeptRun:
     others = whole.query("detector != 'reto-pretrained' or part == 'fine-tuned-as-published'")
     shared = others[["id_data", "ood_data", "model", "train_size", "test_size"]].iloc[0]
     from_scratch = kept_benchmark("headline").query("members == 5")
-    results = pd.concat([from_scratch, others], ignore_index=True)
+    unstopped = kept_benchmark("discriminator_stop").tail(1)
+    unstopped = unstopped.assign(detector="discriminator (last epoch)")
+    results = pd.concat([from_scratch, others, unstopped], ignore_index=True)
     results = results[["detector", "seed", "auroc"]].assign(
         setting=f"{shared['id_data']} against {shared['ood_data']}", **shared.to_dict()
     )
