@@ -249,6 +249,7 @@ def test_bad_input(show, message):
 def test_every_kept_run_opens_and_says_where_it_came_from(empty_cache):
     cache, browser = empty_cache(), widgets.kept_results()
     assert browser.view.winner().startswith("Best AUROC: reto (0.965), ahead by 0.049")
+    assert cifar10_comparison().record["parameters"]["model"] == "resnet20"
     assert browser.choice.options[1][0].startswith("01_tour (laptop): Which of these")
     for name, folder in browser.choice.options:
         browser.choice.value = folder
