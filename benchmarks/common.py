@@ -3,11 +3,13 @@
 import json
 import platform
 import re
+import sys
 from pathlib import Path
 
 import pandas as pd
 import torch
 
+from ood_lib import Setting
 from ood_lib.study.environment import environment
 from ood_lib.study.kept import RESULTS_VERSION
 from ood_lib.support.storage import write_atomically
@@ -24,6 +26,11 @@ def processor() -> str:
     name = re.search(r"model name\s*: (.*)", text)
     extras = torch.backends.cpu.get_cpu_capability() + ", VNNI" * ("vnni" in text)
     return f"{name[1] if name else platform.processor()} ({extras})"
+
+
+def require_whole(setting: Setting) -> None:
+    if "partial" in setting.note:
+        sys.exit(f"error: {setting.note}. This run needs the whole data set.")
 
 
 def save(name: str, rows: list[dict]) -> pd.DataFrame:

@@ -9,7 +9,7 @@ needs all of CIFAR-10, and the test images of CIFAR-100.
 import sys
 from pathlib import Path
 
-from common import save, show
+from common import require_whole, save, show
 from second_paper import read, rows_of
 from trained_resnet20 import converted
 
@@ -17,8 +17,7 @@ from ood_lib import load_setting
 
 if __name__ == "__main__":
     setting = load_setting("cifar10", "cifar100")
-    if "partial" in setting.note:
-        sys.exit(f"error: {setting.note}. This run needs the whole data set.")
+    require_whole(setting)
     rows = []
     for file in map(Path, sys.argv[1:]):
         model, _ = file.stem.split("-")

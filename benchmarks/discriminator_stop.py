@@ -6,10 +6,9 @@ It repeats the discriminator's training of cifar10_split.py, and scores the batc
 The best of those epochs is an oracle's choice. It needs all of CIFAR-10.
 """
 
-import sys
 from dataclasses import replace
 
-from common import CIFAR10, save, show
+from common import CIFAR10, require_whole, save, show
 
 from ood_lib import load_setting, metrics
 from ood_lib.detectors.discriminator import Discriminator
@@ -32,8 +31,7 @@ class Tracked(Discriminator):
 
 if __name__ == "__main__":
     setting = load_setting(*CIFAR10, seed=SEED)
-    if "partial" in setting.note:
-        sys.exit(f"error: {setting.note}. This run needs the whole data set.")
+    require_whole(setting)
     detector = fit_on(Tracked(**TRAINING), setting)
     origin = {"id_data": setting.id_data, "ood_data": setting.ood_data, **TRAINING}
     origin |= {"detector": Discriminator.name, "train_size": len(setting.train_images)}

@@ -7,11 +7,10 @@ outputs on the batch are kept as it finishes, and a stopped training resumes.
 """
 
 import argparse
-import sys
 from dataclasses import replace
 from pathlib import Path
 
-from common import CIFAR10, RESULTS, save, show
+from common import CIFAR10, RESULTS, require_whole, save, show
 
 from ood_lib import RETO, Setting, load_setting
 from ood_lib.study.measuring import fit_on
@@ -57,8 +56,7 @@ if __name__ == "__main__":
     parser.add_argument("members", nargs="*", type=int, help="by default, all that are not kept")
     members = parser.parse_args().members or range(MEMBERS)
     setting = load_setting(*CIFAR10, seed=SEED)
-    if "partial" in setting.note:
-        sys.exit(f"error: {setting.note}. This run needs the whole data set.")
+    require_whole(setting)
     for member in members:
         if not (file := RESULTS / NAME / f"member-{member}.safetensors").exists():
             train(member, setting, file, model="resnet20", epochs=100)

@@ -8,12 +8,11 @@ and the test images of the other one and of Tiny ImageNet.
 """
 
 import argparse
-import sys
 from itertools import product
 from operator import itemgetter
 
 import pandas as pd
-from common import kept, save, show
+from common import kept, require_whole, save, show
 from second_paper import read, rows_of
 
 from ood_lib.data.splits import hold_out
@@ -40,8 +39,7 @@ def measure_network(known: str, epochs: int, variation: str, seed: int) -> list[
         for unknown in (OTHER_CIFAR[known], "tiny-imagenet")
     ]
     first = settings[0]
-    if "partial" in first.note:
-        sys.exit(f"error: {first.note}. This run needs the whole data set.")
+    require_whole(first)
     (network,) = fit_on(experiment.detector("msp", seed), first).networks_
     trained_on, _ = hold_out(first.train_labels, BASE.validation_share, seed)
     train, labels = read(network, first.train_images[trained_on]), first.train_labels[trained_on]

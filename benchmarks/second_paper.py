@@ -5,14 +5,13 @@ python benchmarks/second_paper.py      after benchmarks/trained_resnet20.py
 It needs all of CIFAR-10, and the test images of CIFAR-100 and Tiny ImageNet.
 """
 
-import sys
 from collections.abc import Iterator
 from itertools import pairwise, product
 
 import numpy as np
 import pandas as pd
 import torch
-from common import save, show
+from common import require_whole, save, show
 from torch import nn
 from trained_resnet20 import CHECKPOINT
 
@@ -102,8 +101,7 @@ def through(stage: nn.Sequential, layers: Layers) -> Layers:
 
 if __name__ == "__main__":
     settings = [load_setting("cifar10", name, resize=way) for name, way in UNKNOWN]
-    if "partial" in settings[0].note:
-        sys.exit(f"error: {settings[0].note}. This run needs the whole data set.")
+    require_whole(settings[0])
     network = NETWORKS["resnet20"]((3, 32, 32), 10)
     load_outside(network, CHECKPOINT)
     train, labels = read(network, settings[0].train_images), settings[0].train_labels

@@ -7,11 +7,10 @@ each class closer together. The seeds are those of that stage. It needs all of C
 """
 
 import copy
-import sys
 
 import numpy as np
 from cifar10_split import BASE, SEED
-from common import save, show
+from common import require_whole, save, show
 from second_paper import ADDED_STAGES, SEEDS, read, trained_stage, variance_within_classes
 from torch import nn
 
@@ -35,8 +34,7 @@ def deepened(network: Network, stage: nn.Sequential) -> Network:
 
 if __name__ == "__main__":
     setting = BASE.setting(SEED)
-    if "partial" in setting.note:
-        sys.exit(f"error: {setting.note}. This run needs the whole data set.")
+    require_whole(setting)
     msp = fit_on(BASE.detector("msp", SEED), setting)
     (network,) = msp.networks_
     # The tuned scores take the validation images as known ones that the network never saw.
