@@ -78,9 +78,8 @@ def cifar10_comparison() -> KeptRun:
     """Every detector on the whole CIFAR-10 split. Fine-tuned RETO has the paper's settings."""
     whole = kept_benchmark("cifar10_split").query("train_size == 25000")
     others = whole.query("detector != 'reto-pretrained' or part == 'fine-tuned-as-published'")
-    with_network = others.query("detector != 'knn'")
-    shared = with_network[["id_data", "ood_data", "model", "train_size", "test_size"]].iloc[0]
     from_scratch = kept_benchmark("headline").query("members == 5")
+    shared = from_scratch[["id_data", "ood_data", "model", "train_size", "test_size"]].iloc[0]
     unstopped = kept_benchmark("discriminator_stop").tail(1)
     unstopped = unstopped.assign(detector="discriminator (last epoch)")
     results = pd.concat([from_scratch, others, unstopped], ignore_index=True)
