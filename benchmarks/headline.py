@@ -1,6 +1,6 @@
-"""The RETO paper's headline row: five members from scratch, on the whole CIFAR-10 split.
+"""The RETO paper's headline rows: five members from scratch, on a whole CIFAR split.
 
-python benchmarks/headline.py [MEMBER ...]
+python benchmarks/headline.py [--split cifar10 | cifar100] [MEMBER ...]
 
 Each of the members 0 to 4 trains alone, so several machines can share them. Its curves and its
 outputs on the batch are kept as it finishes, and a stopped training resumes.
@@ -16,7 +16,11 @@ from ood_lib import RETO, Setting, load_setting
 from ood_lib.study.measuring import fit_on
 from ood_lib.study.members import TRACKED_IMAGES, KeptMembers, keep_member
 
-NAME, MEMBERS, SEED = "headline", 5, 0
+MEMBERS, SEED = 5, 0
+SPLITS = {
+    "cifar10": ("headline", CIFAR10),
+    "cifar100": ("headline_cifar100", ("cifar100:0-49", "cifar100:50-99")),
+}
 
 
 class OneMember(RETO):
@@ -54,11 +58,13 @@ def rows_of(files: list[Path]) -> list[dict]:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("members", nargs="*", type=int, help="by default, all that are not kept")
-    members = parser.parse_args().members or range(MEMBERS)
-    setting = load_setting(*CIFAR10, seed=SEED)
+    parser.add_argument("--split", choices=SPLITS, default="cifar10")
+    arguments = parser.parse_args()
+    name, split = SPLITS[arguments.split]
+    setting = load_setting(*split, seed=SEED)
     require_whole(setting)
-    for member in members:
-        if not (file := RESULTS / NAME / f"member-{member}.safetensors").exists():
+    for member in arguments.members or range(MEMBERS):
+        if not (file := RESULTS / name / f"member-{member}.safetensors").exists():
             train(member, setting, file, model="resnet20", epochs=100)
         if len(files := sorted(file.parent.glob("*.safetensors"))) > 1:
-            show(save(NAME, rows_of(files)))
+            show(save(name, rows_of(files)))
