@@ -10,6 +10,7 @@ from torch import nn
 
 from ood_lib import RETO, load_setting, metrics, widgets
 from ood_lib.detectors.reto import disagreement
+from ood_lib.models.paper_networks import ResidualBlock
 from ood_lib.study.kept import kept_benchmark
 from ood_lib.study.measuring import fit_on, part_of
 from ood_lib.study.members import TRACKED_IMAGES, KeptMembers, headline_members
@@ -96,3 +97,13 @@ def test_a_padding_shortcut_is_hes_option_a():
     maps = torch.rand(2, 16, 8, 8)
     padded = nn.functional.pad(maps[..., ::2, ::2], (0, 0, 0, 0, 8, 8))
     assert torch.allclose(shortcut(maps), padded)
+
+
+def test_a_padding_shortcut_stays_one_in_training():
+    converter, block = script("trained_resnet20"), ResidualBlock(16, 32).eval()
+    maps = 3 * torch.rand(64, 16, 8, 8)
+    converter["make_it_pad"](block.shortcut)
+    converter["keep_padding_in_training"](block, maps)
+    padded = nn.functional.pad(maps[..., ::2, ::2], (0, 0, 0, 0, 8, 8))
+    assert torch.allclose(block.shortcut(maps), padded, atol=1e-5)
+    assert torch.allclose(block.shortcut.train()(maps), padded, atol=0.01)
