@@ -42,7 +42,7 @@ runs:
     departs: ResNet-20, stopped by its loss on known images, where the paper names no network
   cifar-unstopped:
     table: benchmarks/discriminator_stop.csv benchmarks/headline.csv benchmarks/cifar10_split.csv
-    rows: epoch == 100 or members == 5 or part == "fine-tuned-as-published"
+    rows: train_size == 25000 and (epoch == 100 or members == 5 or part == "fine-tuned-as-published")
     departs: the discriminator has ResNet-20 and all 100 epochs, where the paper stops it early
     needs: "hours of training: discriminator_stop.py, headline.py and cifar10_split.py"
   table8: &table8
