@@ -3,7 +3,8 @@
 python benchmarks/headline.py [--split cifar10 | cifar100] [MEMBER ...]
 
 Each of the members 0 to 4 trains alone, so several machines can share them. Its curves and its
-outputs on the batch are kept as it finishes, and a stopped training resumes.
+outputs on the batch are kept as it finishes, and a stopped training resumes. With CIFAR-100's 50
+classes those take megabytes, so git holds only their table.
 """
 
 import argparse
@@ -52,7 +53,13 @@ def rows_of(files: list[Path]) -> list[dict]:
     members = KeptMembers(files)
     batch = {"test_size": len(members.is_ood), "ood_ratio": members.is_ood.mean()}
     origin = members.about | batch | {"detector": "reto"}
-    return [origin | row for row in members.by_size().to_dict("records")]
+    stops = members.curves().query("chosen")
+    of_all_members = {
+        "earliest_stop": stops["epoch"].min(),
+        "latest_stop": stops["epoch"].max(),
+        "member_accuracy": stops["validation_accuracy"].mean(),
+    }
+    return [origin | row | of_all_members for row in members.by_size().to_dict("records")]
 
 
 if __name__ == "__main__":

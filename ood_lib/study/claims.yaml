@@ -21,6 +21,15 @@ runs:
     rows: members == members.max()
     departs: "{members} members"
     needs: headline.py
+  headline-cifar100:
+    table: benchmarks/headline_cifar100.csv
+    rows: members == 5
+    needs: headline.py --split cifar100
+  headline-cifar100-so-far:
+    table: benchmarks/headline_cifar100.csv
+    rows: members == members.max()
+    departs: "{members} members"
+    needs: headline.py --split cifar100
   headline-sizes:
     table: benchmarks/headline.csv
     departs: the CIFAR-10 split, which is not in the paper's figure
@@ -120,8 +129,7 @@ runs:
     rows: model == "quicknet"
     departs: "model-labelled groups of CIFAR-100, {model}, 12 recipes"
     needs: notebook class-overlap
-  table1: &table1 {table: paper/07_benchmark/results.csv, needs: "a GPU and SVHN: benchmark, paper.yaml"}
-  table1-cifar100: {<<: *table1, needs: "about six hours on a core: benchmark, paper.yaml with this setting alone"}
+  table1: {table: paper/07_benchmark/results.csv, needs: "a GPU and SVHN: benchmark, paper.yaml"}
   table6: {table: paper-table6/07_benchmark/results.csv, needs: "a GPU: benchmark, paper-table6.yaml"}
   table7: {table: paper-table7/07_benchmark/results.csv, needs: "a GPU: benchmark, paper-table7.yaml"}
   table10: {table: paper-table10/07_benchmark/results.csv, needs: "a GPU and CIFAR-10.1: benchmark, paper-table10.yaml"}
@@ -193,8 +201,7 @@ claims:
   expect: above
 - source: Tifrea, Table 1
   claim: 'CIFAR-100 split: RETO from scratch'
-  runs: [table1-cifar100]
-  rows: id_data == 'cifar100:0-49'
+  runs: [headline-cifar100, headline-cifar100-so-far]
   ours: detector == 'reto'
   figure: table == 1 and id_data == 'cifar100:0-49' and ood_data == 'cifar100:50-99' and detector == 'reto'
   expect: near
