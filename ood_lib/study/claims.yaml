@@ -25,15 +25,10 @@ runs:
     table: benchmarks/headline_cifar100.csv
     rows: members == 5
     needs: headline.py --split cifar100
-  headline-cifar100-so-far:
-    table: benchmarks/headline_cifar100.csv
-    rows: members == members.max()
-    departs: "{members} members"
-    needs: headline.py --split cifar100
   headline-sizes:
-    table: benchmarks/headline.csv
-    departs: the CIFAR-10 split, which is not in the paper's figure
-    needs: headline.py
+    table: benchmarks/headline.csv benchmarks/headline_cifar100.csv
+    departs: the mean of the two CIFAR splits, which are not in the paper's figure
+    needs: headline.py, on both splits
   cifar: &cifar
     table: benchmarks/cifar10_split.csv
     rows: train_size == 25000 and (detector != "reto-pretrained" or part == "fine-tuned-as-published")
@@ -201,7 +196,7 @@ claims:
   expect: above
 - source: Tifrea, Table 1
   claim: 'CIFAR-100 split: RETO from scratch'
-  runs: [headline-cifar100, headline-cifar100-so-far]
+  runs: [headline-cifar100]
   ours: detector == 'reto'
   figure: table == 1 and id_data == 'cifar100:0-49' and ood_data == 'cifar100:50-99' and detector == 'reto'
   expect: near
