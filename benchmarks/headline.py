@@ -1,6 +1,6 @@
 """The RETO paper's headline rows: five members from scratch, on a whole CIFAR split.
 
-python benchmarks/headline.py [--split cifar10 | cifar100] [MEMBER ...]
+python benchmarks/headline.py [--run cifar10 | cifar100 | vgg16] [MEMBER ...]
 
 Each of the members 0 to 4 trains alone, so several machines can share them. Its curves and its
 outputs on the batch are kept as it finishes, and a stopped training resumes. With CIFAR-100's 50
@@ -18,9 +18,12 @@ from ood_lib.study.measuring import fit_on
 from ood_lib.study.members import TRACKED_IMAGES, KeptMembers, keep_member
 
 MEMBERS, SEED = 5, 0
-SPLITS = {
-    "cifar10": ("headline", CIFAR10),
-    "cifar100": ("headline_cifar100", ("cifar100:0-49", "cifar100:50-99")),
+AS_PUBLISHED = {"model": "resnet20", "epochs": 100}
+RUNS = {
+    "cifar10": ("headline", CIFAR10, AS_PUBLISHED),
+    "cifar100": ("headline_cifar100", ("cifar100:0-49", "cifar100:50-99"), AS_PUBLISHED),
+    # The paper's Table 7, shortened: an epoch of VGG-16 costs as much as five of ResNet-20.
+    "vgg16": ("headline_vgg16", CIFAR10, {"model": "vgg16", "epochs": 40}),
 }
 
 
@@ -65,13 +68,13 @@ def rows_of(files: list[Path]) -> list[dict]:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("members", nargs="*", type=int, help="by default, all that are not kept")
-    parser.add_argument("--split", choices=SPLITS, default="cifar10")
+    parser.add_argument("--run", choices=RUNS, default="cifar10")
     arguments = parser.parse_args()
-    name, split = SPLITS[arguments.split]
+    name, split, training = RUNS[arguments.run]
     setting = load_setting(*split, seed=SEED)
     require_whole(setting)
     for member in arguments.members or range(MEMBERS):
         if not (file := RESULTS / name / f"member-{member}.safetensors").exists():
-            train(member, setting, file, model="resnet20", epochs=100)
-        if len(files := sorted(file.parent.glob("*.safetensors"))) > 1:
-            show(save(name, rows_of(files)))
+            train(member, setting, file, **training)
+    if len(files := sorted((RESULTS / name).glob("*.safetensors"))) > 1:
+        show(save(name, rows_of(files)))

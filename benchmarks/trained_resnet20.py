@@ -4,7 +4,7 @@ python benchmarks/trained_resnet20.py resnet20-12fca82f.th
 
 The file is in pretrained_models/ of github.com/akamaster/pytorch_resnet_cifar10. It was trained
 for 200 epochs on all ten classes, and its author reports an accuracy of 0.9173. The conversion
-needs some of CIFAR-10's training images.
+needs CIFAR-10 and CIFAR-100, as second_paper.py does.
 """
 
 import sys

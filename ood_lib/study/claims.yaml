@@ -24,11 +24,16 @@ runs:
   headline-cifar100:
     table: benchmarks/headline_cifar100.csv
     rows: members == 5
-    needs: headline.py --split cifar100
+    needs: headline.py --run cifar100
   headline-sizes:
     table: benchmarks/headline.csv benchmarks/headline_cifar100.csv
     departs: the mean of the two CIFAR splits, which are not in the paper's figure
     needs: headline.py, on both splits
+  headline-vgg16:
+    table: benchmarks/headline_vgg16.csv
+    rows: members == members.max()
+    departs: "{members} members and {epochs} epochs, in place of 5 and 100"
+    needs: "hours of training: headline.py --run vgg16 0 1"
   cifar: &cifar
     table: benchmarks/cifar10_split.csv
     rows: train_size == 25000 and (detector != "reto-pretrained" or part == "fine-tuned-as-published")
@@ -279,7 +284,7 @@ claims:
   expect: near
 - source: Tifrea, Table 7
   claim: 'VGG-16: RETO on the CIFAR-10 split'
-  runs: [table7]
+  runs: [table7, headline-vgg16]
   rows: id_data == 'cifar10:0-4'
   ours: detector == 'reto'
   figure: table == 7 and id_data == 'cifar10:0-4' and ood_data == 'cifar10:5-9' and detector == 'reto'

@@ -94,7 +94,7 @@ def judge(ours: Estimate, agreeing: Agreeing, is_at_protocol: bool) -> str:
 
 
 def _row(claim: dict[str, Any], runs: dict[str, Any], folder: Path) -> dict[str, str]:
-    """From the first of the claim's runs that has its rows."""
+    """From the first of the claim's runs that has its rows. The last is the cheapest to make."""
     figure = _published(claim) if "figure" in claim else claim.get("level", 0)
     agreeing = _agreeing(claim, figure)
     printed = f"{figure:.3f}".removesuffix("0") if "figure" in claim else claim.get("published", "")
@@ -118,7 +118,7 @@ def _row(claim: dict[str, Any], runs: dict[str, Any], folder: Path) -> dict[str,
                 "run": f"{how.format(**ours.iloc[0])}; {seeds} seed{'s' * (seeds > 1)}",
                 "verdict": judge(estimate, agreeing, is_at_protocol),
             }
-    return row | {"ours": "", "run": runs[claim["runs"][0]]["needs"], "verdict": "not run"}
+    return row | {"ours": "", "run": runs[claim["runs"][-1]]["needs"], "verdict": "not run"}
 
 
 def _agreeing(claim: dict[str, Any], figure: float) -> Agreeing:
