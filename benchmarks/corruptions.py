@@ -3,8 +3,8 @@
 python benchmarks/corruptions.py [SEVERITY ...]      after benchmarks/trained_resnet20.py
 
 Two members fine-tune at the paper's rate. The weights that they start from have seen every
-labelled image, so none is left to stop on. They train for three epochs, the paper's average stop.
-Each setting's rows are kept as it finishes. It needs all of CIFAR-10.
+labelled image, so none is left to stop on. They train for three epochs, which the paper finds
+enough on average. Each setting's rows are kept as it finishes. It needs all of CIFAR-10.
 """
 
 import sys

@@ -85,10 +85,10 @@ runs:
     table: laptop/09_task_hardness/results.csv
     departs: small networks and samples, seven settings
     needs: notebook task-hardness
-  corruptions-long:
-    table: laptop-long/10_corruptions/results.csv
-    departs: "generated corruptions of five classes, a batch of {test_size:,}"
-    needs: notebook corruptions, laptop-long.yaml
+  corruptions-whole:
+    table: benchmarks/corruptions.csv
+    departs: generated corruptions, published weights, and two members that fine-tune for three epochs
+    needs: "hours of training: corruptions.py"
   corruptions:
     table: laptop/10_corruptions/results.csv
     departs: "generated corruptions, {model}, 12 epochs, a batch of {test_size}"
@@ -263,14 +263,14 @@ claims:
   expect: below
 - source: Tifrea, Table 5
   claim: Fine-tuned RETO on CIFAR-10's corruptions, their mean at severity 2
-  runs: [corruptions-long]
+  runs: [corruptions-whole]
   rows: severity == 2
   ours: detector == 'reto-pretrained'
   figure: table == 5 and id_data == 'cifar10' and ood_data.str.endswith('@2') and detector == 'reto-pretrained'
   expect: near
 - source: Tifrea, Tables 1 and 5
   claim: Fine-tuned RETO on CIFAR-10's corruptions, their mean at severity 5
-  runs: [corruptions-long]
+  runs: [corruptions-whole]
   rows: severity == 5
   ours: detector == 'reto-pretrained'
   figure: table == 1 and id_data == 'cifar10' and ood_data == 'cifar10+mean@5' and detector == 'reto-pretrained'
