@@ -8,6 +8,7 @@ import pytest
 from scipy import stats
 
 from ood_lib import metrics
+from ood_lib.study.kept import kept_benchmark
 from ood_lib.study.scorecard import _correlation, _difference, scorecard
 
 TABLE_8 = "paper-table8/07_benchmark"
@@ -114,6 +115,16 @@ def test_a_headline_run_contradicts_only_with_all_its_members(tmp_path, members,
     row = scorecard(tmp_path).set_index("claim").loc["CIFAR-10 split: RETO from scratch"]
     assert row["ours"].startswith(f"0.8{members}0")
     assert row["verdict"] == verdict
+
+
+def test_a_mean_over_the_corruptions_waits_for_all_of_them(tmp_path):
+    whole = kept_benchmark("corruptions")
+    (tmp_path / "benchmarks").mkdir()
+    whole.query("ood_data != 'cifar10+fog@2'").to_csv(tmp_path / "benchmarks/corruptions.csv")
+    card = scorecard(tmp_path).set_index("claim")["verdict"]
+    mild, strong = card.filter(like="corruptions, their mean at severity")
+    assert mild == "not run"
+    assert strong != "not run"
 
 
 def test_no_single_point_carries_a_correlation():

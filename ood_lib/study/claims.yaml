@@ -87,6 +87,7 @@ runs:
     needs: notebook task-hardness
   corruptions-whole:
     table: benchmarks/corruptions.csv
+    rows: corruption.groupby(severity).transform('nunique') == 15
     departs: generated corruptions, published weights, and two members that fine-tune for three epochs
     needs: "hours of training: corruptions.py"
   corruptions:
