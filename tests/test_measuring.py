@@ -235,3 +235,15 @@ def test_a_base_that_changes_no_entry_of_the_recipe_keeps_the_shared_ones():
     shared = Experiment("a", "b", recipe={"nesterov": True})
     (base,) = with_variations([shared], {"base": {"recipe": {}}})
     assert base.recipe == {"nesterov": True}
+
+
+def test_a_renamed_detector_gets_the_recipe_entries_of_both_its_names():
+    own = {
+        "msp": {"recipe": {"mixup": 1, "weight_decay": 0.1}},
+        "mine": {"recipe": {"weight_decay": 0.2}},
+    }
+    experiment = Experiment(
+        "a", "b", recipe={"nesterov": True}, detectors={"mine": "msp"}, per_detector=own
+    )
+    recipe = experiment.detector("mine", 0).recipe
+    assert recipe == {"nesterov": True, "mixup": 1, "weight_decay": 0.2}

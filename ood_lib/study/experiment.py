@@ -201,9 +201,7 @@ class Experiment:
         """A copy with other parameters and further labels. ``recipe`` is merged, not replaced."""
         for name in changes:
             check_choice("parameter", name, [*PARAMETERS, "trained", "prepared"])
-        if changes.get("recipe") is not None:
-            recipe = as_mapping("recipe", self.recipe) | as_mapping("recipe", changes["recipe"])
-            changes = {**changes, "recipe": recipe}
+        changes = _overridden({"recipe": self.recipe}, changes)
         return replace(self, **changes, labels={**self.labels, **labels})
 
     def setting(self, seed: int | None = None) -> Setting:
@@ -294,7 +292,7 @@ class Experiment:
     def _entry_for(self, label: str) -> dict[str, Any]:
         entries, names = self.per_detector or {}, (self._method(label), label)
         first, second = (as_mapping(f"per_detector: {n}", entries.get(n)) for n in names)
-        return first | second
+        return _overridden(first, second)
 
     def _for(self, label: str) -> tuple[Experiment, dict[str, Any]]:
         """The experiment as ``per_detector`` changes it, and the detector's own settings."""
@@ -369,6 +367,15 @@ class Experiment:
 
 OBJECTS = ("trained", "prepared", "labels")
 PARAMETERS = [each.name for each in fields(Experiment) if each.name not in OBJECTS]
+
+
+def _overridden(values: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """A changed recipe keeps the entries that it does not name."""
+    merged = {**values, **changes}
+    if changes.get("recipe") is not None:
+        earlier = as_mapping("recipe", values.get("recipe"))
+        merged["recipe"] = earlier | as_mapping("recipe", changes["recipe"])
+    return merged
 
 
 def _nearest_model(kind: type[Detector], model: Any) -> Any:
