@@ -29,15 +29,20 @@ BASE = Experiment(
     stop_on="last",
 )
 
+
+def measure_and_keep(table: str, experiment: Experiment) -> None:
+    setting = experiment.setting(SEED)
+    require_whole(setting)
+    rows = measure(experiment, SEED, setting).rows
+    save(table, [*kept(table), *rows])
+
+
 if __name__ == "__main__":
     for severity, kind in product(map(find_severity, sys.argv[1:] or SEVERITIES), CORRUPTIONS):
         faulty = f"cifar10+{kind}@{severity}"
         if faulty not in (row["ood_data"] for row in kept(NAME)):
             experiment = BASE.changed({"ood_data": faulty}, corruption=kind, severity=severity)
-            setting = experiment.setting(SEED)
-            require_whole(setting)
-            rows = measure(experiment, SEED, setting).rows
-            save(NAME, [*kept(NAME), *rows])
+            measure_and_keep(NAME, experiment)
     table = pd.DataFrame(kept(NAME))
     show(table.pivot_table("auroc", "corruption", ["detector", "severity"]))
     show(table.groupby(["detector", "severity"])["auroc"].agg(["mean", "min", "count"]))

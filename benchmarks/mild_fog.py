@@ -9,10 +9,8 @@ one. The other parts give the run of corruptions.py the paper's epochs, or its m
 import sys
 
 import pandas as pd
-from common import kept, require_whole, save, show
-from corruptions import BASE, SEED
-
-from ood_lib.study.measuring import measure
+from common import kept, show
+from corruptions import BASE, measure_and_keep
 
 NAME = "mild_fog"
 PARTS = {
@@ -25,8 +23,5 @@ if __name__ == "__main__":
     for part in sys.argv[1:] or PARTS:
         if part not in (row["part"] for row in kept(NAME)):
             experiment = BASE.changed(PARTS[part] | {"ood_data": "cifar10+fog@2"}, part=part)
-            setting = experiment.setting(SEED)
-            require_whole(setting)
-            rows = measure(experiment, SEED, setting).rows
-            save(NAME, [*kept(NAME), *rows])
+            measure_and_keep(NAME, experiment)
     show(pd.DataFrame(kept(NAME))[["part", "detector", "auroc", "id_accuracy"]])
